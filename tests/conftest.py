@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import docker
+import pytest
+
+from tests.support.engines import need
+
+os.environ["NO_GCE_CHECK"] = "true"
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Keep the tests out of the developer's cache, and out of the CI job's own annotations."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VALIDATE_SERVING_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    """The folder with `2.19.1/*.json`, what a real server did, and `models/`, what it served."""
+    folder = ROOT.parent / "shared" / "recordings"
+    need(folder.is_dir(), "the recordings of a real server are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def docker_client():
+    try:
+        client = docker.from_env()
+        client.ping()
+    except (docker.errors.DockerException, OSError) as error:
+        need(False, f"no Docker daemon: {error}")
+    yield client
+    client.close()
+
+
+@pytest.fixture(scope="session")
+def image(docker_client):
+    """Any TF Serving image for the CPU; by default the one that containers/test-server builds."""
+    name = os.environ.get("VALIDATE_SERVING_TEST_IMAGE", "validate-serving-test:latest")
+    need(docker_client.images.list(name), f"no image {name}: run containers/test-server/build.sh")
+    return name

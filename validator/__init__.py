@@ -1,0 +1,1 @@
+"""Validate a SavedModel against a TF Serving deployment."""

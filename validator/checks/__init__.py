@@ -1,0 +1,1 @@
+"""Facts in, findings out. Checks do no I/O."""

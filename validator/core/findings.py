@@ -1,0 +1,51 @@
+"""What a check found."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from validator.core.deployment import Change
+
+
+class Word(str, Enum):
+    """An enumeration that prints and serializes as its value."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Status(Word):
+    PASS = "pass"
+    WARN = "warn"
+    FAIL = "fail"
+    UNVERIFIED = "unverified"
+    SKIP = "skip"
+
+
+class Basis(Word):
+    LIVE = "live"  # the server did it
+    BINARY = "binary"  # read from the image
+    MODEL = "model"  # read from the model's files
+    RELEASE = "release"  # looked up by version
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One check's result for one subject. Within a report, `id` plus `subject` is unique."""
+
+    id: str
+    subject: str
+    status: Status
+    summary: str
+    basis: Basis | None = None
+    cause: str | None = None
+    fix: str | None = None
+    evidence: tuple[str, ...] = ()
+    blocked_by: str | None = None  # the id of the check whose failure made this a skip
+    change: Change | None = None  # the fix as data, where it can be tried
+    fix_verified: bool | None = None
+    fix_command: str | None = None  # the corrected command line, quoted for the shell
+    waived: str | None = None  # why this finding does not count towards the exit code
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]

@@ -1,0 +1,164 @@
+"""The result of a run: everything that any report format shows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from validator.core.findings import Basis, Finding, Status, Word
+
+
+class Verdict(Word):
+    PASS = "pass"
+    FAIL = "fail"
+    UNVERIFIED = "unverified"
+
+    @classmethod
+    def of(cls, findings: Iterable[Finding]) -> "Verdict":
+        statuses = {finding.status for finding in findings}
+        if Status.FAIL in statuses:
+            return cls.FAIL
+        return cls.UNVERIFIED if Status.UNVERIFIED in statuses else cls.PASS
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNVERIFIED: 3}[self]
+
+
+class Compiler(Word):
+    REGISTERED = "registered"
+    LINKED = "linked"  # in the binary, not run
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+
+
+class Effect(Word):
+    EFFECTIVE = "effective"
+    ACCEPTED = "accepted"  # parsed; nothing to observe
+    INERT = "inert"  # cancelled by another setting
+    OVERRIDDEN = "overridden"
+    IGNORED = "ignored"
+    MISPARSED = "misparsed"
+    REJECTED = "rejected"
+
+
+class Source(Word):
+    IMAGE = "image"
+    USER = "user"
+    VALIDATOR = "validator"
+
+
+@dataclass(frozen=True)
+class Target:
+    """What was validated."""
+
+    runtime: str | None = None
+    image: str | None = None
+    digest: str | None = None
+    server_version: str | None = None
+    platform: str | None = None
+    platform_reason: str | None = None
+    model: str | None = None
+    added: tuple[str, ...] = ()  # the flags that we added to the launch
+    notes: tuple[str, ...] = ()  # what the reader must know, such as that no image was checked
+
+
+@dataclass(frozen=True)
+class PlatformRow:
+    compiler: Compiler = Compiler.UNKNOWN
+    basis: Basis | None = None
+    enabled: bool | None = None
+    evidence: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class FlagRow:
+    flag: str
+    source: Source
+    effect: Effect
+    evidence: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Latency:
+    """One signature's times over gRPC. The percentiles are None when there was no time to repeat it."""
+
+    subject: str
+    first_ms: float
+    p50_ms: float | None = None
+    p95_ms: float | None = None
+    samples: int = 0
+
+
+@dataclass(frozen=True)
+class Performance:
+    load_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+    latencies: tuple[Latency, ...] = ()
+
+
+@dataclass(frozen=True)
+class LogNote:
+    """One kind of line in the server's log: `fail` for a fault, `pass` if harmless, else `unverified`."""
+
+    status: Status
+    line: str
+    count: int
+    explanation: str
+
+
+@dataclass(frozen=True)
+class SignatureRow:
+    """A signature, as `inspect --model` shows it. Tensors map a name to text such as `float32 [?, 3]`."""
+
+    subject: str
+    method: str
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    needs: tuple[str, ...] = ()
+    curl: str | None = None
+
+
+@dataclass(frozen=True)
+class BackendRow:
+    """One framework in an export or client environment."""
+
+    framework: str
+    version: str | None = None
+    registered: tuple[str, ...] = ()
+    requested: str | None = None
+    ran_on: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`verdict` is what was found; `exit_code` is what `--strict` and waivers made of it."""
+
+    verdict: Verdict
+    exit_code: int
+    checks: tuple[Finding, ...]
+    command: str = "validate"  # or inspect, explain, backends, build
+    target: Target = Target()
+    platforms: Mapping[str, PlatformRow] = field(default_factory=dict)  # "cpu" and "cuda"
+    flags: tuple[FlagRow, ...] = ()
+    performance: Performance = Performance()
+    log: tuple[LogNote, ...] = ()
+    log_tail: tuple[str, ...] = ()
+    signatures: tuple[SignatureRow, ...] = ()
+    backends: tuple[BackendRow, ...] = ()
+    outputs: tuple[str, ...] = ()  # files and images that the run left behind on purpose
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One model on several images."""
+
+    runs: tuple[Report, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        found = {run.verdict for run in self.runs}
+        return next((worst for worst in (Verdict.FAIL, Verdict.UNVERIFIED) if worst in found), Verdict.PASS)
+
+    @property
+    def exit_code(self) -> int:
+        codes = {run.exit_code for run in self.runs}
+        return 1 if 1 in codes else max(codes, default=0)

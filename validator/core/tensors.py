@@ -1,0 +1,129 @@
+"""Tensors as NumPy arrays, and their TensorProto form.
+
+A string tensor is an object array of `bytes`. Dtypes go by TensorFlow's Python names.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from validator.core import protos
+
+Tensor = NDArray[Any]
+Tensors = Mapping[str, Tensor]
+
+MAX_TENSOR_BYTES = 2 << 30
+"""A protobuf message holds no more, so no request or reply does."""
+
+
+@dataclass(frozen=True)
+class _Kind:
+    number: int
+    name: str
+    field: str | None = None
+
+
+_KINDS = (
+    _Kind(1, "float32", "float_val"),
+    _Kind(2, "float64", "double_val"),
+    _Kind(3, "int32", "int_val"),
+    _Kind(4, "uint8", "int_val"),
+    _Kind(5, "int16", "int_val"),
+    _Kind(6, "int8", "int_val"),
+    _Kind(7, "string", "string_val"),
+    _Kind(8, "complex64", "scomplex_val"),
+    _Kind(9, "int64", "int64_val"),
+    _Kind(10, "bool", "bool_val"),
+    _Kind(11, "qint8"),
+    _Kind(12, "quint8"),
+    _Kind(13, "qint32"),
+    _Kind(14, "bfloat16", "half_val"),
+    _Kind(15, "qint16"),
+    _Kind(16, "quint16"),
+    _Kind(17, "uint16", "int_val"),
+    _Kind(18, "complex128", "dcomplex_val"),
+    _Kind(19, "float16", "half_val"),
+    _Kind(20, "resource"),
+    _Kind(21, "variant"),
+    _Kind(22, "uint32", "uint32_val"),
+    _Kind(23, "uint64", "uint64_val"),
+)
+_BY_NUMBER = {kind.number: kind for kind in _KINDS}
+_BY_NAME = {kind.name: kind for kind in _KINDS}
+_REFERENCE_OFFSET = 100  # TF1 numbers a reference to a dtype 100 above the dtype
+
+DTYPES = tuple(kind.name for kind in _KINDS if kind.field)
+"""The dtypes that we can hold in an array."""
+
+
+def dtype_name(number: int) -> str:
+    """The name of a DataType enum value; `invalid` for 0 and for values that we do not know."""
+    kind = _BY_NUMBER.get(number % _REFERENCE_OFFSET)
+    return kind.name if kind else "invalid"
+
+
+def dtype_number(name: str) -> int:
+    return _BY_NAME[name].number
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype({"string": object, "bfloat16": ml_dtypes.bfloat16}.get(name, name))
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return "string" if tensor.dtype == object else tensor.dtype.name
+
+
+def is_inexact(name: str) -> bool:
+    return "float" in name or "complex" in name
+
+
+def to_proto(tensor: Tensor) -> protos.Message:
+    proto = protos.message("tensorflow.core.framework.tensor_pb2", "TensorProto")()
+    proto.dtype = dtype_number(dtype_of(tensor))
+    proto.tensor_shape.SetInParent()
+    for length in tensor.shape:
+        proto.tensor_shape.dim.add(size=length)
+    if tensor.dtype == object:
+        proto.string_val.extend(tensor.flat)
+    else:
+        proto.tensor_content = tensor.tobytes()
+    return proto
+
+
+def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
+    """Raises ValueError if the message is inconsistent, over `limit` bytes, or of a dtype not in DTYPES."""
+    name = dtype_name(proto.dtype)
+    if name not in DTYPES:
+        raise ValueError(f"tensors of dtype {name} cannot be read")
+    dtype = numpy_dtype(name)
+    shape = tuple(dim.size for dim in proto.tensor_shape.dim)
+    count = math.prod(shape)
+    if min(shape, default=0) < 0 or count * dtype.itemsize > limit:
+        raise ValueError(f"a {name} tensor of shape {list(shape)} is beyond the size limit")
+    if name != "string" and (content := proto.tensor_content):
+        return np.frombuffer(content, dtype).reshape(shape)
+    values = _listed_values(proto, name)
+    if values.size < count:  # the format repeats the last value, and an empty list means zeros
+        last = values[-1] if values.size else (b"" if name == "string" else 0)
+        padding = np.empty(count - values.size, dtype)
+        padding[:] = last
+        values = np.concatenate([values, padding])
+    return values.reshape(shape)
+
+
+def _listed_values(proto: protos.Message, name: str) -> Tensor:
+    field, dtype = _BY_NAME[name].field, numpy_dtype(name)
+    values = list(getattr(proto, str(field)))
+    if field == "half_val":
+        return np.array(values, np.int32).astype(np.uint16).view(dtype)
+    if field == "int_val":
+        return np.array(values, np.int32).astype(dtype)
+    if dtype.kind == "c":
+        return np.array(values, np.finfo(dtype).dtype).view(dtype)
+    return np.array(values, dtype)

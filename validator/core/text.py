@@ -1,0 +1,81 @@
+"""Reading text as people save it, and wording shared by messages."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+from validator.core.errors import UsageError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def encoding_of(start: bytes) -> str:
+    """The codec for a file that begins with these bytes."""
+    for mark, name in _MARKS:
+        if start.startswith(mark):
+            return name
+    # UTF-16 with no byte-order mark: ASCII text leaves every other byte zero.
+    even, odd = start[0:8:2], start[1:8:2]
+    if odd and all(even) and not any(odd):
+        return "utf-16-le"
+    if odd and all(odd) and not any(even):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, what: str, limit: int = 16 << 20) -> str:
+    """A user's text file, whatever its byte-order mark and line ends. `what` names it in errors."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {what} {path}: {error.strerror}.") from error
+    if len(data) > limit:
+        raise UsageError(f"Cannot read {what} {path}: it is larger than the limit of {size(limit)}.")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"Cannot read {what} {path}: line {line} is neither UTF-8 nor UTF-16.", "Save the file as UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is most likely a slip for."""
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1)), None)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
+    match = nearest(word, choices)
+    return f"Did you mean {match}?" if match else None
+
+
+def listing(items: Iterable[str], most: int = 5) -> str:
+    """`a, b and c`, cut short after `most` items."""
+    names = list(items)
+    if len(names) > most:
+        names = [*names[:most], f"{len(names) - most} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def size(count: float) -> str:
+    """A number of bytes, for people."""
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{round(count, 1):g} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def shorten(text: str, most: int = 300) -> str:
+    """One line of at most `most` characters."""
+    line = " ".join(text[: most * 4].split())
+    return line if len(line) <= most else line[: most - 3] + "..."

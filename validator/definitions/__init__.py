@@ -1,0 +1,1 @@
+"""One spec gives a Dockerfile or a Singularity definition."""

@@ -1,0 +1,35 @@
+"""What a message means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from validator.core.findings import Word
+
+
+class Kind(Word):
+    FAULT = "fault"  # the model, the image or the settings are broken, whatever the request
+    REQUEST = "request"  # the request was refused; another one might be answered
+    CONSEQUENCE = "consequence"  # follows from a fault that is reported elsewhere
+    HARMLESS = "harmless"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    rule: str  # a stable name, such as xla-disabled
+    kind: Kind
+    check: str  # the id of the check that owns this kind of fault
+    summary: str
+    cause: str  # for a harmless line: why it is harmless, and when it is not
+    fix: str | None = None
+    fatal_at_start: bool = False  # before the ports open, this means that they never will
+    details: Mapping[str, str] = field(default_factory=dict)  # the variable parts: op, platform, flag...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Lines of a log that say the same thing. `diagnosis` is None for an error that we do not know."""
+
+    diagnosis: Diagnosis | None
+    line: str  # the first of them, without prefixes
+    number: int  # its line number
+    count: int

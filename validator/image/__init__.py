@@ -1,0 +1,1 @@
+"""What an image offers: version, flags, linked compilers, CUDA tools."""

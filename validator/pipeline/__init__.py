@@ -1,0 +1,1 @@
+"""The order of stages, the deadline, clean-up, and trying a fix."""

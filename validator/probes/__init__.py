@@ -1,0 +1,1 @@
+"""Requests to send, canary models, the Python reference, and comparison."""

@@ -1,0 +1,23 @@
+"""A request to a signature, whichever protocol carries it."""
+
+from dataclasses import dataclass
+
+from validator.core.findings import Word
+from validator.core.tensors import Tensors
+
+
+class Origin(Word):
+    INVENTED = "invented"  # a rejection is our failure, not the model's
+    GIVEN = "given"
+    WARMUP = "warmup"
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """For classify and regress, the one input holds serialized `tf.Example` records."""
+
+    signature: str
+    inputs: Tensors
+    origin: Origin
+    label: str  # a few words that tell the reader which request this is: "line 3 of a.jsonl"
+    row_format: bool = False  # the user wrote it with `instances`, so REST must take it that way

@@ -1,0 +1,1 @@
+"""Where a program runs. Nothing here knows of TF Serving."""

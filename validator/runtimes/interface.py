@@ -1,0 +1,152 @@
+"""What every runtime offers: one image, and ways to run it and to read it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from validator.core.deadline import Deadline
+from validator.core.deployment import Mount, Resources
+from validator.core.progress import Progress
+
+
+@dataclass(frozen=True)
+class ImageInfo:
+    """How an image starts, as its configuration (or the Pod template laid over it) says."""
+
+    digest: str | None  # changes whenever the content does; None if nothing may be cached
+    entrypoint: tuple[str, ...] = ()
+    cmd: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    workdir: str = "/"
+    user: str | None = None
+    architecture: str | None = None  # OCI spelling: amd64, arm64
+    host_architecture: str | None = None  # of the machine that will run it
+    leaked_env: tuple[str, ...] = ()  # host variables that we keep out and a plain run would let in
+    notes: tuple[str, ...] = ()  # for the report, such as which engine and daemon were picked
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A volume that the cluster holds, seen at `target`."""
+
+    name: str
+    target: str
+    subpath: str | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of the image. Mounts may nest; outer ones come first."""
+
+    args: tuple[str, ...] | None = None  # None keeps the image's CMD, unless `entrypoint` is given
+    entrypoint: tuple[str, ...] | None = None  # None keeps the image's
+    env: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    ports: tuple[int, ...] = ()  # TCP ports, as the program sees them, that we must be able to reach
+    resources: Resources = field(default_factory=Resources)
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int  # 128 + N for signal N
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Completed:
+    exit: Exit
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    path: str  # with every symbolic link resolved
+    is_dir: bool
+    size: int
+
+
+class Instance(ABC):
+    """A started program. Methods raise UnavailableError if the engine goes away."""
+
+    @abstractmethod
+    def exit(self) -> Exit | None:
+        """None while it runs. Cheap enough to poll. Once it is not None, the log is complete."""
+
+    @abstractmethod
+    def new_lines(self) -> list[str]:
+        """Lines of stdout and stderr that arrived since the last call. Never blocks; memory is bounded."""
+
+    @abstractmethod
+    def address(self, port: int) -> tuple[str, int] | None:
+        """Where this process can reach one of the launch's ports; None if it cannot yet.
+
+        On a shared network it is None until this very program listens there, so that nobody else's
+        server is taken for ours. Elsewhere an address does not mean that anything listens.
+        """
+
+    @abstractmethod
+    def command_lines(self) -> list[tuple[str, ...]]:
+        """The arguments of each of the program's processes; empty where they cannot be read."""
+
+    @abstractmethod
+    def peak_memory(self) -> int | None:
+        """The most memory used so far, in bytes."""
+
+
+class ImageFiles(ABC):
+    """The image's own files, read with no help from programs inside it. Links are followed."""
+
+    @abstractmethod
+    def stat(self, path: str) -> FileInfo | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def read(self, path: str) -> Iterator[bytes]:
+        """A file's content in large chunks. The caller may stop early."""
+
+    @abstractmethod
+    def names(self, path: str) -> list[str]:
+        """The entries of a folder. May be incomplete where listing means streaming a large tree."""
+
+    @abstractmethod
+    def copy(self, path: str, destination: Path) -> None:
+        """Copy a folder out as `destination`, writing nothing outside it."""
+
+
+class Runtime(ABC):
+    """An engine bound to one image. Several launches may run at once, from several threads.
+
+    Methods raise UsageError for a setting that this runtime cannot honour, UnavailableError when the
+    engine cannot do its part, and BrokenError when the image or the settings can never start.
+    """
+
+    name: str
+    image: str | None
+    shares_network: bool  # the program's ports are this machine's, so the caller must pick free ones
+    shares_files: bool  # the program sees this machine's files, and cannot have mounts
+
+    @abstractmethod
+    def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
+        """Reach the engine, remove what dead runs left, and get the image. Called once, first."""
+
+    @abstractmethod
+    def start(self, launch: Launch, deadline: Deadline) -> AbstractContextManager[Instance]:
+        """Start the program. It is gone when the block ends, however that happens."""
+
+    @abstractmethod
+    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
+        """Run the program to its end."""
+
+    @abstractmethod
+    def files(self, deadline: Deadline) -> AbstractContextManager[ImageFiles]: ...
+
+    @abstractmethod
+    def command_line(self, launch: Launch) -> str:
+        """What a person would type for this launch, quoted for the shell."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever `prepare` took."""

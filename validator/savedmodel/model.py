@@ -1,0 +1,122 @@
+"""What we know of a SavedModel once its files are read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from validator.core import protos
+from validator.core.errors import BrokenError
+from validator.core.findings import Word
+
+
+class ModelError(BrokenError):
+    """The files are no usable SavedModel. `check` is `model.layout`, `model.format` or `model.tags`."""
+
+    def __init__(self, check: str, message: str, fix: str) -> None:
+        super().__init__(message, fix)
+        self.check = check
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The versions under a path. `base` is None when the path is one SavedModel, not a base folder."""
+
+    base: Path | None
+    versions: Mapping[int, Path]  # never empty; a lone SavedModel has its folder's number, or else 1
+
+
+class Method(Word):
+    PREDICT = "predict"
+    CLASSIFY = "classify"
+    REGRESS = "regress"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    tensor: str  # its name in the graph; empty unless dense
+    dtype: str
+    shape: tuple[int | None, ...] | None  # None: unknown rank
+    encoding: str = "dense"  # or sparse, composite
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype} of any shape"
+        return f"{self.dtype} [{', '.join('?' if n is None else str(n) for n in self.shape)}]"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node. `function` is None in the main graph."""
+
+    op: str
+    node: str
+    function: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.op} (node {self.node}{f' in {self.function}' if self.function else ''})"
+
+
+@dataclass(frozen=True)
+class XlaModule:
+    """An XlaCallModule node, as jax2tf writes."""
+
+    site: Site
+    version: int
+    platforms: tuple[str, ...]  # upper case; empty if it runs on any, or the check is disabled
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the code reachable from one entry point asks of a server. Sites are samples, one for each op."""
+
+    ops: Mapping[str, Site] = field(default_factory=dict)  # every op type; calls of functions are not ops
+    must_compile: tuple[str, ...] = ()  # names of functions that only XLA may run
+    xla_ops: tuple[Site, ...] = ()  # Xla* ops outside such functions, XlaCallModule included
+    xla_modules: tuple[XlaModule, ...] = ()
+    uncompilable: tuple[Site, ...] = ()  # string and Python ops inside a must-compile function
+    python_ops: tuple[Site, ...] = ()
+    random_outputs: Mapping[str, Site] = field(default_factory=dict)  # output name -> random or clock op
+    writes: tuple[Site, ...] = ()  # ops that change variables, tables or queues
+    outside_files: tuple[Site, ...] = ()  # ops that may touch files, or hosts, other than the model's own
+    fixed_paths: tuple[str, ...] = ()  # constant paths and URLs outside the model that those ops read
+    pinned: Mapping[str, Site] = field(default_factory=dict)  # device type (GPU, TPU...) -> op placed on it
+    channels_first: tuple[Site, ...] = ()
+    unrestored_variables: tuple[str, ...] = ()  # read here, and never given a value on loading
+    uninitialized_tables: tuple[str, ...] = ()
+
+    @property
+    def xla(self) -> bool:
+        return bool(self.must_compile or self.xla_ops)
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    method: Method
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    needs: Needs
+
+
+@dataclass(frozen=True)
+class FileFault:
+    """Something wrong with the files beside the graph."""
+
+    check: str  # model.variables, model.assets or model.warmup
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """One version of a model: the graph with the tags asked for."""
+
+    path: Path
+    tags: frozenset[str]
+    exporter: str | None  # the TensorFlow version that wrote it
+    signatures: Mapping[str, Signature]  # without the loader's own, such as __saved_model_init_op
+    loading: Needs  # of the restore and init ops
+    faults: tuple[FileFault, ...]
+    escaping_links: Mapping[Path, Path]  # symbolic link -> its target, outside the folder or absolute
+    has_warmup: bool
+    meta_graph: protos.Message = field(repr=False, compare=False)

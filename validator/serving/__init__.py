@@ -1,0 +1,1 @@
+"""TF Serving itself: flags, releases, readiness, REST, gRPC and metrics."""

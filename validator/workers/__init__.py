@@ -1,0 +1,1 @@
+"""Programs run as child processes: the only code that loads TensorFlow."""
