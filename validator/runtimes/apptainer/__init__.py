@@ -1,0 +1,1 @@
+"""Apptainer and SingularityCE, through their command line."""

@@ -1,0 +1,71 @@
+"""Finding Apptainer or SingularityCE, and the environment to run it in."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+
+from validator.core.deadline import Deadline
+from validator.core.errors import UnavailableError
+from validator.core.text import shorten
+from validator.runtimes.child import run_child
+
+# Nearly every option can be set by a variable, and some pass --cleanenv. Only these are let through:
+# they say where the engine keeps its files and how it reaches a registry, not what the container is like.
+_HARMLESS = re.compile(
+    r"(APPTAINER|SINGULARITY)_(CACHEDIR|TMPDIR|CONFIGDIR|CONFIG_FILE|DISABLE_CACHE|DOCKER_\w+|AUTH_?FILE"
+    r"|NO_?HTTPS|LIBRARY|USERNS|UNSQUASH|ENCRYPTION_\w+)"
+)
+
+
+@dataclass(frozen=True)
+class Program:
+    path: str
+    is_apptainer: bool  # or else SingularityCE; `singularity` may be either
+    version: tuple[int, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{'Apptainer' if self.is_apptainer else 'SingularityCE'} {'.'.join(map(str, self.version))}"
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its own variables begin with."""
+        return "APPTAINER" if self.is_apptainer else "SINGULARITY"
+
+    @property
+    def has_no_eval(self) -> bool:
+        return self.version >= ((1, 1) if self.is_apptainer else (3, 10))
+
+
+def is_installed() -> bool:
+    return bool(shutil.which("apptainer") or shutil.which("singularity"))
+
+
+def find_program(deadline: Deadline, prefer: str = "apptainer") -> Program:
+    path = shutil.which(prefer) or shutil.which("apptainer") or shutil.which("singularity")
+    if path is None:
+        raise UnavailableError(
+            "Neither apptainer nor singularity is on PATH.",
+            "Install Apptainer, or on a cluster load its module.",
+        )
+    try:
+        done = run_child([path, "--version"], deadline, scrubbed_environment())
+    except OSError as error:
+        raise UnavailableError(f"Cannot run {path}: {error.strerror}.") from error
+    version = re.search(r"version (\d+)\.(\d+)\.?(\d+)?", done.stdout)
+    if done.exit.code or not version:
+        raise UnavailableError(f"{path} --version failed: {shorten(done.stderr or done.stdout)}")
+    return Program(path, "apptainer" in done.stdout, tuple(int(part or 0) for part in version.groups()))
+
+
+def engine_settings() -> tuple[str, ...]:
+    """Our variables by which the engine would add mounts, variables or options to a container."""
+    names = (name for name in os.environ if re.match(r"(APPTAINER|SINGULARITY)(ENV)?_", name))
+    return tuple(sorted(name for name in names if not _HARMLESS.fullmatch(name)))
+
+
+def scrubbed_environment() -> dict[str, str]:
+    """Our environment without `engine_settings`."""
+    unwanted = engine_settings()
+    return {name: value for name, value in os.environ.items() if name not in unwanted}

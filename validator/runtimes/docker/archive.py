@@ -1,0 +1,73 @@
+"""Tar streams to and from a daemon, never whole in memory."""
+
+import os
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from validator.core.errors import UnavailableError
+from validator.runtimes.files import CHUNK, Copy
+
+
+def pack(source: Path, name: str) -> Iterator[bytes]:
+    """`source` as an archive's `name`, with links, modes and owners as a bind mount would show them."""
+    try:
+        yield from _pack(source, name)
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot copy {error.filename or source} into the container: {error.strerror}."
+        ) from error
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def unpack(archive: tarfile.TarFile, copy: Copy, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Write an archive of one folder at `parts`. Returns its links, hard ones too, for the caller to follow."""
+    links = []
+    for member in archive:
+        inner = inner_path(member)
+        if member.isdir():
+            copy.folder((*parts, *inner))
+        elif member.isreg() and (content := archive.extractfile(member)):
+            copy.file((*parts, *inner), member.size, chunks(content, member.size))
+        else:
+            copy.count((*parts, *inner))
+            if member.issym() or member.islnk():
+                links.append(inner)
+    return links
+
+
+def inner_path(member: tarfile.TarInfo) -> tuple[str, ...]:
+    """A member's path below the folder that was asked for, whose own name comes first."""
+    return tuple(member.name.rstrip("/").split("/")[1:])
+
+
+def chunks(stream: IO[bytes], length: int) -> Iterator[bytes]:
+    while length:
+        chunk = stream.read(min(length, CHUNK))
+        if not chunk:
+            raise OSError(0, "the file ended early")
+        length -= len(chunk)
+        yield chunk
+
+
+def _pack(path: Path, name: str) -> Iterator[bytes]:
+    found = path.lstat()
+    member = tarfile.TarInfo(name)
+    member.mode, member.mtime = found.st_mode & 0o7777, int(found.st_mtime)
+    member.uid, member.gid = found.st_uid, found.st_gid
+    if path.is_symlink():
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+        yield member.tobuf()
+    elif path.is_dir():
+        member.type = tarfile.DIRTYPE
+        yield member.tobuf()
+        for entry in sorted(path.iterdir()):
+            yield from _pack(entry, f"{name}/{entry.name}")
+    elif path.is_file():
+        member.size = found.st_size
+        with path.open("rb") as file:
+            yield member.tobuf()
+            yield from chunks(file, member.size)
+        if padding := -member.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)

@@ -1,0 +1,101 @@
+"""The lifetime of our containers: each is labelled, and is removed by us, our lifeline or a later run."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from validator.core.deadline import Deadline
+from validator.core.errors import DeadlineError
+from validator.runtimes import owner
+from validator.runtimes.docker.engine import FAILURES, DockerEngine
+from validator.runtimes.lifeline import Lifeline, python_module
+from validator.runtimes.task import Task
+
+RUN, OWNER, EXPIRES = (f"validate-serving.{name}" for name in ("run", "owner", "expires"))
+_GRACE_SECONDS = 900  # past the deadline, for clocks that disagree
+_PATIENCE = 20
+
+
+class Containers:
+    """Makes the containers of one run."""
+
+    def __init__(self, engine: DockerEngine, runtime: str) -> None:
+        self._engine = engine
+        self._run = uuid.uuid4().hex
+        self._unremoved: set[str] = set()
+        # A watcher outside the container leaves the image's entrypoint alone, and needs no shell in it.
+        self._lifeline = Lifeline([*python_module("validator.runtimes.docker.reaper"), runtime, self._run])
+
+    @contextmanager
+    def created(self, config: dict[str, Any], deadline: Deadline) -> Iterator[dict[str, Any]]:
+        """A container, not yet started, for the length of the block. Raises the SDK's errors."""
+        name = f"validate-serving-{uuid.uuid4().hex[:12]}"
+        expires = time.time() + min(deadline.remaining(), deadline.seconds) + _GRACE_SECONDS
+        labels = {RUN: self._run, OWNER: owner.mark(), EXPIRES: f"{expires:.0f}"}
+        creation = Task(
+            lambda: self._engine.api.create_container_from_config(config | {"Labels": labels}, name)
+        )
+        self._unremoved.add(name)
+        try:
+            yield creation.run(deadline)
+        finally:
+            creation.settle(_PATIENCE)
+            if remove(self._engine, name):
+                self._unremoved.discard(name)
+
+    def close(self) -> None:
+        """Whatever still cannot be removed is left to the lifeline, which tries again once we have gone."""
+        self._unremoved = {name for name in list(self._unremoved) if not remove(self._engine, name, 5)}
+        if not self._unremoved:
+            self._lifeline.release()
+
+
+def remove(engine: DockerEngine, container: str, seconds: float = _PATIENCE) -> bool:
+    """Kill and remove a container with its volumes. Says whether it is gone."""
+    patience = Deadline(seconds)
+
+    def request() -> None:
+        while True:
+            try:
+                engine.api.remove_container(container, v=True, force=True)
+            except NotFound:
+                pass
+            except APIError:  # it is still starting, or somebody else is removing it
+                patience.sleep(0.2)
+                continue
+            return
+
+    try:
+        Task(request).run(patience)
+    except (*FAILURES, DeadlineError):
+        return False
+    return True
+
+
+def remove_run(engine: DockerEngine, run: str) -> None:
+    for container in engine.api.containers(all=True, filters={"label": f"{RUN}={run}"}):
+        remove(engine, container["Id"])
+
+
+def sweep(engine: DockerEngine) -> None:
+    """Remove the containers of runs that are known to be dead, or that are out of sight and long overdue."""
+    with suppress(APIError):  # Podman cannot list while another run is removing
+        for container in engine.api.containers(all=True, filters={"label": RUN}):
+            if _is_abandoned(container):
+                remove(engine, container["Id"])
+
+
+def _is_abandoned(container: dict[str, Any]) -> bool:
+    # Labels alone would not do: a container inherits them from an image committed from one of ours.
+    if not any(name.lstrip("/").startswith("validate-serving-") for name in container.get("Names") or ()):
+        return False
+    labels = container.get("Labels") or {}
+    alive = owner.is_alive(labels.get(OWNER, ""))
+    if alive is not None:
+        return not alive
+    expires = labels.get(EXPIRES, "")
+    return bool(expires.isdecimal() and int(expires) < time.time())

@@ -1,0 +1,171 @@
+"""A connection to Docker or Podman."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import docker
+import urllib3
+from docker.context import ContextAPI
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+
+from validator.core.deadline import Deadline
+from validator.core.errors import DeadlineError, UnavailableError
+from validator.core.text import shorten
+from validator.runtimes.child import start_child
+from validator.runtimes.docker import endpoints
+from validator.runtimes.scratch import record_group, scratch_folder, sweep
+from validator.runtimes.task import Task
+
+T = TypeVar("T")
+
+FAILURES = (DockerException, OSError, urllib3.exceptions.HTTPError)  # requests' errors are OSErrors
+_GREETING_SECONDS = 4
+_CALL_SECONDS = 120
+
+
+class _DirectClient(docker.APIClient):
+    """Ignores HTTP_PROXY: a proxy cannot carry an attached stream, and we must reach that host anyway."""
+
+    trust_env = property(lambda _self: False, lambda _self, _value: None)  # type: ignore[assignment]
+
+
+class DockerEngine:
+    """A daemon that has answered. `api` and `client` are the SDK's two levels, on one connection."""
+
+    def __init__(self, settings: dict[str, Any], seconds: float = _GREETING_SECONDS) -> None:
+        self.url: str = settings.get("base_url") or f"unix://{endpoints.DEFAULT_SOCKET}"
+        self.resources = ExitStack()
+        self.is_private = False
+        self.api: Any = _DirectClient(**settings, timeout=seconds, use_ssh_client=True)  # type: ignore[arg-type]
+        self.resources.callback(self.api.close)
+        self.api.timeout = _CALL_SECONDS
+        self.client = docker.DockerClient.__new__(docker.DockerClient)
+        self.client.api = self.api
+        version = self.api.version()
+        self.is_podman = any("Podman" in part.get("Name", "") for part in version.get("Components") or ())
+        self.name = "podman" if self.is_podman else "docker"
+        self.version: str = version.get("Version", "")
+        self.architecture: str | None = version.get("Arch")
+
+    @property
+    def title(self) -> str:
+        where = "through a service started for this run" if self.is_private else f"at {self.url}"
+        return f"{self.name.capitalize()} {self.version} {where}"
+
+    @contextmanager
+    def errors(self, doing: str) -> Iterator[None]:
+        """Turn whatever the SDK raises into an UnavailableError. `doing` reads: could not <doing>."""
+        try:
+            yield
+        except APIError as error:
+            raise UnavailableError(f"{self.name.capitalize()} could not {doing}: {reason(error)}") from error
+        except FAILURES as error:
+            raise UnavailableError(
+                f"Lost {self.title} while trying to {doing}: {reason(error)}",
+                "Check that it is running, and try again.",
+            ) from error
+
+    def call(self, doing: str, request: Callable[[], T], deadline: Deadline) -> T:
+        """Make a request that ends by the deadline even if the daemon hangs."""
+        with self.errors(doing):
+            return Task(request).run(deadline)
+
+    def close(self) -> None:
+        self.resources.close()
+
+    def __enter__(self) -> "DockerEngine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(name: str) -> DockerEngine:
+    """Reach what the `docker` or the `podman` command would. Raises UnavailableError."""
+    return _connect_podman() if name == "podman" else _connect_docker()
+
+
+def reason(error: BaseException) -> str:
+    """The daemon's own words, or else the innermost cause."""
+    if isinstance(error, APIError):
+        return shorten(str(error.explanation or error), 600)
+    while inner := error.__cause__ or error.__context__:
+        if isinstance(error, OSError) and error.strerror:
+            break
+        error = inner
+    return shorten(getattr(error, "strerror", None) or str(error) or type(error).__name__) + "."
+
+
+def _connect_docker() -> DockerEngine:
+    settings: dict[str, Any] = {}
+    try:
+        settings = _docker_settings()
+        return DockerEngine(settings)
+    except (*FAILURES, ValueError) as error:
+        url, why = settings.get("base_url") or f"unix://{endpoints.DEFAULT_SOCKET}", reason(error)
+        fix = "Start Docker, set DOCKER_HOST, or choose another --runtime."
+        if "Permission denied" in why:
+            fix = "Add this user to the docker group, or use rootless Docker or Podman."
+        raise UnavailableError(
+            f"Cannot reach Docker{f' at {url}' if settings else ''}: {why}", fix
+        ) from error
+
+
+def _docker_settings() -> dict[str, Any]:
+    settings: dict[str, Any] = dict(kwargs_from_env())
+    if "base_url" in settings:
+        return settings
+    context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
+    if context is None:
+        raise UnavailableError("The chosen Docker context does not exist.", "See `docker context ls`.")
+    if context.Name != "default":
+        return {"base_url": context.Host, "tls": context.TLSConfig or False}
+    return settings | {"base_url": endpoints.rootless_docker() or f"unix://{endpoints.DEFAULT_SOCKET}"}
+
+
+def _connect_podman() -> DockerEngine:
+    for url in endpoints.podman_endpoints():
+        try:
+            return DockerEngine({"base_url": url})
+        except (*FAILURES, ValueError) as error:
+            if os.environ.get("CONTAINER_HOST"):
+                raise UnavailableError(
+                    f"Cannot reach Podman at {url}: {reason(error)}", "Start it, or unset CONTAINER_HOST."
+                ) from error
+    program = shutil.which("podman")
+    if program is None:
+        raise UnavailableError("Podman is not on PATH.", "Install it, or set CONTAINER_HOST to its socket.")
+    sweep()
+    with ExitStack() as stack:
+        engine = _start_service(program, stack)
+        engine.is_private = True
+        engine.resources.push(stack.pop_all())
+        return engine
+
+
+def _start_service(program: str, stack: ExitStack) -> DockerEngine:
+    """Podman needs no daemon, so most machines have none: run one for as long as `stack` lasts."""
+    folder = stack.enter_context(scratch_folder(Path("/tmp")))  # a socket's path must be short
+    url = f"unix://{folder}/podman.sock"
+    try:
+        service = stack.enter_context(
+            start_child([program, "system", "service", "--time=0", url], cwd=folder)
+        )
+    except OSError as error:
+        raise UnavailableError(f"Cannot run {program}: {error.strerror}.") from error
+    record_group(folder, service.pid)
+    patience = Deadline(30)
+    with suppress(DeadlineError):
+        while service.exit() is None:
+            with suppress(*FAILURES):
+                return DockerEngine({"base_url": url}, patience.remaining())
+            patience.sleep(0.02)
+    raise UnavailableError(
+        f"Podman's service did not start: {shorten(' '.join(service.new_lines()[-3:])) or 'it said nothing.'}",
+        "Check that `podman info` works.",
+    )

@@ -1,0 +1,131 @@
+"""Getting an image, and reading how it starts."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from docker.errors import APIError, InvalidRepository, NotFound
+
+from validator.core.deadline import Deadline
+from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.progress import Progress
+from validator.core.text import shorten, size
+from validator.runtimes.docker.engine import DockerEngine, reason
+from validator.runtimes.interface import ImageInfo
+
+_STALL_SECONDS = 600  # the deadline does not count during a pull, so a dead one needs its own limit
+
+
+def get_image(
+    engine: DockerEngine, image: str, pull: str, progress: Progress, deadline: Deadline
+) -> ImageInfo:
+    found = None if pull == "always" else _inspect(engine, image, deadline)
+    if found is None and pull != "never":
+        with deadline.paused():
+            _pull(engine, image, progress, deadline)
+        found = _inspect(engine, image, deadline)
+    if found is None:
+        raise UnavailableError(
+            f"{engine.name.capitalize()} has no image {image}, and --pull is {pull}.",
+            "Pull or build it first, or use --pull missing.",
+        )
+    config = found.get("Config") or {}
+    return ImageInfo(
+        digest=found["Id"],
+        entrypoint=tuple(config.get("Entrypoint") or ()),
+        cmd=tuple(config.get("Cmd") or ()),
+        env=dict(pair.partition("=")[::2] for pair in config.get("Env") or ()),
+        workdir=config.get("WorkingDir") or "/",
+        user=config.get("User") or None,
+        architecture=found.get("Architecture") or None,
+        host_architecture=engine.architecture,
+    )
+
+
+def _inspect(engine: DockerEngine, image: str, deadline: Deadline) -> dict[str, Any] | None:
+    def request() -> dict[str, Any] | None:
+        try:
+            return dict(engine.api.inspect_image(image))
+        except NotFound:
+            return None
+        except APIError as error:
+            if _is_bad_name(reason(error)):
+                raise _refusal(image, reason(error)) from error
+            raise
+
+    return engine.call(f"inspect {image}", request, deadline)
+
+
+def _pull(engine: DockerEngine, image: str, progress: Progress, deadline: Deadline) -> None:
+    progress(f"Pulling {image}")
+    layers: dict[str, tuple[int, int]] = {}
+    shown = time.monotonic()
+    for event in _pull_events(engine, image, deadline):
+        if "error" in event:
+            raise _refusal(image, shorten(str(event["error"]), 600))
+        detail = event.get("progressDetail") or {}
+        if event.get("status") == "Downloading" and detail.get("total"):
+            layers[event.get("id", "")] = (detail.get("current", 0), detail["total"])
+        elif event.get("status") == "Download complete" and event.get("id") in layers:
+            layers[event["id"]] = (layers[event["id"]][1],) * 2
+        if layers and time.monotonic() - shown > 1:
+            done, total = map(sum, zip(*layers.values(), strict=True))
+            progress(
+                f"Pulling {image}: " + (f"{size(done)} of {size(total)}" if done < total else "unpacking")
+            )
+            shown = time.monotonic()
+
+
+def _pull_events(engine: DockerEngine, image: str, deadline: Deadline) -> Iterator[dict[str, Any]]:
+    """The SDK reads a pull with no time limit, so it reads in a thread."""
+    events: queue.SimpleQueue[dict[str, Any] | Exception | None] = queue.SimpleQueue()
+    abandoned = threading.Event()
+
+    def read() -> None:
+        try:
+            for event in engine.api.pull(image, stream=True, decode=True):
+                if abandoned.is_set():
+                    return
+                events.put(event)
+            events.put(None)
+        except (APIError, InvalidRepository) as error:
+            events.put({"error": reason(error)})
+        except Exception as error:
+            events.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    heard = time.monotonic()
+    try:
+        while time.monotonic() - heard < _STALL_SECONDS:
+            deadline.remaining()
+            try:
+                event = events.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            if event is None:
+                return
+            if isinstance(event, Exception):
+                with engine.errors(f"pull {image}"):
+                    raise event
+            heard = time.monotonic()
+            yield event
+        raise UnavailableError(f"Pulling {image} made no progress for {_STALL_SECONDS} s.")
+    finally:
+        abandoned.set()
+
+
+def _is_bad_name(why: str) -> bool:
+    signs = ("invalid reference", "must be lowercase", "Invalid index name", "cannot contain a scheme")
+    return any(sign in why for sign in signs)
+
+
+def _refusal(image: str, why: str) -> ValidatorError:
+    if _is_bad_name(why):
+        return UsageError(f"{image!r} is not an image reference: {why}", "Write NAME[:TAG] or NAME@DIGEST.")
+    if "no matching manifest" in why or "no image found in" in why:
+        return BrokenError(f"{image} is not built for this architecture: {why}")
+    return UnavailableError(
+        f"Cannot pull {image}: {why}", "Check the name and tag, and log in if it is private."
+    )

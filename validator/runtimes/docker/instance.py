@@ -1,0 +1,176 @@
+"""A running container."""
+
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from docker.errors import APIError
+
+from validator.core.deadline import Deadline
+from validator.core.errors import UnavailableError
+from validator.runtimes import host, procfs
+from validator.runtimes.docker.engine import DockerEngine
+from validator.runtimes.docker.route import OVERRIDE, Route
+from validator.runtimes.interface import Exit, Instance, Launch
+from validator.runtimes.output import STDERR, STDOUT, Log, Output
+
+_KILLED = 137
+_ASK_EVERY = 1.0  # seconds; an exit ends the stream, so asking is only a second line of defence
+_FORWARDER_SECONDS = 10  # a rootless or desktop engine opens its ports a little after the start
+
+
+class Attachment:
+    """A container's output. Attached before the start, it misses nothing and needs no log driver."""
+
+    def __init__(self, stream: Any, output: Output) -> None:
+        self._stream = stream
+        self._socket = getattr(stream, "_sock", stream)  # the SDK wraps plain sockets, but not TLS or SSH
+        self._socket.settimeout(None)
+        self.reader = threading.Thread(target=self._read, args=(output,), daemon=True)
+        self.reader.start()
+
+    def close(self) -> None:
+        with suppress(OSError, AttributeError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self.reader.join(1)
+        getattr(self._stream, "_response", self._stream).close()
+
+    def _read(self, output: Output) -> None:
+        """Frames are a stream's number, a length, and that many bytes."""
+        pending = bytearray()
+        with suppress(OSError, ValueError):
+            while data := self._socket.recv(1 << 16):
+                pending += data
+                while len(pending) >= 8:
+                    stream, length = struct.unpack_from(">BxxxL", pending)
+                    if len(pending) < 8 + length:
+                        break
+                    if length:
+                        output.feed(STDOUT if stream == STDOUT else STDERR, bytes(pending[8 : 8 + length]))
+                    del pending[: 8 + length]
+        output.feed(STDOUT, b"")
+        output.feed(STDERR, b"")
+
+
+class ContainerInstance(Instance):
+    def __init__(
+        self, engine: DockerEngine, container: str, launch: Launch, route: Route, deadline: Deadline
+    ) -> None:
+        self._engine = engine
+        self._id = container
+        self._launch = launch
+        self._route = route
+        self._deadline = deadline
+        self._log = Log()
+        self._attachment: Attachment | None = None
+        self._details: dict[str, Any] = {}
+        self._exit: Exit | None = None
+        self._asked = self._started = 0.0
+        self._peak = 0
+
+    def start(self, output: Output | None) -> None:
+        """Raises the SDK's errors."""
+        stream = self._engine.api.attach_socket(self._id, {"stdout": 1, "stderr": 1, "stream": 1})
+        self._attachment = Attachment(stream, output or self._log)
+        self._engine.api.start(self._id)
+        self._asked = self._started = time.monotonic()
+
+    def close(self) -> None:
+        if self._attachment:
+            self._attachment.close()
+
+    def exit(self) -> Exit | None:
+        assert self._attachment
+        reader = self._attachment.reader
+        if self._exit or (reader.is_alive() and time.monotonic() - self._asked < _ASK_EVERY):
+            return self._exit
+        state = self._inspect()["State"]
+        if state["Status"] in ("exited", "stopped", "dead"):
+            reader.join(5)
+            # Podman does not report the OOM killer, and under a limit little else sends SIGKILL.
+            limited = self._engine.is_podman and self._launch.resources.memory is not None
+            code = state["ExitCode"]
+            self._exit = Exit(code, bool(state.get("OOMKilled")) or (limited and code == _KILLED))
+        return self._exit
+
+    def new_lines(self) -> list[str]:
+        return self._log.take()
+
+    def address(self, port: int) -> tuple[str, int] | None:
+        if port not in self._launch.ports or self._exit:
+            return None
+        found = self._published(self._details, port) or self._published(self._inspect(), port)
+        if found is None or not self._route.doubtful or procfs.listeners(found[1]) or host.accepts(found[1]):
+            return found
+        if time.monotonic() - self._started < _FORWARDER_SECONDS or self.exit():
+            return None
+        raise UnavailableError(
+            f"The daemon published the server on its own loopback, port {found[1]}, which is not ours.",
+            f"Set {OVERRIDE} to an address at which this machine reaches the daemon's.",
+        )
+
+    def command_lines(self) -> list[tuple[str, ...]]:
+        if pids := self._visible_pids():
+            return procfs.command_lines(pids)
+        columns = "args" if self._engine.is_podman else "-ww -o pid,args"
+        listing = self._ask("list the container's processes", partial(self._engine.api.top, ps_args=columns))
+        known = (*(self._launch.entrypoint or ()), *(self._launch.args or ()))
+        return [split_command(row[-1], known) for row in listing.get("Processes") or ()]
+
+    def peak_memory(self) -> int | None:
+        peak = procfs.peak_memory(self._visible_pids())
+        if peak is None and self._exit is None:
+            # Without one_shot, Docker waits for a second sample in order to work out the CPU load.
+            quick = True if tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 41) else None
+            stats = partial(self._engine.api.stats, stream=False, one_shot=quick)
+            memory = self._ask("measure the container", stats).get("memory_stats") or {}
+            # Podman gives the limit as max_usage, and cgroup v2 gives none.
+            peak = (None if self._engine.is_podman else memory.get("max_usage")) or memory.get("usage")
+        self._peak = max(self._peak, peak or 0)
+        return self._peak or None
+
+    def _inspect(self) -> dict[str, Any]:
+        request = partial(self._engine.api.inspect_container, self._id)
+        self._details = self._engine.call("inspect the container", request, self._deadline)
+        self._asked = time.monotonic()
+        return self._details
+
+    def _ask(self, doing: str, request: Any) -> dict[str, Any]:
+        """For questions that a container which has just stopped cannot answer."""
+
+        def attempt() -> dict[str, Any]:
+            with suppress(APIError, ValueError):
+                return dict(request(self._id))
+            return {}
+
+        return self._engine.call(doing, attempt, self._deadline)
+
+    def _published(self, details: dict[str, Any], port: int) -> tuple[str, int] | None:
+        settings = details.get("NetworkSettings") or {}
+        if self._route.network:
+            address = (settings.get("Networks") or {}).get(self._route.network, {}).get("IPAddress")
+            return (address, port) if address else None
+        bindings = (settings.get("Ports") or {}).get(f"{port}/tcp") or ()
+        # IPv4 and IPv6 may be given different numbers.
+        ours = [found for found in bindings if (":" in found["HostIp"]) == (":" in self._route.host)]
+        return (self._route.host, int(ours[0]["HostPort"])) if ours else None
+
+    def _visible_pids(self) -> list[int]:
+        """The container's processes, if they are in our /proc, where arguments keep their bounds."""
+        pid = (self._details or self._inspect())["State"].get("Pid")
+        return procfs.family(pid) if pid and self._id in procfs.read(pid, "cgroup") else []
+
+
+def split_command(line: str, known: tuple[str, ...]) -> tuple[str, ...]:
+    """Undo the joining of arguments with spaces, keeping whole the `known` ones that hold a space."""
+    spaced = sorted((word for word in known if " " in word), key=len, reverse=True)
+    words, rest = [], f"{line.strip()} "
+    while rest:
+        word = next((word for word in spaced if rest.startswith(f"{word} ")), rest.partition(" ")[0])
+        words.append(word)
+        rest = rest[len(word) + 1 :]
+    return tuple(words)

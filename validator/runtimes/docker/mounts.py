@@ -1,0 +1,80 @@
+"""Getting this machine's files into a container: bound where the daemon sees them, and otherwise copied."""
+
+import posixpath
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from validator.core.deadline import Deadline
+from validator.core.deployment import Mount
+from validator.runtimes.docker.archive import pack
+from validator.runtimes.docker.engine import DockerEngine
+from validator.runtimes.docker.files import path_stat
+from validator.runtimes.launches import missing_mount_points
+
+
+def can_bind(engine: DockerEngine, mounts: list[Mount]) -> bool:
+    """Whether even a daemon on this machine could bind these without changing the user's files."""
+    if any(missing_mount_points(mount, mounts) for mount in mounts):
+        return False
+    if engine.is_podman and any(sign in f"{m.source}{m.target}" for m in mounts for sign in ',"\n'):
+        return False  # its API joins the fields with commas, unquoted
+    return not _selinux_enforces()  # files would have to be relabelled
+
+
+def bound(mounts: list[Mount]) -> list[dict[str, Any]]:
+    return [
+        {"Type": "bind", "Source": str(mount.source), "Target": mount.target, "ReadOnly": mount.read_only}
+        for mount in mounts
+    ]
+
+
+def volumes(mounts: list[Mount]) -> list[dict[str, Any]]:
+    """An empty volume for each folder, to hide what the image has there. They go with the container."""
+    return [
+        {"Type": "volume", "Target": mount.target, "VolumeOptions": {"NoCopy": True}}
+        for mount in mounts
+        if mount.source.is_dir()
+    ]
+
+
+def shows_our_files(engine: DockerEngine, container: str, mount: Mount, deadline: Deadline) -> bool:
+    """The daemon's machine may have other files at the same path; they will differ in their time."""
+    theirs = path_stat(engine, container, mount.target, deadline)
+    if theirs is None:
+        return False
+    return abs(_seconds(theirs["mtime"]) - mount.source.stat().st_mtime) < 1e-5
+
+
+def copy_in(engine: DockerEngine, container: str, mount: Mount, deadline: Deadline) -> None:
+    folder, name = posixpath.split(mount.target)
+    if not mount.source.is_dir():
+        folder, name = _existing_folder(engine, container, mount.target, deadline)
+    elif engine.is_podman:  # it looks for a volume only at the path that it is given
+        folder, name = mount.target, "."
+    pieces = (piece for piece in pack(mount.source, name) if deadline.remaining())
+    engine.call(
+        f"copy {mount.source} in", lambda: engine.api.put_archive(container, folder, pieces), deadline
+    )
+
+
+def _existing_folder(engine: DockerEngine, container: str, path: str, deadline: Deadline) -> tuple[str, str]:
+    """The nearest folder above `path` that the container has, and the rest of the path."""
+    folder = posixpath.dirname(path)
+    while folder != "/" and path_stat(engine, container, folder, deadline) is None:
+        folder = posixpath.dirname(folder)
+    return folder, posixpath.relpath(path, folder)
+
+
+def _seconds(stamp: str) -> float:
+    """RFC 3339 with nanoseconds, which Python 3.10 cannot parse."""
+    zone = stamp[19:].lstrip(".0123456789")
+    fraction = stamp[19:].removesuffix(zone)
+    return datetime.strptime(stamp[:19] + zone, "%Y-%m-%dT%H:%M:%S%z").timestamp() + float(f"0{fraction}")
+
+
+def _selinux_enforces() -> bool:
+    try:
+        return Path("/sys/fs/selinux/enforce").read_text().strip() == "1"
+    except OSError:
+        return False

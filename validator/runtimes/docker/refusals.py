@@ -1,0 +1,57 @@
+"""Whose fault it is when the daemon will not create or start a container."""
+
+import re
+
+from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+
+_RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
+    (
+        r"could not select device driver|nvidia-container|CDI devices|no known GPU vendor",
+        UnavailableError,
+        "The engine cannot provide a GPU",
+        "Install the NVIDIA driver and Container Toolkit, or leave --gpus out.",
+    ),
+    (
+        r"Minimum memory limit|range of CPUs|CPU cfs quota|NanoCPUs can not|limitation discarded",
+        UsageError,
+        "The engine cannot apply this limit",
+        "Change --memory or --cpus.",
+    ),
+    (
+        r"OOM-killed|memory limit too low|unable to set memory limit",
+        BrokenError,
+        "The container ran out of memory before its program started",
+        "Raise --memory.",
+    ),
+    (
+        r"unable to find (user|group)|no matching entries in (passwd|group)|uids and gids must be",
+        BrokenError,
+        "The image does not have the user that it is to run as",
+        "Give --user a number, or a name from the image's /etc/passwd.",
+    ),
+    (
+        r"exec format error",
+        BrokenError,
+        "The image's program is not one that this machine can run",
+        "Use an image built for this architecture.",
+    ),
+    (
+        r'executable file .*not found|exec: \\*"|command that was not found|no command specified',
+        BrokenError,
+        "The image's entrypoint cannot be run",
+        "Check the image's ENTRYPOINT and CMD.",
+    ),
+    (
+        r"mount a directory onto a file|not a directory|cannot mount volume over existing file",
+        BrokenError,
+        "A mount does not fit what the image has at its target",
+        "Mount a folder on a folder, and a file on a file.",
+    ),
+)
+
+
+def refusal(why: str) -> ValidatorError:
+    for pattern, kind, summary, fix in _RULES:
+        if re.search(pattern, why, re.IGNORECASE):
+            return kind(f"{summary}: {why}", fix)
+    return UnavailableError(f"The engine could not start the container: {why}")

@@ -1,0 +1,147 @@
+"""The runtime for Docker and Podman."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from docker.errors import APIError
+
+from validator.core.deadline import Deadline
+from validator.core.deployment import Mount
+from validator.core.progress import Progress
+from validator.runtimes.docker import mounts as mounting
+from validator.runtimes.docker.config import container_config, run_command
+from validator.runtimes.docker.containers import Containers, sweep
+from validator.runtimes.docker.engine import DockerEngine, connect, reason
+from validator.runtimes.docker.files import ContainerFiles
+from validator.runtimes.docker.images import get_image
+from validator.runtimes.docker.instance import ContainerInstance
+from validator.runtimes.docker.refusals import refusal
+from validator.runtimes.docker.route import Route, find_route
+from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
+from validator.runtimes.launches import check_launch, mounts_of
+from validator.runtimes.output import STDERR, STDOUT, Capture, Output
+from validator.runtimes.task import Task
+
+_NOT_THERE = ("bind source path does not exist", "no such file or directory", "permission denied")
+_NOT_ITS_ADDRESS = "cannot assign requested address"
+
+
+class _Retry(Exception):
+    """The daemon is further away than it seemed, and the route has been corrected."""
+
+
+class DockerRuntime(Runtime):
+    shares_network = False
+    shares_files = False
+    image: str
+
+    _engine: DockerEngine
+    _containers: Containers
+    _info: ImageInfo
+    _route: Route
+
+    def __init__(self, image: str, name: str = "docker", notes: tuple[str, ...] = ()) -> None:
+        self.image = image
+        self.name = name
+        self._notes = notes
+        self._resources = ExitStack()
+
+    def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
+        with ExitStack() as stack:
+            engine = self._engine = stack.enter_context(connect(self.name))
+            engine.call("list its containers", lambda: sweep(engine), deadline)
+            self._route = engine.call("find our own container", lambda: find_route(engine), deadline)
+            info = get_image(engine, self.image, pull, progress, deadline)
+            self._info = replace(info, notes=(*self._notes, f"Using {engine.title}.", *self._route.notes))
+            self._containers = stack.enter_context(closing(Containers(engine, self.name)))
+            self._resources = stack.pop_all()
+        return self._info
+
+    @contextmanager
+    def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
+        with self._running(launch, deadline, None) as instance:
+            yield instance
+
+    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
+        capture = Capture()
+        with self._running(launch, deadline, capture) as instance:
+            while (ended := instance.exit()) is None:
+                deadline.sleep(0.02)
+        return Completed(ended, capture.text(STDOUT), capture.text(STDERR))
+
+    @contextmanager
+    def files(self, deadline: Deadline) -> Iterator[ImageFiles]:
+        config = {"Image": self._info.digest, "Entrypoint": ["/never-started"], "User": "0"}
+        with ExitStack() as stack:
+            with self._engine.errors("open the image"):
+                container = stack.enter_context(self._containers.created(config, deadline))["Id"]
+            yield stack.enter_context(closing(ContainerFiles(self._engine, container, deadline)))
+
+    def command_line(self, launch: Launch) -> str:
+        return run_command(self.name, self.image, launch)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @contextmanager
+    def _running(self, launch: Launch, deadline: Deadline, output: Output | None) -> Iterator[Instance]:
+        check_launch(launch, self.name)
+        mounts = mounts_of(launch)
+        while True:
+            with ExitStack() as stack:
+                try:
+                    instance = self._launch(stack, launch, mounts, deadline, output)
+                except _Retry:
+                    continue
+                yield instance
+                return
+
+    def _launch(
+        self, stack: ExitStack, launch: Launch, mounts: list[Mount], deadline: Deadline, output: Output | None
+    ) -> Instance:
+        """One attempt, whose leavings go on `stack`."""
+        engine, route = self._engine, self._route
+        bind = bool(mounts) and route.may_share_files and mounting.can_bind(engine, mounts)
+        specs = mounting.bound(mounts) if bind else mounting.volumes(mounts)
+        config = container_config(engine, self._info, launch, route, specs)
+        with engine.errors("start the container"), self._refusals(route, binding=bind):
+            container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
+        for mount in mounts:
+            if not bind:
+                mounting.copy_in(engine, container, mount, deadline)
+            elif not mounting.shows_our_files(engine, container, mount, deadline):
+                raise self._copy_from_now_on()
+        instance = stack.enter_context(closing(ContainerInstance(engine, container, launch, route, deadline)))
+        starting = Task(lambda: instance.start(output))
+        stack.callback(starting.settle, 10)  # Podman can lose a container that is removed while it starts
+        with engine.errors("start the container"), self._refusals(route):
+            starting.run(deadline)
+        return instance
+
+    @contextmanager
+    def _refusals(self, route: Route, binding: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            why = reason(error)
+            if binding and any(sign in why.lower() for sign in _NOT_THERE):
+                raise self._copy_from_now_on() from error
+            if _NOT_ITS_ADDRESS in why and route.bind and not route.bind.startswith("127."):
+                self._route = self._route.on_every_interface()
+                raise _Retry from error
+            raise refusal(why) from error
+
+    def _copy_from_now_on(self) -> _Retry:
+        route = self._route
+        self._route = replace(route, may_share_files=False, doubtful=route.host.startswith("127."))
+        return _Retry()
+
+
+def _accepted(created: dict[str, Any]) -> str:
+    """The container's id, unless the daemon made it without a limit that we asked for."""
+    for warning in created.get("Warnings") or ():
+        if "limitation discarded" in warning.lower() and "swap" not in warning.lower():
+            raise refusal(warning)
+    return str(created["Id"])

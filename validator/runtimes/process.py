@@ -1,0 +1,150 @@
+"""The server as a plain program on this machine."""
+
+import errno
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from validator.core.deadline import Deadline
+from validator.core.errors import BrokenError, UsageError
+from validator.core.progress import Progress
+from validator.runtimes import host, procfs
+from validator.runtimes.child import Child, start_child
+from validator.runtimes.files import FolderFiles
+from validator.runtimes.gpus import visible_devices
+from validator.runtimes.interface import Completed, Exit, ImageFiles, ImageInfo, Instance, Launch, Runtime
+from validator.runtimes.launches import check_launch, command_of
+from validator.runtimes.lifeline import python_module
+from validator.runtimes.output import STDERR, STDOUT, Capture, Output
+from validator.runtimes.scratch import record_group, scratch_folder, sweep
+
+# The embedded server as people know it, and as it is really run.
+_EMBEDDED = (sys.executable, "-m", "validator.workers.embedded")
+_EMBEDDED_SAFELY = python_module(_EMBEDDED[-1])
+
+
+class ProcessInstance(Instance):
+    def __init__(self, child: Child) -> None:
+        self._child = child
+        self._peak = 0
+
+    def exit(self) -> Exit | None:
+        return self._child.exit()
+
+    def new_lines(self) -> list[str]:
+        return self._child.new_lines()
+
+    def address(self, port: int) -> tuple[str, int] | None:
+        if procfs.available() and not procfs.listeners(port):  # spares a walk over every process
+            return None
+        return host.own_address(self._child.pids(), port)
+
+    def command_lines(self) -> list[tuple[str, ...]]:
+        lines = procfs.command_lines(self._child.pids())
+        return [_swap(line, _EMBEDDED_SAFELY, _EMBEDDED) for line in lines]
+
+    def peak_memory(self) -> int | None:
+        self._peak = max(self._peak, procfs.peak_memory(self._child.pids()) or 0)
+        return self._peak or None
+
+
+class ProcessRuntime(Runtime):
+    """Runs `program`, or with None the embedded server."""
+
+    shares_network = True
+    shares_files = True
+
+    def __init__(self, program: str | None) -> None:
+        self.name = "process" if program else "embedded"
+        self.image = program
+        self._entrypoint = (program,) if program else _EMBEDDED
+
+    def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
+        sweep()
+        # These two decide which program and which libraries are found.
+        search = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
+        return ImageInfo(
+            digest=host.fingerprint(Path(self.image)) if self.image else None,
+            entrypoint=self._entrypoint,
+            env={**search, **host.gpu_variables()},
+            workdir=str(Path.cwd()),
+            host_architecture=host.architecture(),
+            leaked_env=host.leaked_variables(),
+        )
+
+    @contextmanager
+    def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
+        with self._child(launch, deadline, None) as child:
+            yield ProcessInstance(child)
+
+    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
+        capture = Capture()
+        with self._child(launch, deadline, capture) as child:
+            return Completed(child.wait(deadline), capture.text(STDOUT), capture.text(STDERR))
+
+    @contextmanager
+    def files(self, deadline: Deadline) -> Iterator[ImageFiles]:
+        yield FolderFiles(Path("/"), deadline)
+
+    def command_line(self, launch: Launch) -> str:
+        settings = [f"{name}={value}" for name, value in self._settings(launch).items()]
+        return shlex.join([*(["env", *settings] if settings else []), *self._command(launch)])
+
+    @contextmanager
+    def _child(self, launch: Launch, deadline: Deadline, output: Output | None) -> Iterator[Child]:
+        self._check(launch)
+        deadline.remaining()
+        command = _swap(self._command(launch), _EMBEDDED, _EMBEDDED_SAFELY)
+        with scratch_folder() as scratch, ExitStack() as stack:
+            try:
+                child = stack.enter_context(start_child(command, self._env(launch, scratch), output=output))
+            except OSError as error:
+                raise _cannot_run(command[0], error) from error
+            record_group(scratch, child.pid)
+            yield child
+
+    def _command(self, launch: Launch) -> tuple[str, ...]:
+        return command_of(launch, ImageInfo(None, self._entrypoint))
+
+    def _env(self, launch: Launch, scratch: Path) -> dict[str, str]:
+        leaked = host.leaked_variables()
+        env = {name: value for name, value in os.environ.items() if name not in leaked}
+        env |= {"NO_GCE_CHECK": "true", "TMPDIR": str(scratch)}  # a killed server cannot tidy up
+        return env | self._settings(launch)
+
+    def _settings(self, launch: Launch) -> dict[str, str]:
+        settings = dict(launch.env)
+        if launch.resources.gpus is not None:
+            allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+            if (devices := visible_devices(launch.resources.gpus, self.name, allowed)) is not None:
+                settings.setdefault("CUDA_VISIBLE_DEVICES", devices)
+        return settings
+
+    def _check(self, launch: Launch) -> None:
+        check_launch(launch, self.name)
+        limits = launch.resources
+        given = {"--mount": launch.mounts or None, "--memory": limits.memory}
+        for option, value in (given | {"--cpus": limits.cpus, "--user": limits.user}).items():
+            if value is not None:
+                raise UsageError(
+                    f"The {self.name} runtime cannot honour {option}: it runs no container.",
+                    f"Leave {option} out, or give --image.",
+                )
+
+
+def _swap(command: tuple[str, ...], old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+    return (*new, *command[len(old) :]) if command[: len(old)] == old else command
+
+
+def _cannot_run(program: str, error: OSError) -> BrokenError:
+    if error.errno == errno.ENOEXEC:
+        return BrokenError(
+            f"Cannot run {program}: exec format error.",
+            f"Use a program built for this machine ({host.architecture()}).",
+        )
+    if error.errno == errno.ENOENT and Path(program).exists():
+        return BrokenError(f"Cannot run {program}: the interpreter or loader that it names does not exist.")
+    return BrokenError(f"Cannot run {program}: {error.strerror}.")

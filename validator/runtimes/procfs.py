@@ -1,0 +1,97 @@
+"""What Linux's /proc says of processes and sockets. Where there is no /proc, it says nothing."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+PROC = Path("/proc")
+_LISTENING = "0A"
+
+
+@dataclass(frozen=True)
+class Status:
+    parent: int
+    session: int
+    started: int  # in clock ticks since boot; with the pid, it names one process for good
+
+
+def available() -> bool:
+    return (PROC / "self/stat").exists()
+
+
+def read(pid: int | str, name: str) -> str:
+    """One of a process's files; empty if the process has gone or is not ours to read."""
+    try:
+        return os.fsdecode((PROC / str(pid) / name).read_bytes())
+    except OSError:
+        return ""
+
+
+def status(pid: int) -> Status | None:
+    """None unless the process is alive."""
+    fields = read(pid, "stat").rpartition(")")[2].split()
+    if not fields or fields[0] in "ZX":
+        return None
+    return Status(parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
+
+
+def family(root: int) -> list[int]:
+    """A process, its descendants and the orphans of the session that it leads; elders first."""
+    children = defaultdict(list)
+    members = []
+    for pid in (int(entry.name) for entry in PROC.glob("[0-9]*")):
+        if found := status(pid):
+            children[found.parent].append(pid)
+            if root in (pid, found.session):
+                members.append(pid)
+    members.sort(key=lambda pid: pid != root)
+    for pid in members:
+        members.extend([child for child in children[pid] if child not in members])
+    return members
+
+
+def command_lines(pids: Iterable[int]) -> list[tuple[str, ...]]:
+    lines = (read(pid, "cmdline") for pid in pids)
+    return [tuple(line.removesuffix("\0").split("\0")) for line in lines if line]
+
+
+def peak_memory(pids: Iterable[int]) -> int | None:
+    """The sum of the processes' largest resident sizes, in bytes."""
+    peaks = (re.search(r"^VmHWM:\s*(\d+) kB", read(pid, "status"), re.MULTILINE) for pid in pids)
+    return sum(int(peak[1]) * 1024 for peak in peaks if peak) or None
+
+
+def listeners(port: int, seen_by: int | str = "self") -> set[str]:
+    """The TCP sockets that listen on a port in a process's network, named as /proc/PID/fd names them."""
+    rows = (row.split() for table in ("tcp", "tcp6") for row in read(seen_by, f"net/{table}").splitlines())
+    return {f"socket:[{row[9]}]" for row in rows if row[3] == _LISTENING and row[1].endswith(f":{port:04X}")}
+
+
+def sole_listener(pids: Iterable[int], port: int) -> bool:
+    """Whether these processes, and no others, listen on one of this machine's ports.
+
+    gRPC sets SO_REUSEPORT, so a stranger can listen beside our server and take half of the connections.
+    """
+    sockets = listeners(port)
+    return bool(sockets) and sockets <= {name for pid in pids for name in _open_files(pid)}
+
+
+def network_of(pid: int | str) -> int | None:
+    """A number that tells network namespaces apart. Unlike /proc/PID/ns/net, anyone may read it."""
+    try:
+        return (PROC / str(pid) / "net/dev").stat().st_ino
+    except OSError:
+        return None
+
+
+def _open_files(pid: int) -> list[str]:
+    names = []
+    with suppress(OSError):
+        for descriptor in (PROC / str(pid) / "fd").iterdir():
+            with suppress(OSError):
+                names.append(str(descriptor.readlink()))
+    return names
