@@ -1,0 +1,107 @@
+"""Log lines as other programs pass them on: coloured, escaped and prefixed."""
+
+import re
+
+from validator.core.text import shorten
+from validator.diagnosis.template import words_of
+
+_COLOUR = re.compile(r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|#033|\^\[)\[[0-9;?]{0,32}[A-Za-z]")
+_ESCAPES = (
+    ("\\\\", "\\"),  # twice, for a reply quoted in a log that was stored as JSON
+    ("\\\\", "\\"),
+    ('\\"', '"'),
+    ("\\'", "'"),
+    ("\\n", "\n"),
+    ("\\t", "\t"),
+    ("\\r", ""),
+    ("\\/", "/"),
+)
+_CODE_POINT = re.compile(r"\\u([0-9a-fA-F]{4})")
+
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
+# TensorFlow's own prefix, old and new. Whatever stands before it was added by some other program.
+_LOGGER = re.compile(
+    rf"(?:\b[IWEF]\d{{4}} {_TIME}\s{{1,12}}(?:\d{{1,20}} )?|\b[IWEF] )[\w./+-]{{1,200}}:\d{{1,6}}\] ?"
+)
+_CARRIER = re.compile(
+    rf"""\s*(?:
+        \[pod/[^\]]+\]                                          # kubectl --prefix
+      | [\w.-]+\s+\|                                            # compose
+      | (?:\d{{4}}-\d\d-\d\d[T\ ]|[A-Z][a-z]{{2}}\ [\ \d]\d\ ){_TIME}:?  # a time, then...
+        (?:\ std(?:out|err)\ [FP]                               # ...CRI
+         | \ [\w.-]+\ [\w./@-]+\[\d+\]:)?                       # ...or the journal
+      | \{{.*?"(?:log|message|MESSAGE|textPayload)"\ ?:\ ?"     # json-file and its kin
+    )(?:\ |(?<=")|$)""",
+    re.VERBOSE,
+)
+_JSON_TAIL = re.compile(r'\s?"(?:, ?"\w{1,30}" ?:.*|\s{0,4}\}\s{0,4})$', re.DOTALL)
+_REPLY = re.compile(r"""\{?\s{0,8}["']error["'] ?: ?["']|details = \"""")
+_RELAY = re.compile(r"OP_REQUIRES failed at \S{1,200} : |Local rendezvous is aborting with status: ")
+
+_STATUSES = (
+    "CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED "
+    "UNAUTHENTICATED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL "
+    "UNAVAILABLE DATA_LOSS"
+).split()
+_OLD_STATUSES = [status.replace("_", " ").capitalize() for status in _STATUSES]
+# A word that must be in the line, which is quick to test, and what then makes the line an error.
+_SIGNS = {
+    **{words_of(name)[0]: re.compile(f"{name}: ") for name in _STATUSES + _OLD_STATUSES},
+    b"E": re.compile(r"E(?:\d{4} \d\d:| [\w./+-]{1,200}:\d{1,6}\])"),
+    b"F": re.compile(r"F(?:\d{4} \d\d:| [\w./+-]{1,200}:\d{1,6}\])"),
+    b"error": re.compile(r"""error(?:["'] ?: ?["'{]|: |\] )"""),
+    b"Error": re.compile(r"Error(?:: | response| parsing)"),
+    b"ERROR": re.compile(r"ERROR\b"),
+    b"FATAL": re.compile(r"FATAL\b"),
+    b"details": re.compile(r'details = "'),
+    b"terminate": re.compile(r"terminate called"),
+    b"REQUIRES": re.compile(r"OP_REQUIRES failed"),
+}
+_SIGN_WORDS = frozenset(_SIGNS)
+_EXCEPTION = re.compile(r"[a-z](?:Error|Exception): ")
+# Parts of the usage text, and lines that only frame an error whose own text is on another line.
+_FRAMES = ("\tstring\t", "\tbool\t", "\tint32\t", "\tint64\t", "RPC that terminated", "debug_error_string")
+
+
+def decode(text: str) -> str:
+    """The text without colour codes, and with the escapes of JSON and of Python's repr undone."""
+    if "\x1b" in text or "\\" in text or "#033" in text or "^[" in text:
+        text = _COLOUR.sub("", text)
+    if "\\" in text and ('"' in text or "'" in text):
+        for escape, plain in _ESCAPES:
+            text = text.replace(escape, plain)
+        if "\\u" in text:
+            text = _CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text)
+    return text
+
+
+def looks_like_error(text: str, words: list[bytes]) -> bool:
+    """Whether a line that no rule knows reports an error."""
+    for word in _SIGN_WORDS.intersection(words):
+        if _SIGNS[word].search(text):
+            break
+    else:
+        if not (("Error: " in text or "Exception: " in text) and _EXCEPTION.search(text)):
+            return False
+    return not ("\t" in text or "RPC" in text or "debug_" in text) or not any(x in text for x in _FRAMES)
+
+
+def message_of(text: str) -> str:
+    """What a decoded line says, without the prefixes, on one line of readable length."""
+    text = text[:2000].strip()
+    quoted = text.startswith("{")
+    if logger := _LOGGER.search(text):
+        text = text[logger.end() :]
+    else:
+        for _ in range(4):  # one carrier's output is often another's input
+            text = text[carrier.end() :] if (carrier := _CARRIER.match(text)) else text
+    if reply := _REPLY.match(text.strip()):
+        text = text.strip()[reply.end() :].removesuffix('"')
+    if quoted:
+        text = _JSON_TAIL.sub("", text)
+    return shorten(text, 400)
+
+
+def gist_of(message: str) -> str:
+    """What stays the same when an error is repeated with other numbers, or passed on by another layer."""
+    return re.sub(r"0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d+", "", _RELAY.sub("", message))

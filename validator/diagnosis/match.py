@@ -1,0 +1,42 @@
+"""One message to its cause and fix."""
+
+from validator.core.text import shorten
+from validator.diagnosis.diagnosis import Diagnosis, Kind
+from validator.diagnosis.lines import decode
+from validator.diagnosis.rulebook import Found, Rule, rulebook
+from validator.diagnosis.template import fill, words_of
+
+
+def diagnose(message: str) -> Diagnosis | None:
+    """The meaning of one log line or one error reply, or None if no rule knows it."""
+    text = decode(message)
+    found = rulebook().matches(text, words_of(text))
+    return describe(*choose(found)) if found else None
+
+
+def choose(found: list[Found]) -> tuple[Rule, dict[str, str], bool]:
+    """The root cause among the rules that one message matches, and whether the message is fatal."""
+    rule, details = found[0]
+    if rule.fatal or len(found) == 1:
+        return rule, details, rule.fatal
+    for wrapper, wrapped in found:
+        if wrapper.fatal:
+            if rule.kind is Kind.REQUEST:  # the only requests that a loading server runs are the warmup's
+                return rulebook().rules["warmup-refused"], wrapped, True
+            return rule, details, True
+    return rule, details, False
+
+
+def describe(rule: Rule, details: dict[str, str], fatal: bool) -> Diagnosis:
+    rule = rule.fitted_to(details)
+    known = {**rule.details, **{name: shorten(value) for name, value in details.items()}}
+    return Diagnosis(
+        rule=rule.name,
+        kind=rule.kind,
+        check=rule.check,
+        summary=fill(rule.summary, known),
+        cause=fill(rule.cause, known),
+        fix=rule.fix and fill(rule.fix, known),
+        fatal_at_start=fatal,
+        details=known,
+    )

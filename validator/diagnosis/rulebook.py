@@ -1,0 +1,105 @@
+"""The rules in rules/*.toml, and the index that finds the few which a line could match."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from validator.diagnosis.diagnosis import Kind
+from validator.diagnosis.template import Template, words_of
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# Words of almost every line: as index keys they would make every line a candidate.
+_EVERYWHERE = frozenset(words_of("tensorflow serving servable servables version model models SavedModel"))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One kind of message. docs/explain.md describes the fields for those who add one."""
+
+    name: str
+    summary: str
+    cause: str
+    match: tuple[str, ...]
+    kind: Kind = Kind.FAULT
+    check: str = "log.errors"
+    fix: str | None = None
+    fatal: bool = False  # before the ports open, a line that holds this means that they never will
+    subject: str | None = None  # the detail that tells two faults of this kind apart
+    generic: bool = False  # loses to any specific fault in the same message
+    overrules: bool = False  # wins over the fault that the message quotes
+    follows: tuple[str, ...] = ()  # rules beside which this one is only a consequence
+    matters_with: tuple[str, ...] = ()  # rules beside which this harmless line is not harmless...
+    matters: str = ""  # ...and why
+    details: Mapping[str, str] = field(default_factory=dict)
+    case: tuple[Mapping[str, Any], ...] = ()  # other fields for when the subject fits a glob in `when`
+
+    def fitted_to(self, details: Mapping[str, str]) -> "Rule":
+        value = details.get(self.subject or "", "")
+        for case in self.case:
+            if any(fnmatchcase(value, glob) for glob in case["when"]):
+                return replace(self, **{key: each for key, each in case.items() if key != "when"})
+        return self
+
+    @property
+    def precedence(self) -> int:
+        """Of several rules that match one message, the lowest wins; then the first in its file."""
+        if self.overrules:
+            return 0
+        kinds = (Kind.FAULT, Kind.REQUEST, Kind.CONSEQUENCE, Kind.HARMLESS)
+        if self.generic and self.kind is not Kind.HARMLESS:
+            return 3
+        return (1, 2, 4, 5)[kinds.index(self.kind)] + self.generic
+
+
+Found = tuple[Rule, dict[str, str]]
+
+
+class Rulebook:
+    """Each template is filed under one of its words, so a line is tried against only a few."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = {rule.name: rule for rule in rules}
+        ordered = sorted(self.rules.values(), key=lambda rule: rule.precedence)
+        templates = [(rule, Template.parse(source)) for rule in ordered for source in rule.match]
+        uses = Counter(word for _, template in templates for word in template.words)
+        self._index: dict[bytes, list[tuple[int, str, Template, Rule]]] = defaultdict(list)
+        for rank, (rule, template) in enumerate(templates):
+            key = min(template.words, key=lambda w: (w in _EVERYWHERE, len(w) < 5, uses[w], -len(w), w))
+            self._index[key].append((rank, template.first, template, rule))
+        self._keys = frozenset(self._index)
+
+    def matches(self, text: str, words: Iterable[bytes]) -> list[Found]:
+        """Every rule that the text matches, the best first. `words` is `words_of(text)`."""
+        keys = self._keys.intersection(words)
+        if not keys:
+            return []
+        candidates = [each for key in keys for each in self._index[key] if each[1] in text]
+        candidates.sort()
+        return [
+            (rule, details)
+            for _, _, template, rule in candidates
+            if (details := template.match(text)) is not None
+        ]
+
+
+@cache
+def rulebook() -> Rulebook:
+    files = sorted((resources.files(__package__) / "rules").iterdir(), key=lambda file: file.name)
+    tables = (tomllib.loads(file.read_text(encoding="utf-8")) for file in files)
+    return Rulebook(_rule(name, fields) for table in tables for name, fields in table.items())
+
+
+def _rule(name: str, table: Mapping[str, Any]) -> Rule:
+    fields: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in table.items()
+    }
+    return Rule(name=name, kind=Kind(fields.pop("kind", Kind.FAULT)), **fields)

@@ -1,0 +1,103 @@
+"""A whole log to the few things that it says, the root cause first."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from validator.diagnosis.diagnosis import Diagnosis, Entry, Kind
+from validator.diagnosis.lines import decode, gist_of, looks_like_error, message_of
+from validator.diagnosis.match import choose, describe
+from validator.diagnosis.rulebook import Found, Rule, rulebook
+from validator.diagnosis.template import words_of
+
+MOST_SUBJECTS = 20  # of one rule; further ones are counted with the last
+MOST_UNKNOWN = 50
+OTHER_ERRORS = "Further errors of other kinds, too many to list"
+
+
+@dataclass
+class _Group:
+    rule: Rule | None
+    diagnosis: Diagnosis | None
+    line: str
+    number: int
+    count: int = 0
+
+
+class Triage:
+    """Takes lines one at a time, and keeps a bounded summary of them however many there are."""
+
+    def __init__(self) -> None:
+        self._rules = rulebook()
+        self._known: dict[str, dict[str, _Group]] = {}  # by rule, then by subject
+        self._unknown: dict[str, _Group] = {}
+        self._fed = 0
+
+    def feed(self, line: str) -> Diagnosis | None:
+        """Take the log's next line, and say what it means."""
+        self._fed += 1
+        found = self.tally(line, self._fed)
+        return describe(*choose(found)) if found else None
+
+    def tally(self, line: str, number: int, count: int = 1) -> list[Found]:
+        """Take a line that stands for `count` like it, the first of them at line `number`."""
+        text = decode(line)
+        words = words_of(text)
+        if found := self._rules.matches(text, words):
+            self._group_of_known(found, text, number).count += count
+        elif looks_like_error(text, words):
+            self._group_of_unknown(text, number).count += count
+        return found
+
+    def entries(self) -> list[Entry]:
+        """Faults, refused requests, unknown errors, consequences and harmless lines, in that order."""
+        groups = [group for subjects in self._known.values() for group in subjects.values()]
+        seen = Counter(group.diagnosis.rule for group in groups if group.diagnosis)
+        judged = [(_in_context(group, seen), group) for group in (*groups, *self._unknown.values())]
+        judged.sort(key=lambda pair: _place(pair[0], pair[1].rule))
+        return [entry for entry, _ in judged]
+
+    def _group_of_known(self, found: list[Found], text: str, number: int) -> _Group:
+        rule, details, fatal = choose(found)
+        subjects = self._known.setdefault(rule.name, {})
+        subject = details.get(rule.subject, "") if rule.subject else ""
+        group = subjects.get(subject)
+        if group is None:
+            if len(subjects) >= MOST_SUBJECTS or (subjects and not subject):
+                return next(reversed(subjects.values()))
+            group = subjects[subject] = _Group(rule, describe(rule, details, fatal), message_of(text), number)
+        elif fatal and group.diagnosis and not group.diagnosis.fatal_at_start:
+            group.diagnosis = replace(group.diagnosis, fatal_at_start=True)
+        return group
+
+    def _group_of_unknown(self, text: str, number: int) -> _Group:
+        if rest := self._unknown.get(OTHER_ERRORS):
+            return rest
+        message = message_of(text)
+        gist = gist_of(message)
+        if gist not in self._unknown and len(self._unknown) >= MOST_UNKNOWN:
+            gist = message = OTHER_ERRORS
+        return self._unknown.setdefault(gist, _Group(None, None, message, number))
+
+
+def _in_context(group: _Group, seen: Counter[str]) -> Entry:
+    """The entry for a group, given the other rules that the log matched."""
+    entry = Entry(group.diagnosis, group.line, group.number, group.count)
+    rule, diagnosis = group.rule, group.diagnosis
+    if rule is None or diagnosis is None:
+        return entry
+    if any(seen[name] for name in rule.follows):
+        return replace(entry, diagnosis=replace(diagnosis, kind=Kind.CONSEQUENCE))
+    if any(seen[name] for name in rule.matters_with):
+        cause = f"Usually harmless, but it matters in this log: {rule.matters}"
+        return replace(entry, diagnosis=replace(diagnosis, cause=cause), matters=True)
+    return entry
+
+
+def _place(entry: Entry, rule: Rule | None) -> tuple[int, ...]:
+    order = (Kind.FAULT, Kind.REQUEST, None, Kind.CONSEQUENCE, Kind.HARMLESS)
+    diagnosis = entry.diagnosis
+    if diagnosis is None or rule is None or diagnosis.kind is not Kind.FAULT:
+        return order.index(diagnosis.kind if diagnosis else None), not entry.matters, entry.number
+    # A wrong setting explains what follows it, yet standard output is often flushed last.
+    setting = diagnosis.check.startswith(("flags.", "env."))
+    return 0, not diagnosis.fatal_at_start, rule.generic, not setting, entry.number
