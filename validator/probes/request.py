@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
+from validator.core.errors import ValidatorError
 from validator.core.findings import Word
 from validator.core.tensors import Tensors
+
+
+class NoRequestError(ValidatorError):
+    """No request can be invented for a signature. That is our limit, and no fault of the model."""
 
 
 class Origin(Word):

@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from validator.core import protos
 from validator.core.errors import BrokenError
 from validator.core.findings import Word
+
+if TYPE_CHECKING:
+    from validator.savedmodel.graph import Program
 
 
 class ModelError(BrokenError):
@@ -120,3 +124,4 @@ class SavedModel:
     escaping_links: Mapping[Path, Path]  # symbolic link -> its target, outside the folder or absolute
     has_warmup: bool
     meta_graph: protos.Message = field(repr=False, compare=False)
+    program: "Program | None" = field(default=None, repr=False, compare=False)  # the graph, as indexed so far

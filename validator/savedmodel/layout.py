@@ -1,0 +1,132 @@
+"""Finding the versions of a model under the path that the user gave."""
+
+import itertools
+import os
+import re
+from pathlib import Path
+
+from validator.core.errors import UsageError
+from validator.core.text import did_you_mean, listing
+from validator.savedmodel import formats
+from validator.savedmodel.formats import GRAPH_FILES
+from validator.savedmodel.model import Layout, ModelError
+
+_EXPORT = 'Export one with tf.saved_model.save(model, "models/NAME/1") or, from Keras, model.export().'
+_SEARCH_DEPTH = 3
+_SEARCH_FOLDERS = 500
+
+
+def find_layout(path: Path) -> Layout:
+    """Takes a SavedModel folder, a base folder of numbered versions, or the graph's file itself."""
+    try:
+        return _find(path)
+    except OSError as error:
+        raise unreadable(error, path) from error
+
+
+def unreadable(error: OSError, path: Path) -> UsageError:
+    return UsageError(f"Cannot read {error.filename or path}: {error.strerror}.")
+
+
+def version_number(name: str) -> int | None:
+    """The server takes any name that parses as a 64-bit integer, so 007 is 7."""
+    return int(name) if re.fullmatch(r"\s*\+?[0-9]+\s*", name) and int(name) < 1 << 63 else None
+
+
+def no_model_in(folder: Path) -> ModelError:
+    """Why this folder, which has no graph file, is no SavedModel."""
+    entries = list(folder.iterdir())
+    names = sorted(entry.name for entry in entries)
+    if not names:
+        return _error(f"The folder {folder} is empty.", "Copy the model into it, or remove it. " + _EXPORT)
+    if nested := _nested_models(folder):
+        return _misplaced(folder, nested)
+    if "variables" in names and not any(name.endswith((".pb", ".dvc")) for name in set(names) - _EXTRAS):
+        return _error(f"{folder} has variables but no saved_model.pb.", "Copy the whole SavedModel again.")
+    if identity := formats.identify_folder(entries):
+        return _error(f"{folder} holds no SavedModel, but {identity.what}.", identity.fix)
+    return _error(f"{folder} holds no saved_model.pb and no version folder, only {listing(names)}.", _EXPORT)
+
+
+_EXTRAS = {"fingerprint.pb", "keras_metadata.pb"}
+
+
+def _find(path: Path) -> Layout:
+    if path.name in GRAPH_FILES and os.path.lexists(path) and not _has_graph(path):
+        return _lone(path.parent.resolve())
+    if not path.exists():
+        raise _no_such_path(path)
+    if not path.is_dir():
+        raise _other_file(path)
+    folder = path.resolve()
+    numbered = ((version_number(entry.name), entry) for entry in sorted(folder.iterdir()))
+    versions = dict(sorted((number, entry) for number, entry in numbered if number is not None))
+    if _has_graph(folder) and not any(map(_has_graph, versions.values())):
+        return _lone(folder)
+    if not versions:
+        raise no_model_in(folder)
+    return Layout(folder, versions)
+
+
+def _lone(folder: Path) -> Layout:
+    number = version_number(folder.name)
+    return Layout(None, {1 if number is None else number: folder})
+
+
+def _has_graph(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (*GRAPH_FILES, "saved_model.cpb"))
+
+
+def _no_such_path(path: Path) -> UsageError:
+    if re.match(r"[a-z][a-z0-9]+:/", str(path)):
+        return UsageError("--model takes a path on this machine, not a URL.", "Copy the model here first.")
+    if path.is_symlink():
+        return UsageError(f"{path} is a link to {path.readlink()}, which does not exist.")
+    if Path(f"{path}.dvc").is_file():
+        return UsageError(f"There is no {path}, only its DVC pointer.", formats.DVC_POINTER.fix)
+    siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    return UsageError(f"There is no such file or folder: {path}.", did_you_mean(path.name, siblings))
+
+
+def _other_file(path: Path) -> ModelError:
+    folder = path.resolve().parent
+    if path.name in _EXTRAS or (folder.name in ("variables", "assets") and _has_graph(folder.parent)):
+        home = folder if path.name in _EXTRAS else folder.parent
+        return _error(f"{path} is only one part of a SavedModel.", f"Give the folder {home}.")
+    if identity := formats.identify_file(path) if path.is_file() else None:
+        return ModelError("model.format", f"{path} is {identity.what}.", identity.fix)
+    return ModelError("model.format", f"{path} is not a SavedModel, nor any model that we know.", _EXPORT)
+
+
+def _nested_models(folder: Path) -> list[Path]:
+    level = [folder]
+    for _ in range(_SEARCH_DEPTH):
+        readable = (parent for parent in level if os.access(parent, os.R_OK | os.X_OK))
+        children = (child for parent in readable for child in sorted(parent.iterdir()) if child.is_dir())
+        level = list(itertools.islice(children, _SEARCH_FOLDERS))
+        if found := [child for child in level if _has_graph(child)]:
+            return found
+    return []
+
+
+def _misplaced(folder: Path, nested: list[Path]) -> ModelError:
+    first = nested[0]
+    where = listing(str(path.relative_to(folder)) for path in nested)
+    if version_number(folder.name) is not None:
+        return _error(
+            f"The version folder {folder} has no saved_model.pb: the model is further down, in {where}.",
+            f"Move the contents of {first} up into {folder}.",
+        )
+    if first.parent == folder:
+        return _error(
+            f"{folder} has no version folder: the server takes only whole numbers, and skips {where}.",
+            f"Rename {first} to {folder / '1'}; or, to check that model alone, give --model {first}.",
+        )
+    base = first.parent if version_number(first.name) is not None else first
+    return _error(
+        f"{folder} has no version folder: the model is further down, in {where}.", f"Give --model {base}."
+    )
+
+
+def _error(message: str, fix: str) -> ModelError:
+    return ModelError("model.layout", message, fix)

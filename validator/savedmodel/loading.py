@@ -1,0 +1,58 @@
+"""What the server's loader runs, and the paths that it feeds."""
+
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+
+from validator.core import protos
+from validator.savedmodel.graph import Ref
+from validator.savedmodel.origins import UNKNOWN, Kind, Origin
+from validator.savedmodel.reach import Reach, Reacher
+
+INIT_SIGNATURE = "__saved_model_init_op"
+LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
+
+
+@dataclass(frozen=True)
+class Loading:
+    restore: Reach
+    init: Reach
+
+
+def reach_loading(meta_graph: protos.Message, reacher: Reacher) -> Loading:
+    assets = {ref: _asset(name) for ref, name in asset_tensors(meta_graph).items()}
+    saver = meta_graph.saver_def
+    checkpoint = {Ref.parse(saver.filename_tensor_name): Origin(Kind.CHECKPOINT)}
+    return Loading(
+        restore=reacher.run([f"^{saver.restore_op_name}"], {**assets, **checkpoint}),
+        init=reacher.run([f"^{name}" for name in _init_ops(meta_graph)], assets),
+    )
+
+
+def asset_tensors(meta_graph: protos.Message) -> dict[Ref, str]:
+    """The tensors that the loader feeds with paths, and the file in `assets/` for each."""
+    definitions = list(meta_graph.asset_file_def)
+    if not definitions and "saved_model_assets" in meta_graph.collection_def:
+        definition = protos.message("tensorflow.core.protobuf.meta_graph_pb2", "AssetFileDef")
+        packed = meta_graph.collection_def["saved_model_assets"].any_list.value
+        try:
+            definitions = [definition.FromString(entry.value) for entry in packed]
+        except DecodeError:
+            return {}
+    return {Ref.parse(entry.tensor_info.name): entry.filename for entry in definitions}
+
+
+def _asset(filename: str) -> Origin:
+    return (
+        UNKNOWN if ".." in filename.split("/") or filename.startswith("/") else Origin(Kind.ASSET, filename)
+    )
+
+
+def _init_ops(meta_graph: protos.Message) -> list[str]:
+    """The loader takes the first of three places that has one."""
+    if INIT_SIGNATURE in meta_graph.signature_def:
+        return [output.name for output in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
+    for key in ("saved_model_main_op", "legacy_init_op"):
+        if key in meta_graph.collection_def:
+            return list(meta_graph.collection_def[key].node_list.value)
+    return []

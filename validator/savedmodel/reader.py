@@ -1,0 +1,99 @@
+"""Reading one version of a model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from validator.core import protos
+from validator.core.tensors import dtype_name
+from validator.savedmodel import faults
+from validator.savedmodel.graph import Program, Ref, attribute, shape_from
+from validator.savedmodel.layout import unreadable
+from validator.savedmodel.loading import LOADER_SIGNATURES, reach_loading
+from validator.savedmodel.model import Method, SavedModel, Signature, TensorSpec
+from validator.savedmodel.needs import Judge
+from validator.savedmodel.origins import UNKNOWN
+from validator.savedmodel.parsing import load_meta_graph
+from validator.savedmodel.reach import Reach, Reacher
+from validator.savedmodel.warmup import WARMUP_FILE
+
+_METHODS = {"tensorflow/serving/classify": Method.CLASSIFY, "tensorflow/serving/regress": Method.REGRESS}
+
+
+def read_model(folder: Path, tags: frozenset[str]) -> SavedModel:
+    """Raises ModelError if it is unusable, UnavailableError beyond our limits, UsageError if unreadable."""
+    try:
+        return _read(folder, tags)
+    except OSError as error:
+        raise unreadable(error, folder) from error
+
+
+def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
+    meta_graph = load_meta_graph(folder, tags)
+    program = Program(meta_graph.graph_def)
+    reacher = Reacher(program)
+    names = sorted(set(meta_graph.signature_def).difference(LOADER_SIGNATURES))
+    definitions = {name: meta_graph.signature_def[name] for name in names}
+    reached = {name: _reach(reacher, definition) for name, definition in definitions.items()}
+    judge = Judge(program, reach_loading(meta_graph, reacher), list(reached.values()))
+    found = (
+        faults.variables_fault(folder, needed=judge.needs_checkpoint(), opened=judge.opens_checkpoint()),
+        faults.assets_fault(folder, judge.opened_assets()),
+        faults.warmup_fault(folder, meta_graph.signature_def),
+    )
+    return SavedModel(
+        path=folder,
+        tags=tags,
+        exporter=meta_graph.meta_info_def.tensorflow_version or None,
+        signatures={
+            name: _signature(name, definitions[name], reached[name], judge, program) for name in names
+        },
+        loading=judge.loading(),
+        faults=tuple(filter(None, found)),
+        escaping_links=faults.escaping_links(folder),
+        has_warmup=(folder / WARMUP_FILE).exists(),
+        meta_graph=meta_graph,
+        program=program,
+    )
+
+
+def _reach(reacher: Reacher, definition: protos.Message) -> Reach:
+    fetched = [name for key in sorted(definition.outputs) for name in _tensors(definition.outputs[key])]
+    fed = {Ref.parse(name): UNKNOWN for info in definition.inputs.values() for name in _tensors(info)}
+    return reacher.run(fetched, fed)
+
+
+def _signature(
+    name: str, definition: protos.Message, reach: Reach, judge: Judge, program: Program
+) -> Signature:
+    inputs = {key: _spec(definition.inputs[key], program) for key in sorted(definition.inputs)}
+    outputs = {key: _spec(definition.outputs[key], program) for key in sorted(definition.outputs)}
+    needs = judge.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
+    return Signature(name, _METHODS.get(definition.method_name, Method.PREDICT), inputs, outputs, needs)
+
+
+def _spec(info: protos.Message, program: Program) -> TensorSpec:
+    encoding = {"coo_sparse": "sparse", "composite_tensor": "composite"}.get(info.WhichOneof("encoding"))
+    dtype = dtype_name(info.dtype)
+    # An absent shape would read as a scalar's, and hand-written signatures often leave it out.
+    shape = shape_from(info.tensor_shape) if info.HasField("tensor_shape") else None
+    node = program.main.nodes.get(Ref.parse(info.name).node)
+    if node is not None and node.op.startswith("Placeholder"):
+        dtype = dtype_name(attribute(node, "dtype").type) if dtype == "invalid" else dtype
+        if not info.HasField("tensor_shape") and "shape" in node.attr:
+            shape = shape_from(node.attr["shape"].shape) or None
+    return TensorSpec(info.name, dtype, shape, encoding or "dense")
+
+
+def _tensors(info: protos.Message) -> Iterator[str]:
+    """The graph's tensors behind one input or output of a signature."""
+    todo = [info]
+    for part in todo:
+        sparse = part.coo_sparse
+        names = (
+            part.name,
+            sparse.values_tensor_name,
+            sparse.indices_tensor_name,
+            sparse.dense_shape_tensor_name,
+        )
+        yield from filter(None, names)
+        todo.extend(part.composite_tensor.components)
