@@ -97,11 +97,12 @@ class Body:
         return [returned.get(name, "") for name in self.result_numbers]
 
     @cached_property
-    def result_slots(self) -> Mapping[Ref, Sequence[int]]:
-        slots = defaultdict(list)
-        for number, text in enumerate(self.results):
-            slots[Ref.parse(text)].append(number)
-        return dict(slots)
+    def returned(self) -> Mapping[str, Mapping[Ref, Sequence[int]]]:
+        """The inverse of `results`, by node."""
+        numbers: dict[str, dict[Ref, list[int]]] = {}
+        for number, ref in enumerate(map(Ref.parse, self.results)):
+            numbers.setdefault(ref.node, {}).setdefault(ref, []).append(number)
+        return numbers
 
     @cached_property
     def consumers(self) -> Mapping[str, Sequence[Edge]]:

@@ -1,0 +1,63 @@
+"""The ways of filling in what a graph leaves open, the likeliest first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from validator.core.tensors import Tensor
+
+
+class Values(Enum):
+    MILD = auto()  # between 0 and 1, where log, sqrt and acos all have answers
+    SIGNED = auto()
+    LARGE = auto()
+    NEGATIVE = auto()
+    ONES = auto()
+    ZEROS = auto()
+
+
+@dataclass(frozen=True)
+class Strategy:
+    label: str
+    values: Values = Values.MILD
+    length: int = 8  # of a free dimension
+    side: int = 224  # of an image
+    samples: int = 16000  # of sound
+    rows: int = 1  # times the batch size asked for
+    items: int = 1  # in a feature of variable length
+    rank: int = 2  # of an input whose rank is neither declared nor implied
+    variant: int = 0  # picks among readings of a string, and among kinds of free text
+    second_guess: bool = False  # take the other reading of what names and declarations suggest
+    heed_sizes: bool = True  # False: the sizes that we inferred from the graph may be what is wrong
+
+
+STRATEGIES = (
+    Strategy("varied values"),
+    Strategy("signed values", Values.SIGNED, length=16, side=64, items=2, rank=1, variant=1),
+    Strategy("ones", Values.ONES, length=4, side=256, items=3, rank=0, variant=2, second_guess=True),
+    Strategy("larger values, several rows", Values.LARGE, length=32, side=128, rows=4, items=4, variant=3),
+    Strategy("zeros, short", Values.ZEROS, length=1, side=32, rank=1, variant=4),
+    Strategy("a long input", length=128, side=299, samples=32000, items=8, rank=3, variant=5),
+    Strategy("three of everything", length=3, side=28, rows=3, items=3, rank=4, variant=6, heed_sizes=False),
+    Strategy("negative values", Values.NEGATIVE, length=2, side=96, rows=2, items=2, variant=7),
+    Strategy("other readings", length=10, side=384, items=10, rank=1, second_guess=True, heed_sizes=False),
+    Strategy("many rows", length=64, side=64, rows=64, items=5, rank=1, variant=8, heed_sizes=False),
+    Strategy("a very long input", length=512, side=512, samples=48000, items=128, rank=3, variant=9),
+    Strategy("a signal", Values.SIGNED, length=16000, side=640, rows=16000, items=16, rank=1, variant=10),
+)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """All that decides one request."""
+
+    strategy: Strategy
+    random: np.random.Generator
+    batch: int
+    length: int | None
+
+
+Filler = Callable[[Draw, tuple[int, ...]], Tensor]
+"""Makes plausible values for one tensor, in any shape."""
