@@ -38,11 +38,7 @@ _JSON_TAIL = re.compile(r'\s?"(?:, ?"\w{1,30}" ?:.*|\s{0,4}\}\s{0,4})$', re.DOTA
 _REPLY = re.compile(r"""\{?\s{0,8}["']error["'] ?: ?["']|details = \"""")
 _RELAY = re.compile(r"OP_REQUIRES failed at \S{1,200} : |Local rendezvous is aborting with status: ")
 
-_STATUSES = (
-    "CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED "
-    "UNAUTHENTICATED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL "
-    "UNAVAILABLE DATA_LOSS"
-).split()
+_STATUSES = ["CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"]
 _OLD_STATUSES = [status.replace("_", " ").capitalize() for status in _STATUSES]
 # A word that must be in the line, which is quick to test, and what then makes the line an error.
 _SIGNS = {

@@ -25,7 +25,9 @@ def explain(stream: BinaryIO, name: str) -> Report:
     verdict = Verdict.of(findings)
     notes = [f"Read {reader.lines:,} {'line' if reader.lines == 1 else 'lines'} of {name}."]
     if verdict is Verdict.PASS:
-        notes.append("A clean log does not show that requests work: many faults appear only at the first one.")
+        notes.append(
+            "A clean log does not show that requests work: many faults appear only at the first one."
+        )
     return Report(verdict, verdict.exit_code, _unique(findings), "explain", Target(notes=tuple(notes)))
 
 

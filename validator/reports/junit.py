@@ -1,0 +1,53 @@
+"""JUnit XML as GitLab and Jenkins read it: a suite for each image and a case for each finding."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from validator.core.findings import Finding, Status
+from validator.core.report import Comparison, Report
+from validator.reports import wording
+from validator.reports.text import plain
+
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}
+
+
+def render(result: Report | Comparison) -> str:
+    root = Element("testsuites", name="validate-serving")
+    for name, run in wording.named_runs(result):
+        # GitLab drops cases with the same class and name, whatever their suite.
+        root.append(_suite(name, run, prefix=f"{name}." if isinstance(result, Comparison) else ""))
+    _count(root, _COUNTS)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _suite(name: str, report: Report, prefix: str) -> Element:
+    suite = Element("testsuite", name=plain(name))
+    for finding in report.checks:
+        title = f"{finding.id} [{finding.subject}]" if finding.subject else finding.id
+        case = SubElement(suite, "testcase", classname=plain(prefix + finding.family), name=plain(title))
+        _outcome(case, finding, report)
+    if report.exit_code and not any(wording.blocks(finding, report) for finding in report.checks):
+        # The job fails although every finding is waived, so the tests must not all look fine.
+        case = SubElement(suite, "testcase", classname=plain(prefix + "run"), name="verdict")
+        message = f"{report.verdict}: {wording.tally(report)}"
+        SubElement(case, "failure" if report.exit_code == 1 else "error", message=message).text = message
+    _count(suite, {**_COUNTS, "skipped": "skipped"})
+    return suite
+
+
+def _outcome(case: Element, finding: Finding, report: Report) -> None:
+    # GitLab shows an element's text and Jenkins its message, so the summary is in both.
+    text = "\n".join(map(plain, wording.details_of(wording.Group((finding,)))))
+    if wording.blocks(finding, report):
+        tag = "error" if finding.status is Status.UNVERIFIED else "failure"
+        SubElement(case, tag, message=plain(finding.summary), type=finding.status.value).text = text
+    elif finding.waived or finding.status not in (Status.PASS, Status.WARN):
+        SubElement(case, "skipped", message=plain(finding.waived or finding.summary)).text = text
+    else:  # JUnit has no warnings
+        SubElement(case, "system-out").text = f"Warning: {text}" if finding.status is Status.WARN else text
+
+
+def _count(element: Element, tags: dict[str, str]) -> None:
+    for attribute, tag in tags.items():
+        element.set(attribute, str(sum(1 for _ in element.iter(tag))))

@@ -1,0 +1,104 @@
+"""Markdown, for merge-request comments and GitHub's step summary."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from validator.core.report import Comparison, Report, SignatureRow
+from validator.core.text import listing
+from validator.reports import tables, wording
+from validator.reports.tables import Table
+from validator.reports.text import command, plain
+from validator.reports.wording import Group
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]|:(?=//)|(?<=www)\.")
+_MARKS = {"fail": "❌", "unverified": "❔", "warn": "⚠️", "pass": "✅", "skip": "⏭️", "waived": "🔕"}
+
+
+def render(result: Report | Comparison) -> str:
+    return "\n\n".join(blocks(result)) + "\n"
+
+
+def blocks(result: Report | Comparison) -> Iterator[str]:
+    """Whole paragraphs, tables and folds, the most important first, so that the page can be cut anywhere."""
+    yield f"## {_MARKS[result.verdict]} validate-serving: {result.verdict}"
+    yield _text(f"{wording.headline(result)} {wording.tally(result)}")
+    if isinstance(result, Report):
+        yield from _report(result, "###")
+        return
+    yield _table(tables.comparison(result))
+    for name, run in wording.named_runs(result):
+        yield f"### {_MARKS[run.verdict]} {_text(name)}"
+        yield from _report(run, "####")
+
+
+def _report(report: Report, heading: str) -> Iterator[str]:
+    facts = tables.target_facts(report) + tables.launch_facts(report) + tables.cost_facts(report)
+    if listed := _facts([*facts, *(("Wrote", output) for output in report.outputs)]):
+        yield listed
+    for group in wording.groups_of(report):
+        if wording.is_shown(group.first, report):
+            yield from _group(group, heading)
+    for signature in report.signatures:
+        yield from _signature(signature, heading)
+    for table in (tables.backends(report), tables.platforms(report), tables.flags(report.flags)):
+        if table.rows:
+            yield f"{heading} {table.title}\n\n{_table(table)}"
+    for table in (tables.quiet(report), tables.latencies(report), tables.log(report)):
+        if table.rows:
+            yield _fold(table.title, _table(table))
+    if report.log_tail:
+        yield _fold("End of the server log", _code(map(plain, report.log_tail)))
+
+
+def _group(group: Group, heading: str) -> Iterator[str]:
+    first = group.first
+    subjects = f" ({_text(listing(group.subjects, 10))})" if group.subjects else ""
+    yield f"{heading} {_MARKS[group.label]} {group.label.upper()} {_text(first.id)}{subjects}"
+    yield from map(_text, group.summaries)
+    fix = f"Fix ({group.trial})" if group.trial else "Fix"
+    if advice := _facts([("Waived", first.waived), ("Cause", first.cause), (fix, first.fix)]):
+        yield advice
+    if first.fix_command:
+        yield _code([command(first.fix_command)], "sh")
+    if group.evidence:
+        yield _code(map(plain, group.evidence))
+
+
+def _signature(row: SignatureRow, heading: str) -> Iterator[str]:
+    yield f"{heading} {_text(row.subject)} ({_text(row.method)})"
+    inputs, outputs = ("; ".join(tables.tensors(side.items())) for side in (row.inputs, row.outputs))
+    yield _facts([("Inputs", inputs or "none"), ("Outputs", outputs), ("Needs", "; ".join(row.needs))])
+    if row.curl:
+        yield _code([command(row.curl)], "sh")
+
+
+def _text(text: str) -> str:
+    escaped = _MARKUP.sub(lambda found: "\\" + found[0], plain(text).strip())
+    return escaped.replace("@", "@<!-- -->")  # a comment would notify whoever has that name
+
+
+def _facts(facts: Iterable[tuple[str, str | None]]) -> str:
+    return "\n".join(f"- **{label}:** {_text(value)}" for label, value in facts if value)
+
+
+def _code(lines: Iterable[str], language: str = "text") -> str:
+    body = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _table(table: Table) -> str:
+    def cell(column: int, text: str) -> str:
+        tone = tables.TONES.get(text) if column in table.judging else None
+        return f"{_MARKS[tone]} {text}" if tone in ("fail", "warn", "unverified") else _text(text)
+
+    rows = [
+        [_text(heading) for heading in table.headings],
+        ["---"] * len(table.headings),
+        *([cell(column, text) for column, text in enumerate(row)] for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _fold(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"

@@ -1,0 +1,167 @@
+"""A report's tables as plain cells, for the terminal, Markdown and HTML to draw in their own ways."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from validator.core.findings import Finding
+from validator.core.report import Comparison, Effect, FlagRow, Report, Source
+from validator.core.text import size
+from validator.reports.wording import (
+    WORST_FIRST,
+    is_shown,
+    label_of,
+    named_runs,
+    needs_attention,
+    short_names,
+)
+
+# How to colour the words that judge something: as one of the statuses.
+TONES = {
+    **{status.value: status.value for status in WORST_FIRST},
+    **dict.fromkeys(("registered", "effective", "harmless"), "pass"),
+    **dict.fromkeys(("missing", "ignored", "misparsed", "rejected", "fault"), "fail"),
+    **dict.fromkeys(("linked", "unknown"), "unverified"),
+    "inert": "warn",
+    "waived": "skip",
+}
+NONE = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    judging: tuple[int, ...] = ()  # the columns whose words are in TONES
+
+
+def _table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]], *judging: int) -> Table:
+    """Columns in which every cell is empty are left out."""
+    names = tuple(headings)
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    kept = [column for column in range(len(names)) if any(row[column] for row in cells)]
+    return Table(
+        title,
+        tuple(names[column] for column in kept),
+        tuple(tuple(row[column] or NONE for column in kept) for row in cells),
+        tuple(kept.index(column) for column in judging if column in kept),
+    )
+
+
+def target_facts(report: Report) -> list[tuple[str, str]]:
+    """What was validated, as labels and values."""
+    target = report.target
+    version = target.server_version and f"TF Serving {target.server_version}"
+    runtime = target.runtime and f"{target.runtime} runtime"
+    reason = f" ({target.platform_reason.rstrip('.')})" if target.platform_reason else ""
+    facts = [
+        ("Model", target.model),
+        ("Image", target.image),
+        ("Server", ", ".join(part for part in (version, runtime) if part)),
+        ("Platform", target.platform and target.platform + reason),
+        *(("Note", note) for note in target.notes),
+    ]
+    return [(label, value) for label, value in facts if value]
+
+
+def launch_facts(report: Report) -> list[tuple[str, str]]:
+    """What a short report can do without."""
+    facts = [("Digest", report.target.digest), ("Added", " ".join(report.target.added))]
+    return [(label, value) for label, value in facts if value]
+
+
+def cost_facts(report: Report) -> list[tuple[str, str]]:
+    seconds, memory = report.performance.load_seconds, report.performance.peak_memory_bytes
+    parts = [] if seconds is None else [f"ready in {seconds:.1f} s"]
+    parts += [] if memory is None else [f"peak memory {size(memory)}"]
+    return [("Load", ", ".join(parts))] if parts else []
+
+
+def platforms(report: Report) -> Table:
+    enabled = {True: "yes", False: "no", None: "unknown"}
+    rows = (
+        (name, row.compiler, enabled[row.enabled], row.basis, "; ".join(row.evidence))
+        for name, row in report.platforms.items()
+    )
+    return _table("XLA", ("Platform", "XLA compiler", "Enabled", "Basis", "Evidence"), rows, 1)
+
+
+def is_remarkable(row: FlagRow) -> bool:
+    """The user's flags always are; the image's and ours, only when something is wrong with them."""
+    return row.source is Source.USER or row.effect not in (
+        Effect.EFFECTIVE,
+        Effect.ACCEPTED,
+        Effect.OVERRIDDEN,
+    )
+
+
+def flags(rows: Iterable[FlagRow]) -> Table:
+    cells = ((row.flag, row.source, row.effect, "; ".join(row.evidence)) for row in rows)
+    return _table("Flags", ("Flag", "From", "Effect", "Evidence"), cells, 2)
+
+
+def latencies(report: Report) -> Table:
+    rows = (
+        (row.subject, duration(row.first_ms), duration(row.p50_ms), duration(row.p95_ms), row.samples or None)
+        for row in report.performance.latencies
+    )
+    return _table("Latency", ("Signature", "First", "Median", "p95", "Samples"), rows)
+
+
+def backends(report: Report) -> Table:
+    rows = (
+        (row.framework, row.version, ", ".join(row.registered), row.requested, row.ran_on)
+        for row in report.backends
+    )
+    return _table("Backends", ("Framework", "Version", "Registered", "Asked for", "Ran on"), rows)
+
+
+def log(report: Report) -> Table:
+    meaning = {"fail": "fault", "pass": "harmless", "unverified": "unknown"}
+    rows = ((meaning.get(n.status, n.status), n.count, n.line, n.explanation) for n in report.log)
+    return _table("Server log", ("Kind", "Times", "Line", "Meaning"), rows, 0)
+
+
+def quiet(report: Report) -> Table:
+    """The findings that a report does not spell out."""
+    rows = [(f.status, f.id, f.subject, f.summary) for f in report.checks if not is_shown(f, report)]
+    return _table(f"Other checks ({len(rows)})", ("Status", "Check", "Subject", "Summary"), rows, 0)
+
+
+def tensors(named: Iterable[tuple[str, str]]) -> list[str]:
+    return [f"{name}: {form}" for name, form in named]
+
+
+def comparison(result: Comparison, *, everything: bool = True) -> Table:
+    """Each check's worst outcome on each image. The short form has only the checks worth a look."""
+    runs = named_runs(result)
+    rows = []
+    for check in dict.fromkeys(finding.id for run in result.runs for finding in run.checks):
+        worst = [_worst(finding for finding in run.checks if finding.id == check) for run in result.runs]
+        cells = [label_of(finding) if finding else NONE for finding in worst]
+        if (
+            everything
+            or len(set(cells)) > 1
+            or any(finding and needs_attention(finding) for finding in worst)
+        ):
+            rows.append([check, *cells])
+    if any(run.target.server_version for run in result.runs):
+        rows.insert(0, ["TF Serving", *(run.target.server_version or NONE for run in result.runs)])
+    rows.append(["Verdict", *(run.verdict for run in result.runs)])
+    headings = ("Check", *short_names([name for name, _ in runs]))
+    return _table("Checks by image", headings, rows, *range(1, len(headings)))
+
+
+def _worst(findings: Iterable[Finding]) -> Finding | None:
+    def severity(finding: Finding) -> tuple[bool, bool, int]:
+        return not needs_attention(finding), bool(finding.waived), WORST_FIRST.index(finding.status)
+
+    return min(findings, key=severity, default=None)
+
+
+def duration(milliseconds: float | None) -> str | None:
+    if milliseconds is None:
+        return None
+    if milliseconds >= 999.5:
+        return f"{milliseconds / 1000:.1f} s"
+    return f"{milliseconds:.1f} ms" if milliseconds < 9.95 else f"{milliseconds:.0f} ms"

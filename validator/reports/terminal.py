@@ -1,0 +1,191 @@
+"""The report that people read in a terminal or a CI log."""
+
+from collections.abc import Iterable
+from typing import TextIO
+
+from validator.core.findings import Status
+from validator.core.report import Comparison, Report, SignatureRow, Source
+from validator.core.text import listing
+from validator.reports import tables, wording
+from validator.reports.screen import STYLES, Screen
+from validator.reports.text import command
+from validator.reports.wording import Group
+
+_LABEL = 10
+_INDENT = "  "
+_MOST_LINES = 4  # of one finding's summaries or evidence, unless verbose
+_MOST_LATENCIES = 5
+
+
+def print_report(result: Report | Comparison, file: TextIO, *, verbose: bool = False) -> None:
+    screen = Screen(file)
+    if isinstance(result, Comparison):
+        _comparison(screen, result, verbose)
+    else:
+        _report(screen, result, verbose)
+    screen.gap()
+    verdict = (result.verdict.upper(), f"bold {STYLES[result.verdict]}")
+    screen.line([verdict, ("  ", "")], f"{wording.headline(result)} {wording.tally(result)}".strip())
+    file.flush()
+
+
+def _report(screen: Screen, report: Report, verbose: bool) -> None:
+    _facts(screen, tables.target_facts(report) + (tables.launch_facts(report) if verbose else []))
+    for signature in report.signatures:
+        _signature(screen, signature)
+    screen.table(tables.backends(report))
+    screen.gap()
+    for group in wording.groups_of(report):
+        if verbose or wording.is_shown(group.first, report):
+            _group(screen, group, report, verbose)
+    screen.table(tables.platforms(report))
+    screen.table(tables.flags(row for row in report.flags if verbose or tables.is_remarkable(row)))
+    screen.gap()
+    if verbose:
+        screen.table(tables.latencies(report))
+        _log(screen, report)
+    else:
+        _facts(screen, [*_other_flags(report), *_latencies(report)])
+    _facts(screen, tables.cost_facts(report))
+    if not verbose and report.command != "explain":
+        _facts(screen, wording.quiet_summary(f for f in report.checks if not wording.is_shown(f, report)))
+    _facts(screen, (("Wrote", output) for output in report.outputs))
+
+
+def _comparison(screen: Screen, result: Comparison, verbose: bool) -> None:
+    runs = wording.named_runs(result)
+    _facts(screen, dict.fromkeys(("Model", run.target.model) for _, run in runs if run.target.model))
+    _facts(screen, (("Image", name) for name, _ in runs))
+    screen.table(tables.comparison(result, everything=verbose))
+    for name, run in runs:
+        groups = [group for group in wording.groups_of(run) if wording.needs_attention(group.first)]
+        if verbose or groups or run.target.notes:
+            screen.gap()
+            screen.line([], name, "bold underline")
+        if verbose:
+            _report(screen, run, verbose)
+            continue
+        _facts(screen, (("Note", note) for note in run.target.notes))
+        for group in groups:
+            _group(screen, group, run, verbose)
+    screen.gap()
+    _facts(screen, dict.fromkeys(("Wrote", output) for _, run in runs for output in run.outputs))
+
+
+def _facts(screen: Screen, facts: Iterable[tuple[str, str]], indent: str = "", style: str = "") -> None:
+    """Values after their labels. A label is not repeated."""
+    previous = None
+    for label, value in facts:
+        screen.line([(indent + (label if label != previous else "").ljust(_LABEL), "dim")], value, style)
+        previous = label
+
+
+def _command(screen: Screen, label: str, line: str) -> None:
+    screen.line([(_INDENT + label.ljust(_LABEL), "dim")], command(line), "cyan", wrap=False)
+
+
+def _group(screen: Screen, group: Group, report: Report, verbose: bool) -> None:
+    first = group.first
+    if not wording.needs_attention(first):
+        _quiet_group(screen, group, report, verbose)
+        return
+    screen.gap()
+    label = (group.label.upper(), f"bold {STYLES[tables.TONES[group.label]]}")
+    subjects = listing(group.subjects, len(group.subjects) if verbose else _MOST_LINES)
+    screen.line([label, (f"  {first.id}  ", "bold")], subjects, "dim")
+    for summary in _cut(group.summaries, verbose):
+        screen.line([(_INDENT, "")], summary)
+    if first.waived:
+        _facts(screen, [("Waived", f"{first.waived} (was {first.status})")], _INDENT)
+    if verbose or not first.waived:
+        _advice(screen, group, verbose)
+    screen.gap()
+
+
+def _advice(screen: Screen, group: Group, verbose: bool) -> None:
+    first = group.first
+    if first.cause:
+        _facts(screen, [("Cause", first.cause)], _INDENT)
+    if first.fix or group.trial:
+        trial = f" ({group.trial})" if group.trial else ""
+        _facts(
+            screen,
+            [("Fix", f"{first.fix or ''}{trial}".strip())],
+            _INDENT,
+            "green" * bool(first.fix_verified),
+        )
+    if first.fix_command:
+        _command(screen, "Run", first.fix_command)
+    _facts(screen, (("Evidence", line) for line in _cut(group.evidence, verbose)), _INDENT, "dim")
+
+
+def _quiet_group(screen: Screen, group: Group, report: Report, verbose: bool) -> None:
+    """A pass or a skip: a line or two, with no space around it."""
+    first = group.first
+    if report.command == "explain" and first.status is Status.PASS:
+        line, *repeats = group.evidence or [first.summary]
+        shown = line if verbose or len(line) <= 100 else line[:97] + "..."
+        screen.line(
+            [("harmless".ljust(_LABEL), STYLES["pass"])], " ".join([shown, *(f"({r})" for r in repeats)])
+        )
+        screen.line([(" " * _LABEL, "")], f"{first.summary} {first.cause or ''}", "dim")
+        return
+    lead = [(group.label.ljust(6), STYLES[first.status]), (first.id.ljust(22) + "  ", "")]
+    for finding in group.findings:
+        subject = f"{finding.subject}: " if finding.subject and (verbose or len(group.findings) > 1) else ""
+        blocked = f" (blocked by {first.blocked_by})" if first.blocked_by else ""
+        screen.line(lead, subject + finding.summary + blocked)
+    if verbose:
+        for line in group.evidence:
+            screen.line([(" " * 30, "")], line, "dim")
+
+
+def _cut(lines: list[str], verbose: bool) -> list[str]:
+    if verbose or len(lines) <= _MOST_LINES + 1:
+        return lines
+    return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more (see --verbose)"]
+
+
+def _signature(screen: Screen, row: SignatureRow) -> None:
+    screen.gap()
+    screen.line([(f"{row.subject}  ", "bold")], row.method, "dim")
+    facts = [
+        *(("Inputs", line) for line in tables.tensors(row.inputs.items()) or ["none"]),
+        *(("Outputs", line) for line in tables.tensors(row.outputs.items())),
+        *(("Needs", need) for need in row.needs),
+    ]
+    _facts(screen, facts, _INDENT)
+    if row.curl:
+        _command(screen, "Try", row.curl)
+
+
+def _other_flags(report: Report) -> list[tuple[str, str]]:
+    """The flags that the table leaves out."""
+    rest = [row for row in report.flags if not tables.is_remarkable(row)]
+    images = [row.flag for row in rest if row.source is Source.IMAGE]
+    ours = report.target.added or [row.flag for row in rest if row.source is Source.VALIDATOR]
+    facts = [("Built in", " ".join(images)), ("Added", " ".join(ours))]
+    return [(label, value) for label, value in facts if value]
+
+
+def _latencies(report: Report) -> list[tuple[str, str]]:
+    rows = sorted(report.performance.latencies, key=lambda row: -(row.p50_ms or row.first_ms))
+    lines = []
+    for row in rows[:_MOST_LATENCIES]:
+        times = (("first", row.first_ms), ("median", row.p50_ms), ("p95", row.p95_ms))
+        known = ", ".join(f"{name} {tables.duration(time)}" for name, time in times if time is not None)
+        lines.append(f"{row.subject}: {known}")
+    if len(rows) > _MOST_LATENCIES:
+        lines.append(f"and {len(rows) - _MOST_LATENCIES} quicker")
+    return [("Latency", line) for line in lines]
+
+
+def _log(screen: Screen, report: Report) -> None:
+    for kind, count, line, *meaning in tables.log(report).rows:
+        screen.line(
+            [(kind.ljust(_LABEL), STYLES[tables.TONES[kind]])], line + (f" (x{count})" * (count != "1"))
+        )
+        screen.line([(" " * _LABEL, "")], " ".join(meaning), "dim")
+    screen.gap()
+    _facts(screen, (("Log ends", line) for line in report.log_tail), style="dim")
+    screen.gap()

@@ -1,0 +1,183 @@
+"""What the formats for people say about findings, so that they all say the same."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from validator.core.findings import Finding, Status
+from validator.core.report import Comparison, Report, Verdict
+from validator.core.text import listing
+
+WORST_FIRST = (Status.FAIL, Status.UNVERIFIED, Status.WARN, Status.PASS, Status.SKIP)
+QUIET = (Status.PASS, Status.SKIP)
+_COUNTED = {
+    Status.FAIL: "failed",
+    Status.UNVERIFIED: "unverified",
+    Status.WARN: "warned",
+    Status.PASS: "passed",
+    Status.SKIP: "skipped",
+}
+_VALIDATION = {
+    Verdict.PASS: "The model serves correctly.",
+    Verdict.FAIL: "This deployment is broken.",
+    Verdict.UNVERIFIED: "Nothing failed, but not everything could be checked.",
+}
+_EXPLANATION = {
+    Verdict.PASS: "No fault in this text.",
+    Verdict.FAIL: "The likeliest root cause is listed first.",
+    Verdict.UNVERIFIED: "No known fault, but not everything could be explained.",
+}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Findings of one check with the same outcome, cause and fix: one thing to read and to do."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def label(self) -> str:
+        return label_of(self.first)
+
+    @property
+    def subjects(self) -> list[str]:
+        return [finding.subject for finding in self.findings if finding.subject]
+
+    @property
+    def summaries(self) -> list[str]:
+        if len({finding.summary for finding in self.findings}) == 1:
+            return [self.first.summary]
+        return [f"{finding.subject}: {finding.summary}" for finding in self.findings]
+
+    @property
+    def evidence(self) -> list[str]:
+        return list(dict.fromkeys(line for finding in self.findings for line in finding.evidence))
+
+    @property
+    def trial(self) -> str | None:
+        """What came of trying the fix."""
+        return {True: "verified", False: "tried, did not help", None: None}[self.first.fix_verified]
+
+
+def groups_of(report: Report) -> list[Group]:
+    """The worst first and the waived last. `explain` has grouped and ordered its findings already."""
+    if report.command == "explain":
+        return [Group((finding,)) for finding in report.checks]
+    alike: dict[object, list[Finding]] = {}
+    for each in report.checks:
+        advice = (each.cause, each.fix, each.fix_verified, each.fix_command)
+        alike.setdefault((each.id, each.status, each.waived, each.blocked_by, advice), []).append(each)
+    groups = (Group(tuple(findings)) for findings in alike.values())
+    return sorted(groups, key=lambda group: (bool(group.first.waived), WORST_FIRST.index(group.first.status)))
+
+
+def needs_attention(finding: Finding) -> bool:
+    return finding.status not in QUIET or bool(finding.waived)
+
+
+def is_shown(finding: Finding, report: Report) -> bool:
+    """Whether a short report spells the finding out. Outside validation, the passes are the answer."""
+    return needs_attention(finding) or (finding.status is Status.PASS and report.command != "validate")
+
+
+def blocks(finding: Finding, report: Report) -> bool:
+    """Whether the finding is a reason for an exit code other than 0."""
+    if finding.waived or report.exit_code == 0:
+        return False
+    if finding.status is Status.WARN:  # only under --strict, which shows as exit 1 with no failure
+        failed = any(each.status is Status.FAIL and not each.waived for each in report.checks)
+        return report.exit_code == 1 and not failed
+    return finding.status not in QUIET
+
+
+def label_of(finding: Finding) -> str:
+    return "waived" if finding.waived else finding.status.value
+
+
+def details_of(group: Group) -> list[str]:
+    """The whole of a group as labelled lines, for formats that take only plain text."""
+    first = group.first
+    fix = f"Fix ({group.trial})" if group.trial else "Fix"
+    labelled = [
+        ("Cause", first.cause),
+        (fix, first.fix),
+        ("Run", first.fix_command),
+        ("Blocked by", first.blocked_by),
+        ("Waived", first.waived),
+        *(("Evidence", line) for line in group.evidence),
+    ]
+    return [*group.summaries, *(f"{label}: {text}" for label, text in labelled if text)]
+
+
+def headline(result: Report | Comparison) -> str:
+    """The sentence that follows the verdict."""
+    if isinstance(result, Comparison):
+        passed = sum(run.verdict is Verdict.PASS for run in result.runs)
+        return f"{passed} of {len(result.runs)} images passed."
+    return {"validate": _VALIDATION, "explain": _EXPLANATION}.get(result.command, {}).get(result.verdict, "")
+
+
+def tally(result: Report | Comparison) -> str:
+    """`1 failed, 12 passed. Exit 1.`, with the reason when the exit code is not the verdict's."""
+    checks = [finding for run in runs_of(result) for finding in run.checks]
+    counts = Counter(finding.status for finding in checks if not finding.waived)
+    words = dict(_COUNTED)
+    if isinstance(result, Report) and result.command == "explain":
+        words |= {
+            Status.PASS: "harmless",
+            Status.UNVERIFIED: "unexplained",
+            Status.SKIP: "following from that",
+        }
+    parts = [f"{counts[status]} {words[status]}" for status in WORST_FIRST if counts[status]]
+    if waived := sum(bool(finding.waived) for finding in checks):
+        parts.append(f"{waived} waived")
+    reason = ""
+    if result.exit_code != result.verdict.exit_code:
+        if result.exit_code == 1 and counts[Status.WARN]:
+            reason = ", because --strict makes warnings block"
+        elif waived:
+            reason = ", after the waivers"
+    return f"{', '.join(parts)}{'. ' if parts else ''}Exit {result.exit_code}{reason}."
+
+
+def quiet_summary(findings: Iterable[Finding]) -> list[tuple[str, str]]:
+    """Passes by family and skips by reason, a line each."""
+    listed = list(findings)
+    passed = Counter(finding.family for finding in listed if finding.status is Status.PASS)
+    skipped: dict[str | None, dict[str, None]] = {}
+    for finding in listed:
+        if finding.status is Status.SKIP:
+            skipped.setdefault(finding.blocked_by, {})[finding.id] = None
+    skips = (listing(ids, 4) + (f" (blocked by {by})" if by else "") for by, ids in skipped.items())
+    lines = [
+        ("Passed", ", ".join(f"{family} ({count})" for family, count in passed.items())),
+        ("Skipped", "; ".join(skips)),
+    ]
+    return [(label, text) for label, text in lines if text]
+
+
+def runs_of(result: Report | Comparison) -> tuple[Report, ...]:
+    return result.runs if isinstance(result, Comparison) else (result,)
+
+
+def named_runs(result: Report | Comparison) -> list[tuple[str, Report]]:
+    """Each run with a name of its own, even if one image was given twice."""
+    runs = runs_of(result)
+    names = [run.target.image or run.target.runtime or run.command for run in runs]
+    return [
+        (name if names.count(name) == 1 else f"{name} ({place})", run)
+        for place, (name, run) in enumerate(zip(names, runs, strict=True), 1)
+    ]
+
+
+def short_names(names: list[str]) -> list[str]:
+    """Column headings: only the tags, or the file names, if those tell the images apart."""
+    for shorter in ([name.rpartition(":")[2] for name in names], [PurePath(name).name for name in names]):
+        if len(set(shorter)) == len(names):
+            return shorter
+    return names
