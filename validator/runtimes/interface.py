@@ -25,6 +25,7 @@ class ImageInfo:
     host_architecture: str | None = None  # of the machine that will run it
     leaked_env: tuple[str, ...] = ()  # host variables that we keep out and a plain run would let in
     notes: tuple[str, ...] = ()  # for the report, such as which engine and daemon were picked
+    resources: Resources = field(default_factory=Resources)  # what a Pod template sets by itself
 
 
 @dataclass(frozen=True)

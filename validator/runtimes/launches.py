@@ -1,5 +1,7 @@
 """What a Launch means, and what makes one wrong, on every runtime."""
 
+import csv
+import io
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -45,6 +47,14 @@ def mounts_of(launch: Launch) -> list[Mount]:
             reason = getattr(error, "strerror", error)
             raise UsageError(f"Cannot mount {mount.source}: {reason}.") from error
     return [mounts[target] for target in sorted(mounts)]
+
+
+def mount_option(mount: Mount) -> str:
+    """The value of `--mount`, which both Docker and Apptainer read as a line of CSV."""
+    fields = ["type=bind", f"source={mount.source.absolute()}", f"destination={mount.target}"]
+    line = io.StringIO()
+    csv.writer(line).writerow([*fields, "readonly"] if mount.read_only else fields)
+    return line.getvalue().removesuffix("\r\n")
 
 
 def missing_mount_points(outer: Mount, mounts: list[Mount]) -> list[Mount]:

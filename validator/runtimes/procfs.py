@@ -54,6 +54,12 @@ def family(root: int) -> list[int]:
     return members
 
 
+def nested(pids: Iterable[int]) -> list[int]:
+    """Those that run in a PID namespace below ours."""
+    depth = len(_pids_by_namespace("self"))
+    return [pid for pid in pids if len(_pids_by_namespace(pid)) > depth]
+
+
 def command_lines(pids: Iterable[int]) -> list[tuple[str, ...]]:
     lines = (read(pid, "cmdline") for pid in pids)
     return [tuple(line.removesuffix("\0").split("\0")) for line in lines if line]
@@ -86,6 +92,10 @@ def network_of(pid: int | str) -> int | None:
         return (PROC / str(pid) / "net/dev").stat().st_ino
     except OSError:
         return None
+
+
+def _pids_by_namespace(pid: int | str) -> list[str]:
+    return read(pid, "status").partition("NSpid:")[2].partition("\n")[0].split()
 
 
 def _open_files(pid: int) -> list[str]:

@@ -26,7 +26,7 @@ def select_runtime(deployment: Deployment) -> Runtime:
     if name == "kubernetes":
         from validator.runtimes.kubernetes.runtime import KubernetesRuntime
 
-        return KubernetesRuntime(image, deployment.cluster)
+        return KubernetesRuntime(image and image.removeprefix("docker://"), deployment.cluster)
     if image is None:
         from validator.runtimes.process import ProcessRuntime
 
@@ -46,9 +46,8 @@ def select_runtime(deployment: Deployment) -> Runtime:
 
 def choose_engine(image: str | None = None) -> tuple[str, str]:
     """What `auto` means for this image, and why."""
-    if image and is_apptainer_form(image):
-        if apptainer_is_installed() or not image.startswith("docker://"):
-            return "apptainer", "the image is in one of Apptainer's forms"
+    if image and (_needs_apptainer(image) or (is_apptainer_form(image) and apptainer_is_installed())):
+        return "apptainer", "the image is in one of Apptainer's forms"
     if docker_is_installed():
         return "docker", "Docker is installed"
     if podman_is_installed():
@@ -89,9 +88,13 @@ def _refuse_contradictions(deployment: Deployment) -> None:
             raise UsageError(f"--runtime {name} needs an image.", "Give --image.")
     elif name == "embedded":
         raise UsageError("The embedded server uses no image.", "Leave out --image or --runtime.")
-    elif name in ("docker", "podman", "kubernetes") and is_apptainer_form(image):
-        if name == "kubernetes" or not image.startswith("docker://"):
-            raise UsageError(f"The {name} runtime cannot run {image}.", "Use --runtime apptainer.")
+    elif name in ("docker", "podman", "kubernetes") and _needs_apptainer(image):
+        raise UsageError(f"The {name} runtime cannot run {image}.", "Use --runtime apptainer.")
+
+
+def _needs_apptainer(image: str) -> bool:
+    """Any engine can pull what docker:// names."""
+    return is_apptainer_form(image) and not image.startswith("docker://")
 
 
 def _program(path: Path) -> str:

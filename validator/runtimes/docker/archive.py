@@ -22,7 +22,7 @@ def pack(source: Path, name: str) -> Iterator[bytes]:
 
 
 def unpack(archive: tarfile.TarFile, copy: Copy, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """Write an archive of one folder at `parts`. Returns its links, hard ones too, for the caller to follow."""
+    """Write an archive of one folder at `parts`. Returns its links, hard ones too, to be followed."""
     links = []
     for member in archive:
         inner = inner_path(member)

@@ -1,7 +1,5 @@
 """A Launch in the two spellings of Docker: the API's, and the command line's."""
 
-import csv
-import io
 import re
 import shlex
 from typing import Any
@@ -12,7 +10,7 @@ from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.docker.route import Route
 from validator.runtimes.gpus import ALL, parse_gpus
 from validator.runtimes.interface import ImageInfo, Launch
-from validator.runtimes.launches import command_of
+from validator.runtimes.launches import command_of, mount_option
 
 
 def container_config(
@@ -50,8 +48,7 @@ def run_command(program: str, image: str, launch: Launch) -> str:
     for port in launch.ports:
         words += ["-p", f"127.0.0.1:{port}:{port}"]
     for mount in launch.mounts:
-        fields = ["type=bind", f"source={mount.source.absolute()}", f"target={mount.target}"]
-        words += ["--mount", csv_line([*fields, "readonly"] if mount.read_only else fields)]
+        words += ["--mount", mount_option(mount)]
     for name, value in launch.env.items():
         words += ["-e", f"{name}={value}"]
     limits = launch.resources
@@ -62,12 +59,6 @@ def run_command(program: str, image: str, launch: Launch) -> str:
     if launch.entrypoint is not None:
         words += ["--entrypoint", *(launch.entrypoint[:1] or [""])]
     return shlex.join([*words, image, *(launch.entrypoint or ())[1:], *(launch.args or ())])
-
-
-def csv_line(fields: list[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(fields)
-    return line.getvalue().removesuffix("\r\n")
 
 
 def _limits(engine: DockerEngine, resources: Resources) -> dict[str, Any]:

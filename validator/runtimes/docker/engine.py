@@ -41,7 +41,7 @@ class DockerEngine:
         self.url: str = settings.get("base_url") or f"unix://{endpoints.DEFAULT_SOCKET}"
         self.resources = ExitStack()
         self.is_private = False
-        self.api: Any = _DirectClient(**settings, timeout=seconds, use_ssh_client=True)  # type: ignore[arg-type]
+        self.api: Any = _DirectClient(**settings, timeout=seconds, use_ssh_client=True)
         self.resources.callback(self.api.close)
         self.api.timeout = _CALL_SECONDS
         self.client = docker.DockerClient.__new__(docker.DockerClient)
@@ -165,7 +165,5 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
             with suppress(*FAILURES):
                 return DockerEngine({"base_url": url}, patience.remaining())
             patience.sleep(0.02)
-    raise UnavailableError(
-        f"Podman's service did not start: {shorten(' '.join(service.new_lines()[-3:])) or 'it said nothing.'}",
-        "Check that `podman info` works.",
-    )
+    said = shorten(" ".join(service.new_lines()[-3:])) or "it said nothing."
+    raise UnavailableError(f"Podman's service did not start: {said}", "Check that `podman info` works.")

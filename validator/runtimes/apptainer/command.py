@@ -1,0 +1,119 @@
+"""A Launch as the engine's options and variables."""
+
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from validator.core.deployment import Mount, Resources
+from validator.core.errors import UnavailableError, UsageError
+from validator.runtimes import host, procfs
+from validator.runtimes.apptainer.program import Program, scrubbed_environment
+from validator.runtimes.gpus import visible_devices
+from validator.runtimes.interface import Launch
+from validator.runtimes.launches import missing_mount_points, mount_option
+
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
+
+
+def options(program: Program, mounts: list[Mount], resources: Resources) -> list[str]:
+    """Those that belong to the deployment, as opposed to our way of running it."""
+    words = ["--containall", "--cleanenv", *(["--no-eval"] if program.has_no_eval else [])]
+    if _root_lacks_capabilities():  # the engine would ask for all of them, and fail
+        words.append("--no-privs")
+    for mount in mounts:
+        words += ["--mount", mount_option(mount)]
+    if resources.gpus is not None:
+        words.append("--nv")
+    if resources.memory is not None:
+        words += ["--memory", str(resources.memory)]
+    if resources.cpus is not None:
+        words += ["--cpus", f"{resources.cpus:g}"]
+    return words + _identity(program, resources.user)
+
+
+def variables(program: Program, launch: Launch) -> dict[str, str]:
+    """The launch's environment as prefixed variables: `--env` would split and mangle values."""
+    env = host.gpu_variables()
+    if launch.resources.gpus is not None:
+        devices = visible_devices(launch.resources.gpus, "apptainer", env.get("CUDA_VISIBLE_DEVICES"))
+        env |= {} if devices is None else {"CUDA_VISIBLE_DEVICES": devices}
+    env |= launch.env
+    for name in env:
+        if name == "HOME" or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise UsageError(f"{program.title} cannot set the variable {name}.", "Leave it out of --env.")
+    if not program.has_no_eval:  # it puts each value in double quotes and evaluates that
+        env = {name: re.sub(r"([\\$`])", r"\\\1", value) for name, value in env.items()}
+    return {f"{program.prefix}ENV_{name}": value for name, value in env.items()}
+
+
+def engine_environment(program: Program, launch: Launch, scratch: Path) -> Mapping[str, str]:
+    temporary = {"TMPDIR": str(scratch), f"{program.prefix}_TMPDIR": str(scratch)}
+    return scrubbed_environment() | temporary | variables(program, launch)
+
+
+def typed_command(program: Program, image: str, launch: Launch) -> str:
+    settings = [f"{name}={shlex.quote(value)}" for name, value in variables(program, launch).items()]
+    verb = "run" if launch.entrypoint is None else "exec"
+    words = [Path(program.path).name, verb, *options(program, list(launch.mounts), launch.resources), image]
+    return " ".join([*settings, shlex.join([*words, *(launch.entrypoint or ()), *(launch.args or ())])])
+
+
+def require_gpu() -> None:
+    """With no GPU, `--nv` only warns, and the server would run on the CPU."""
+    if not any(Path(device).exists() for device in _GPU_DEVICES):
+        raise UnavailableError(
+            "The engine cannot provide a GPU: this machine has no NVIDIA device.",
+            "Run on a machine that has one, or leave --gpus out.",
+        )
+
+
+def with_mount_points(mounts: list[Mount], scratch: Path) -> list[Mount]:
+    """Rebuild, entry by entry, each folder that lacks a place for a mount inside it."""
+    while outer := next((m for m in mounts if m.source.is_dir() and missing_mount_points(m, mounts)), None):
+        frame = Path(tempfile.mkdtemp(dir=scratch))
+        frame.chmod(0o755)
+        by_target = {mount.target: mount for mount in mounts} | {outer.target: Mount(frame, outer.target)}
+        for entry in outer.source.iterdir():
+            if entry.is_symlink():
+                (frame / entry.name).symlink_to(entry.readlink())
+                continue
+            _make_point(frame / entry.name, entry)
+            target = f"{outer.target}/{entry.name}"
+            by_target.setdefault(target, Mount(entry, target, outer.read_only))
+        mounts = sorted(by_target.values(), key=lambda mount: PurePosixPath(mount.target))
+        for inner in missing_mount_points(by_target[outer.target], mounts):
+            point = frame / PurePosixPath(inner.target).relative_to(outer.target)
+            if any(path.is_symlink() for path in (point, *point.parents) if frame in path.parents):
+                raise UsageError(f"Cannot mount at {inner.target}: a symbolic link is in the way.")
+            _make_point(point, inner.source)
+    return mounts
+
+
+def _make_point(point: Path, source: Path) -> None:
+    point.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        point.mkdir()
+    else:
+        point.touch()
+
+
+def _identity(program: Program, user: str | None) -> list[str]:
+    if user is None or user in (f"{os.getuid()}", f"{os.getuid()}:{os.getgid()}"):
+        return []
+    ids = re.fullmatch(r"(\d+)(?::(\d+))?", user, re.ASCII)
+    if os.getuid() or not ids or not program.is_apptainer:
+        raise UsageError(
+            f"{program.title} cannot honour --user {user}: it runs the server as the user who calls it.",
+            "Leave --user out. With Apptainer, root may give it as UID[:GID].",
+        )
+    return ["--security", f"uid:{ids[1]},gid:{ids[2] or 0}"]
+
+
+def _root_lacks_capabilities() -> bool:
+    """As when we are ourselves in a container."""
+    held = re.search(r"^CapPrm:\s*(\w+)", procfs.read("self", "status"), re.MULTILINE)
+    last = procfs.read("sys", "kernel/cap_last_cap").strip()
+    return bool(os.getuid() == 0 and held and last and int(held[1], 16) != (2 << int(last)) - 1)

@@ -1,0 +1,34 @@
+"""Telling the engine's own failures from the program's. Both may exit with 255."""
+
+import re
+from collections.abc import Iterable
+
+from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.text import shorten
+
+# The engine pads the level to a fixed width, which a program's own "FATAL: " does not have.
+_COMPLAINT = re.compile(r"(?:FATAL:   |ERROR  : |Error for command \"\w+\": )(\S.*)")
+_COLOUR = re.compile(r"\x1b\[\d+m")
+_CANNOT_RUN = re.compile(r"stat /|\".*\": executable file not found|permission denied|is a directory|exec /")
+
+
+def complaint(lines: Iterable[str]) -> str | None:
+    matches = (_COMPLAINT.match(_COLOUR.sub("", line)) for line in lines)
+    return next((shorten(match[1], 600) for match in matches if match), None)
+
+
+def engine_failure(code: int, lines: Iterable[str], engine: str) -> ValidatorError | None:
+    """The error to raise if the program never ran."""
+    why = complaint(lines) if code in (1, 255) else None
+    if why is None:
+        return None
+    if "cgroup" in why or re.search("unknown flag: --(memory|cpus)", why):
+        return UsageError(f"{engine} cannot apply limits here: {why}", "Leave out --memory and --cpus.")
+    if re.search("exec format error|image targets|image's architecture", why):
+        return BrokenError(
+            f"The image's program is not one that this machine can run: {why}",
+            "Use an image built for this architecture.",
+        )
+    if _CANNOT_RUN.match(why):
+        return BrokenError(f"The image's entrypoint cannot be run: {why}", "Check its runscript.")
+    return UnavailableError(f"{engine} could not start the container: {why}")

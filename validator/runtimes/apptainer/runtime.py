@@ -1,0 +1,171 @@
+"""The runtime for Apptainer and SingularityCE."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from validator.core.deadline import Deadline
+from validator.core.errors import BrokenError, UnavailableError
+from validator.core.progress import Progress
+from validator.runtimes import host
+from validator.runtimes.apptainer import command
+from validator.runtimes.apptainer.images import Fetcher, LocalImage
+from validator.runtimes.apptainer.instance import ApptainerInstance, Tap
+from validator.runtimes.apptainer.metadata import read_command, read_environment
+from validator.runtimes.apptainer.program import Program, engine_settings, find_program
+from validator.runtimes.apptainer.reference import TRANSPORTS, is_path
+from validator.runtimes.apptainer.sif import Sif, SifFiles, find_unsquashfs, read_sif
+from validator.runtimes.child import start_child
+from validator.runtimes.files import FolderFiles
+from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
+from validator.runtimes.launches import check_launch, command_of, mounts_of
+from validator.runtimes.output import STDERR, STDOUT, Capture, Output
+from validator.runtimes.scratch import record_group, scratch_folder, sweep
+
+NETWORK = "VALIDATE_SERVING_APPTAINER_NETWORK"
+_TRIAL = Launch(entrypoint=("/bin/sh", "-c", "echo started; kill -STOP $$"))
+_CANNOT_MOUNT = re.compile(r"fuse|loop device|squashfs", re.IGNORECASE)
+
+
+class ApptainerRuntime(Runtime):
+    name = "apptainer"
+    shares_network = True  # until `prepare` has found that the container can have a network of its own
+    shares_files = False
+    image: str
+
+    _program: Program
+    _local: LocalImage
+    _info: ImageInfo
+
+    def __init__(self, image: str, prefer: str = "apptainer", notes: tuple[str, ...] = ()) -> None:
+        self.image = image
+        self._prefer = prefer
+        self._notes = notes
+        self._sif: tuple[str, Sif] | None = None  # with the unsquashfs that reads it
+        self._resources = ExitStack()
+
+    def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
+        self._program = find_program(deadline, self._prefer)
+        sweep()
+        fetcher = Fetcher(self._program, pull, progress, deadline)
+        with ExitStack() as stack:
+            self._local = stack.enter_context(fetcher.get(self.image))
+            if not self._local.path.is_dir() and not self._open_sif(deadline):
+                self._local = stack.enter_context(fetcher.unpacked(self._local))
+            try:
+                self._choose_network(deadline)
+            except UnavailableError as error:
+                if self._local.path.is_dir() or not _CANNOT_MOUNT.search(error.message):
+                    raise
+                self._local, self._sif = stack.enter_context(fetcher.unpacked(self._local)), None
+                self._choose_network(deadline)
+            self._info = self._describe(deadline)
+            self._resources = stack.pop_all()
+        return self._info
+
+    @contextmanager
+    def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
+        with self._running(launch, command_of(launch, self._info), deadline) as instance:
+            yield instance
+
+    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
+        capture = Capture()
+        with self._running(launch, command_of(launch, self._info), deadline, capture) as instance:
+            while (ended := instance.exit()) is None:
+                deadline.sleep(0.01)
+        return Completed(ended, capture.text(STDOUT), capture.text(STDERR))
+
+    @contextmanager
+    def files(self, deadline: Deadline) -> Iterator[ImageFiles]:
+        yield SifFiles(*self._sif, deadline) if self._sif else FolderFiles(self._local.path, deadline)
+
+    def command_line(self, launch: Launch) -> str:
+        named = is_path(self.image) or self.image.startswith(TRANSPORTS)
+        return command.typed_command(self._program, self.image if named else f"docker://{self.image}", launch)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @contextmanager
+    def _running(
+        self, launch: Launch, argv: tuple[str, ...], deadline: Deadline, output: Output | None = None
+    ) -> Iterator[ApptainerInstance]:
+        """Always by `exec`: the runscript made from a Docker image evaluates its arguments as shell."""
+        check_launch(launch, self.name)
+        program, isolated, tap = self._program, not self.shares_network, Tap(output)
+        deadline.remaining()
+        with scratch_folder() as scratch:
+            mounts = command.with_mount_points(mounts_of(launch), scratch)
+            options = command.options(program, mounts, launch.resources)
+            options += ["--pwd", "/", "--workdir", str(scratch)]  # or /tmp would hold only 64 MiB
+            options += ["--net", "--network", "none"] if isolated else []
+            env = command.engine_environment(program, launch, scratch)
+            if launch.resources.gpus is not None:
+                command.require_gpu()
+            words = [program.path, "--silent", "--nocolor", "exec", *options, str(self._local.path), *argv]
+            with start_child(words, env, output=tap) as child:
+                record_group(scratch, child.pid)
+                with closing(
+                    ApptainerInstance(child, tap, launch, program.title, isolated, deadline)
+                ) as found:
+                    yield found
+
+    def _open_sif(self, deadline: Deadline) -> bool:
+        sif = read_sif(self._local.path)
+        if sif.offset is not None and (unsquashfs := find_unsquashfs(self._program, deadline)):
+            self._sif = (unsquashfs, sif)
+        return self._sif is not None
+
+    def _choose_network(self, deadline: Deadline) -> None:
+        """The server listens on every interface, so it gets its own network if we can reach into that."""
+        if os.environ.get(NETWORK) != "host":
+            self.shares_network = False
+            with suppress(UnavailableError):
+                if self._trial(deadline):
+                    return
+        self.shares_network = True
+        self._trial(deadline)
+
+    def _trial(self, deadline: Deadline) -> bool:
+        """Whether a container's ports could be reached. Raises UnavailableError if none can start."""
+        assert _TRIAL.entrypoint
+        with suppress(BrokenError), self._running(_TRIAL, _TRIAL.entrypoint, deadline) as instance:
+            while instance.exit() is None:
+                if "started" in instance.new_lines():
+                    return self.shares_network or instance.can_be_entered()
+                deadline.sleep(0.01)
+        return os.getuid() == 0  # the image has no working shell; root can enter any network
+
+    def _describe(self, deadline: Deadline) -> ImageInfo:
+        with self.files(deadline) as files:
+            entrypoint, cmd = read_command(files)
+            env = read_environment(files)
+            architecture = (self._sif and self._sif[1].architecture) or _labelled_architecture(files)
+        notes = [*self._notes, f"Using {self._program.title} at {self._program.path}."]
+        if self.shares_network:
+            notes.append("The server shares this machine's network, where others can reach its ports.")
+        # A plain run lets the host's variables in, but the image's own win.
+        leaked = [name for name in host.leaked_variables() if name not in env]
+        leaked += [name for name in engine_settings() if re.search("ENV_|_BIND|_MOUNT|_OVERLAY", name)]
+        return ImageInfo(
+            digest=self._local.digest,
+            entrypoint=entrypoint,
+            cmd=cmd,
+            env=env | host.gpu_variables(),
+            user=f"{os.getuid()}:{os.getgid()}" if os.getuid() else None,
+            architecture=architecture,
+            host_architecture=host.architecture(),
+            leaked_env=tuple(leaked),
+            notes=tuple(notes),
+        )
+
+
+def _labelled_architecture(files: ImageFiles) -> str | None:
+    path = "/.singularity.d/labels.json"
+    found = files.stat(path)
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if found and not found.is_dir and found.size < 1 << 20:
+            return str(json.loads(b"".join(files.read(path)))["org.label-schema.build-arch"])
+    return None

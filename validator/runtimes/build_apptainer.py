@@ -1,0 +1,87 @@
+"""Building a SIF file or a sandbox with Apptainer or SingularityCE."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from validator.core.deadline import Deadline
+from validator.core.errors import UnavailableError, UsageError, ValidatorError
+from validator.core.progress import Progress
+from validator.runtimes.apptainer.program import Program, scrubbed_environment
+from validator.runtimes.build_log import BuildLog, lines_of
+from validator.runtimes.child import start_child
+from validator.runtimes.scratch import record_group, scratch_folder, sweep
+
+_STEP = re.compile(r"INFO: +(?P<stage>.*?)\.*$|\+ (?P<command>.*)")
+_NOT_THE_DEFINITION = {
+    r"Requesting capability set": (
+        "Running %post as root takes every capability, and this process lacks one. "
+        "Build as an ordinary user, or in a privileged container."
+    ),
+    r"could not use fakeroot|must be the root user|user namespace": (
+        "Ask for an entry in /etc/subuid and for user namespaces, or build on another machine."
+    ),
+    r"(?i)no space left on device": "Point APPTAINER_TMPDIR at a folder with more room.",
+    r"conveyor failed to get": "Check the base image's name and tag, and log in if it is private.",
+}
+
+
+def build_sif(program: Program, text: str, folder: Path, output: Path, progress: Progress) -> None:
+    """Replace `output` in one step. `folder` is where the definition's relative paths start."""
+    sweep(output.parent)
+    with scratch_folder(output.parent) as beside, _workspace(program) as workspace:
+        _build(program, text, folder, (str(beside / "image.sif"),), workspace, progress)
+        try:
+            (beside / "image.sif").replace(output)
+        except OSError as error:
+            raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
+
+
+@contextmanager
+def temporary_sandbox(program: Program, text: str, folder: Path, progress: Progress) -> Iterator[Path]:
+    """An image as a folder, which spares the minutes that compressing a SIF takes."""
+    with _workspace(program) as workspace:
+        _build(program, text, folder, ("--sandbox", str(workspace / "image")), workspace, progress)
+        yield workspace / "image"
+
+
+@contextmanager
+def _workspace(program: Program) -> Iterator[Path]:
+    chosen = os.environ.get(f"{program.prefix}_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
+    parent = Path(chosen) if chosen else None
+    sweep(parent)
+    with scratch_folder(parent) as workspace:
+        yield workspace
+
+
+def _build(
+    program: Program, text: str, folder: Path, target: tuple[str, ...], workspace: Path, progress: Progress
+) -> None:
+    definition = workspace / "image.def"
+    definition.write_text(text, encoding="utf-8")
+    env = scrubbed_environment() | {f"{program.prefix}_TMPDIR": str(workspace), "TMPDIR": str(workspace)}
+    options = []
+    if not program.is_apptainer and os.geteuid():  # Apptainer implies it
+        options.append("--fakeroot")
+    if re.search(r"^\s*bootstrap\s*:\s*docker-daemon", text, re.IGNORECASE | re.MULTILINE):
+        options.append("--disable-cache")  # or else it keeps a second copy of a local image for good
+    log = BuildLog(progress)
+    with start_child([program.path, "build", *options, *target, str(definition)], env, folder) as child:
+        record_group(workspace, child.pid)
+        for line in lines_of(child):
+            if step := _STEP.match(line):
+                log.begin(step["stage"] or f"`{step['command']}`")
+            else:
+                log.add(line.replace(str(definition), "the definition"))
+        if child.wait(Deadline(10)).code:
+            raise _failure(log)
+
+
+def _failure(log: BuildLog) -> ValidatorError:
+    own_words = "\n".join(line for line in log.output if line.startswith(("FATAL", "ERROR")))
+    for sign, fix in _NOT_THE_DEFINITION.items():
+        if re.search(sign, own_words):
+            return UnavailableError(log.describe(), fix)
+    return log.failure()

@@ -1,0 +1,50 @@
+"""Following a build: which step it is at, and what that step said."""
+
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from validator.core.errors import BrokenError
+from validator.core.progress import Progress
+from validator.core.text import shorten
+from validator.runtimes.child import Child
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_KEPT_LINES = 15
+
+
+class BuildLog:
+    def __init__(self, progress: Progress) -> None:
+        self.step: str | None = None
+        self.output: deque[str] = deque(maxlen=_KEPT_LINES)
+        self._progress = progress
+
+    def begin(self, step: str) -> None:
+        self.step = shorten(plain(step), 200)
+        self.output.clear()
+        self._progress(f"Building: {shorten(self.step, 100)}")
+
+    def add(self, line: str) -> None:
+        if line := shorten(plain(line), 500):
+            self.output.append(line)
+
+    def describe(self) -> str:
+        where = f" at {self.step}" if self.step else ""
+        return "\n  ".join((f"The build failed{where}:", *self.output))
+
+    def failure(self, fix: str | None = None) -> BrokenError:
+        return BrokenError(self.describe(), fix)
+
+
+def plain(line: str) -> str:
+    return _COLOUR.sub("", line)
+
+
+def lines_of(child: Child) -> Iterator[str]:
+    """A builder's output as it comes, until it ends."""
+    ended = False
+    while not ended:
+        ended = child.exit() is not None
+        yield from map(plain, child.new_lines())
+        time.sleep(0 if ended else 0.02)
