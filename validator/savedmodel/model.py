@@ -41,6 +41,7 @@ class TensorSpec:
     dtype: str
     shape: tuple[int | None, ...] | None  # None: unknown rank
     encoding: str = "dense"  # or sparse, composite
+    shape_is_sure: bool = True  # False for an input whose node does not bear the declared shape out
 
     def __str__(self) -> str:
         if self.shape is None:

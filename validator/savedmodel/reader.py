@@ -1,6 +1,7 @@
 """Reading one version of a model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from validator.core import protos
@@ -65,23 +66,30 @@ def _reach(reacher: Reacher, definition: protos.Message) -> Reach:
 def _signature(
     name: str, definition: protos.Message, reach: Reach, judge: Judge, program: Program
 ) -> Signature:
-    inputs = {key: _spec(definition.inputs[key], program) for key in sorted(definition.inputs)}
-    outputs = {key: _spec(definition.outputs[key], program) for key in sorted(definition.outputs)}
+    inputs = {key: _input_spec(definition.inputs[key], program) for key in sorted(definition.inputs)}
+    outputs = {key: _spec(definition.outputs[key]) for key in sorted(definition.outputs)}
     needs = judge.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
     return Signature(name, _METHODS.get(definition.method_name, Method.PREDICT), inputs, outputs, needs)
 
 
-def _spec(info: protos.Message, program: Program) -> TensorSpec:
+def _spec(info: protos.Message) -> TensorSpec:
     encoding = {"coo_sparse": "sparse", "composite_tensor": "composite"}.get(info.WhichOneof("encoding"))
     dtype = dtype_name(info.dtype)
     # An absent shape would read as a scalar's, and hand-written signatures often leave it out.
     shape = shape_from(info.tensor_shape) if info.HasField("tensor_shape") else None
-    node = program.main.nodes.get(Ref.parse(info.name).node)
-    if node is not None and node.op.startswith("Placeholder"):
-        dtype = dtype_name(attribute(node, "dtype").type) if dtype == "invalid" else dtype
-        if not info.HasField("tensor_shape") and "shape" in node.attr:
-            shape = shape_from(node.attr["shape"].shape) or None
     return TensorSpec(info.name, dtype, shape, encoding or "dense")
+
+
+def _input_spec(info: protos.Message, program: Program) -> TensorSpec:
+    """The server feeds the node whatever the signature says, so where the two differ the node is right."""
+    spec = _spec(info)
+    node = program.main.nodes.get(Ref.parse(info.name).node)
+    if node is None or not node.op.startswith("Placeholder"):
+        return replace(spec, shape_is_sure=False)
+    dtype = dtype_name(attribute(node, "dtype").type) if spec.dtype == "invalid" else spec.dtype
+    own = shape_from(node.attr["shape"].shape) if "shape" in node.attr else None
+    shape = spec.shape if info.HasField("tensor_shape") else own or None
+    return replace(spec, dtype=dtype, shape=shape, shape_is_sure=shape == own)
 
 
 def _tensors(info: protos.Message) -> Iterator[str]:

@@ -49,7 +49,7 @@ class Component:
         if self.part is Part.DENSE_SHAPE:
             return np.array([size or (width if axis else rows) for axis, size in enumerate(self.dense)])
         if self.part is Part.INDICES:
-            return np.arange(count or rows)[:, None] * (np.arange(len(self.dense)) == 0)
+            return np.outer(np.arange(count or rows), np.arange(len(self.dense)) == 0)
         return np.ones(count or rows) if self.part is Part.LENGTHS else np.arange(count or rows)
 
 
