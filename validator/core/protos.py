@@ -34,7 +34,7 @@ def message(module: str, name: str) -> Any:
 def _load(module: str) -> Any:
     if module.startswith("google."):
         descriptor = importlib.import_module(module).DESCRIPTOR
-        return _POOL.AddSerializedFile(descriptor.serialized_pb)  # type: ignore[no-untyped-call]
+        return _POOL.AddSerializedFile(descriptor.serialized_pb)
     tree = ast.parse(_source(module).read_bytes())
     for statement in tree.body:
         if isinstance(statement, ast.ImportFrom):
@@ -43,7 +43,7 @@ def _load(module: str) -> Any:
                     _load(f"{statement.module}.{alias.name}")
     literals = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
     serialized = max((value for value in literals if isinstance(value, bytes)), key=len)
-    return _POOL.AddSerializedFile(serialized)  # type: ignore[no-untyped-call]
+    return _POOL.AddSerializedFile(serialized)
 
 
 def _source(module: str) -> Path:

@@ -146,6 +146,11 @@ class Report:
     backends: tuple[BackendRow, ...] = ()
     outputs: tuple[str, ...] = ()  # files and images that the run left behind on purpose
 
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        """The failed checks that were not waived."""
+        return tuple(check for check in self.checks if check.status is Status.FAIL and not check.waived)
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -1,0 +1,49 @@
+"""What the checks of answers have in common."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from validator.checks.facts import Facts
+from validator.core.tensors import Tensors, dtype_of
+from validator.probes.compare import Mismatch, Tolerance, coarsest_float, compare
+from validator.probes.trial import Call, Trial
+
+
+def describe(call: Call) -> str:
+    inputs = ", ".join(
+        f"{name} {dtype_of(value)} {list(value.shape)}" for name, value in call.request.inputs.items()
+    )
+    return f"{call.request.label}, over {call.how}: {inputs or 'no inputs'}"
+
+
+def differences(
+    facts: Facts, trial: Trial, got: Tensors, expected: Tensors, skip: Collection[str] = ()
+) -> list[Mismatch]:
+    tolerance = Tolerance(facts.options.rtol, facts.options.atol)
+    if not (found := compare(got, expected, tolerance, skip)) or not any(
+        mismatch.inexact for mismatch in found
+    ):
+        return found
+    # Only now is it worth a walk over the graph, to see how precisely the model computes.
+    mixed = facts.command_line is not None and facts.command_line.text("mixed_precision") == "bfloat16"
+    precision = "bfloat16" if mixed else coarsest_float(trial.model.meta_graph)
+    return compare(got, expected, replace(tolerance, precision=precision), skip)
+
+
+def changes(facts: Facts, trial: Trial) -> dict[str, Mismatch]:
+    """The outputs that changed when one request was repeated."""
+    chosen = trial.chosen
+    found: dict[str, Mismatch] = {}
+    for call in (call for call in trial.repeats if chosen and call.reply.ok):
+        assert chosen
+        found |= {
+            m.output: m
+            for m in differences(facts, trial, call.reply.outputs, chosen.first.reply.outputs, found)
+        }
+    return found
+
+
+def uncomparable(facts: Facts, trial: Trial) -> set[str]:
+    """The outputs for which two answers to one request may rightly differ."""
+    needs = trial.signature.needs
+    return set(trial.signature.outputs) if needs.writes else {*needs.random_outputs, *changes(facts, trial)}

@@ -1,0 +1,201 @@
+"""Whether the server's environment, the image's own included, does what its author meant."""
+
+import posixpath
+from collections.abc import Iterator
+
+from validator.checks.check import check, passed, problem
+from validator.checks.facts import SERVER, Facts
+from validator.core.deployment import Change
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import listing
+from validator.diagnosis.diagnosis import Entry
+from validator.probes.canary_models import Route
+from validator.serving import environment
+
+_UNREAD = {"PJRT_DEVICE": "PyTorch/XLA", "JAX_PLATFORMS": "JAX", "JAX_PLATFORM_NAME": "JAX"}
+
+
+def _setting(facts: Facts, name: str) -> str:
+    return f"{name}={facts.env.get(name, '')}" + (
+        "" if name in facts.deployment.env else " (set by the image)"
+    )
+
+
+def _basis(facts: Facts, name: str) -> Basis | None:
+    return None if name in facts.deployment.env else Basis.BINARY
+
+
+@check("env.xla_flags", "TF_XLA_FLAGS and XLA_FLAGS parse, and have an effect.")
+def xla_flags(facts: Facts) -> Iterator[Finding]:
+    aborts = [entry for run in facts.runs for entry in run.entries("bad-xla-flags")]
+    for name in (name for name in environment.XLA_VARIABLES if facts.env.get(name, "").strip()):
+        if entry := next((entry for entry in aborts if _blames(entry, name, facts)), None):
+            yield _abort(facts, name, entry)
+        elif facts.platform and (inert := _inert(facts, name)):
+            canaries = (canary for canary in facts.canaries if canary.route is Route.CLUSTER)
+            seen = [line for canary in canaries for line in canary.evidence if name == "TF_XLA_FLAGS"]
+            yield problem(
+                Status.WARN,
+                name,
+                f"{name} has no effect",
+                Basis.LIVE if seen else _basis(facts, name),
+                cause=inert[0],
+                fix=inert[1],
+                evidence=[_setting(facts, name), *seen],
+            )
+        elif facts.canaries and not aborts:
+            yield passed(name, f"The server ran with this {name}", Basis.LIVE, [_setting(facts, name)])
+
+
+def _blames(entry: Entry, name: str, facts: Facts) -> bool:
+    details = entry.diagnosis.details if entry.diagnosis else {}
+    if variable := details.get("variable"):
+        return variable == name
+    return details.get("flag", "").lstrip("-") in facts.env[name]
+
+
+def _abort(facts: Facts, name: str, entry: Entry) -> Finding:
+    assert entry.diagnosis and facts.image
+    named = {word.lstrip("-").partition("=")[0] for word in entry.diagnosis.details.get("flag", "").split()}
+    words = facts.env[name].split()
+    bad = [word for word in words if word.lstrip("-").partition("=")[0] in named] or words
+    misplaced = tuple(
+        word for word in bad if word.lstrip("-").partition("=")[0] in facts.image.server.known_flags
+    )
+    killed = facts.run is not None and bool(facts.run.entries("bad-xla-flags"))
+    needed = killed or any(signature.needs.xla for _, _, signature in facts.signatures())
+    return problem(
+        Status.FAIL if needed else Status.WARN,
+        name,
+        f"{name} aborts the server" + ("" if needed else " if anything uses XLA"),
+        Basis.LIVE,
+        cause="TensorFlow ends the process on a flag that it does not know or cannot read. "
+        "It reads the variable "
+        "on first use, so the server may start and die later.",
+        fix=f"Move {listing(misplaced)} from {name} to the server's command line."
+        if misplaced
+        else f"Correct or remove {listing(bad)} in {name}.",
+        evidence=[_setting(facts, name), entry.line],
+        change=Change(misplaced, set_env={name: " ".join(word for word in words if word not in bad)}),
+    )
+
+
+def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
+    """The cause and the fix."""
+    env = facts.env
+    if name == "XLA_FLAGS":
+        if facts.command_line and not facts.command_line.xla and not any(c.reply.ok for c in facts.canaries):
+            return "It configures XLA's compiler, and XLA is off.", "Turn XLA on, or unset the variable."
+        if facts.platform == "cpu" and all(word.startswith("--xla_gpu_") for word in env[name].split()):
+            return "It configures the GPU compiler, and the target is the CPU.", "Unset the variable."
+        return None
+    if any(canary.route is Route.CLUSTER and canary.compiled for canary in facts.canaries):
+        return None
+    if (
+        facts.platform == "cpu"
+        and environment.asks_for_clustering(env)
+        and not environment.allows_cpu_clustering(env)
+    ):
+        return (
+            "--tf_xla_auto_jit alone clusters nothing on a CPU.",
+            "Add --tf_xla_cpu_global_jit to it, and give the server an XLA flag.",
+        )
+    session_jit = "global_jit_level" in facts.config_texts.get("tensorflow_session_config_file", "")
+    if environment.allows_cpu_clustering(env) and not (environment.asks_for_clustering(env) or session_jit):
+        return (
+            "--tf_xla_cpu_global_jit alone turns no clustering on.",
+            "Add --tf_xla_auto_jit=2 to it, and give the server an XLA flag.",
+        )
+    return None
+
+
+@check("env.devices", "CUDA_VISIBLE_DEVICES does not hide the GPU from a CUDA deployment.")
+def devices(facts: Facts) -> Iterator[Finding]:
+    name = "CUDA_VISIBLE_DEVICES"
+    if facts.platform == "cuda" and environment.hides_gpus(facts.env):
+        yield problem(
+            Status.FAIL,
+            name,
+            f"{name} hides every GPU",
+            _basis(facts, name),
+            cause="The server would serve on the CPU without a word. The target is CUDA: "
+            f"{facts.platform_reason}.",
+            fix="Unset it, or name a GPU (0). If you mean to serve on the CPU, pass --platform cpu.",
+            evidence=[_setting(facts, name)],
+            change=Change(set_env={name: "0"}) if facts.gpus_requested else None,
+        )
+
+
+@check("env.model", "MODEL_NAME and MODEL_BASE_PATH point at the baked-in or mounted model.")
+def model(facts: Facts) -> Iterator[Finding]:
+    if (found := facts.misdirection) is None or facts.command_line is None:
+        return
+    base, name = posixpath.split(found.model_is_in)
+    variables = ("MODEL_BASE_PATH", "MODEL_NAME")
+    if found.looks_in == posixpath.normpath("/".join(facts.env.get(key, "") for key in variables)):
+        wanted = {
+            key: value
+            for key, value in zip(variables, (base, name), strict=True)
+            if facts.env.get(key) != value
+        }
+        change, settings = Change(set_env=wanted), [_setting(facts, key) for key in variables]
+        fix = f"Set {listing(f'{key}={value}' for key, value in wanted.items())}"
+    else:
+        change, settings = (
+            Change((f"--model_base_path={found.model_is_in}",)),
+            [f"--model_base_path={found.looks_in}"],
+        )
+        fix = f"Pass {change.add_flags[0]}"
+    yield problem(
+        Status.FAIL if found.certain else Status.WARN,
+        SERVER,
+        f"The server looks for its model in {found.looks_in}, and there is one in {found.model_is_in}",
+        Basis.BINARY,
+        cause="With no model at its base path, the server polls for ever and never opens its ports.",
+        fix=f"{fix}, or mount the model at {found.looks_in}.",
+        evidence=settings,
+        change=change,
+    )
+
+
+@check("env.unread", "No device is chosen through a variable that TF Serving does not read.")
+def unread(facts: Facts) -> Iterator[Finding]:
+    for name in (name for name in _UNREAD if name in facts.env):
+        yield problem(
+            Status.WARN,
+            name,
+            f"TF Serving does not read {name}",
+            _basis(facts, name),
+            cause=f"It chooses the device for {_UNREAD[name]}. "
+            "The server uses a GPU if its build and the container have one.",
+            fix="Unset it here. To check the environment that exports the model, "
+            "run `validate-serving backends`.",
+            evidence=[_setting(facts, name)],
+        )
+
+
+@check("env.leak", "No variable of this machine would change the server if it were started by hand.")
+def leak(facts: Facts) -> Iterator[Finding]:
+    leaked = (
+        [name for name in facts.image.info.leaked_env if name not in facts.deployment.env]
+        if facts.image
+        else []
+    )
+    if leaked:
+        plain = (
+            "started from this shell"
+            if facts.on_host
+            else "under a plain `singularity run` or `apptainer run`"
+        )
+        yield problem(
+            Status.WARN,
+            SERVER,
+            f"This machine's {listing(leaked, 10)} would leak into the server",
+            None,
+            cause=f"We kept them out, but a server {plain} inherits the host's environment.",
+            fix="Unset them or deploy with a clean environment (--cleanenv); "
+            "pass those that you want with --env.",
+        )
+
+
+CHECKS = (xla_flags, devices, model, unread, leak)

@@ -1,0 +1,114 @@
+"""Whether the server's flags, and the files that they name, do what their author meant."""
+
+from collections.abc import Iterator
+
+from validator.checks.check import check, passed, problem, skipped
+from validator.checks.facts import SERVER, Facts
+from validator.checks.flag_table import Judged, flag_table
+from validator.checks.platform_table import platform_table
+from validator.core.deployment import Change
+from validator.core.findings import Basis, Finding, Status
+from validator.core.report import Compiler, Effect, Source
+from validator.serving.flags import XLA_FLAGS
+
+_SUMMARIES = {
+    Effect.IGNORED: "The server ignores {}",
+    Effect.MISPARSED: "The server reads {} as its opposite",
+    Effect.REJECTED: "The server does not start with {}",
+    Effect.INERT: "{} has no effect",
+    Effect.OVERRIDDEN: "{} is overridden",
+}
+_ALLOW_LABELS = "allow_version_labels_for_unavailable_models"
+
+
+@check("flags.effect", "Every flag takes effect, the image's own included.", ("image.server",))
+def effect(facts: Facts) -> Iterator[Finding]:
+    table = [judged for judged in flag_table(facts) if judged.argument.source is not Source.VALIDATOR]
+    problems = {f.subject: f for judged in table if (f := _problem(judged, facts))}
+    for entry in facts.run.entries("flag-not-implemented") if facts.run else ():
+        name = entry.diagnosis.details.get("flag", "").lstrip("-") if entry.diagnosis else ""
+        for text in (judged.argument.text for judged in table if judged.argument.name == name):
+            problems[text] = problem(
+                Status.UNVERIFIED,
+                text,
+                f"This server does not implement {text}",
+                Basis.LIVE,
+                cause="A real TF Serving would act on the flag, so this run says nothing of its effect.",
+                fix="Validate on the image that you deploy, with --image.",
+                evidence=[entry.line],
+            )
+    yield from problems.values()
+    if table and not problems:
+        yield passed(SERVER, "The server takes every flag", Basis.LIVE if facts.runs else Basis.BINARY)
+
+
+def _problem(judged: Judged, facts: Facts) -> Finding | None:
+    argument = judged.argument
+    broken = judged.effect in (Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED)
+    # The stock entrypoint always names a model, so a config file cancelling that is nobody's slip.
+    stock = argument.source is Source.IMAGE and argument.name in ("model_name", "model_base_path")
+    if not (broken or judged.repeat_of_own or (judged.effect is Effect.INERT and not stock)):
+        return None
+    if argument.mistake and not argument.words:  # the second word of a mistake that is already reported
+        return None
+    text = " ".join(argument.words) or argument.text
+    if argument.name in XLA_FLAGS and not broken and _compiler_is_the_finding(facts):
+        return skipped(text, f"{text} cannot help without the compiler", "xla.compiler")
+    reason, *seen = judged.evidence
+    fix = judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
+    if argument.source is Source.IMAGE:
+        fix += " It comes from the image's entrypoint or CMD."
+    listed = facts.image is not None and bool(facts.image.server.flags)
+    return problem(
+        Status.FAIL if broken else Status.WARN,
+        text,
+        _SUMMARIES[judged.effect].format(text),
+        Basis.LIVE if seen else Basis.BINARY if listed else Basis.RELEASE,
+        cause=f"{reason[:1].upper()}{reason[1:]}."
+        + (" It starts all the same." if judged.effect is Effect.IGNORED else ""),
+        fix=fix,
+        evidence=seen,
+        change=judged.change,
+    )
+
+
+def _compiler_is_the_finding(facts: Facts) -> bool:
+    missing = (
+        facts.platform is not None and platform_table(facts)[facts.platform].compiler is Compiler.MISSING
+    )
+    return missing and any(signature.needs.xla for _, _, signature in facts.signatures())
+
+
+@check("flags.config", "The server accepts the files that its flags name.")
+def config(facts: Facts) -> Iterator[Finding]:
+    if facts.command_line is None:
+        return
+    for flag, text in facts.config_texts.items():
+        subject = f"--{flag}"
+        labels = flag == "model_config_file" and any(served.labels for served in facts.models)
+        if text.startswith(("\N{BYTE ORDER MARK}", "\udcff\udcfe", "\udcfe\udcff")) or "\0" in text[:8]:
+            yield problem(
+                Status.FAIL,
+                subject,
+                f"The server cannot parse the file of {subject}",
+                Basis.MODEL,
+                cause="The file is UTF-16 or starts with a byte-order mark, "
+                "which the server's parser rejects.",
+                fix="Save it as UTF-8 without a byte-order mark.",
+            )
+        elif labels and not facts.command_line.on(_ALLOW_LABELS) and not (facts.run and facts.run.ready):
+            yield problem(
+                Status.FAIL,
+                subject,
+                "Version labels stop the server from starting",
+                Basis.MODEL,
+                cause="Labels are assigned before any version has loaded, "
+                "so a config that a running server accepts fails at the next start.",
+                fix=f"Add --{_ALLOW_LABELS}=true.",
+                change=Change((f"--{_ALLOW_LABELS}=true",)),
+            )
+        elif facts.run and facts.run.ready:
+            yield passed(subject, "The server started with this file", Basis.LIVE)
+
+
+CHECKS = (effect, config)

@@ -1,0 +1,112 @@
+"""Whether the image holds a server that can run here, and has the model's ops."""
+
+import signal
+from collections.abc import Iterator
+
+from validator.checks.check import Check, check, passed, problem
+from validator.checks.facts import SERVER, Facts
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import listing
+from validator.savedmodel.packages import is_core_op, package_of
+
+_NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL
+_BUNDLED = (
+    "Official images hold the ops of TF Text (2.12.1 up to release 2.19, then the release's own) and, "
+    "from 2.11, of Decision Forests. For any other, build a server with them or move that step to the client."
+)
+
+available = Check("image.available", "An engine is at hand, and has the image.")
+build = Check("image.build", "The definition builds.")
+
+
+@check("image.architecture", "This machine's processor can run the server.")
+def architecture(facts: Facts) -> Iterator[Finding]:
+    if facts.image is None:
+        return
+    info, run = facts.image.info, facts.run
+    codes = {facts.image.server.exit_code, run.exit.code if run and run.exit else None}
+    if _ILLEGAL in codes:
+        yield problem(
+            Status.FAIL,
+            SERVER,
+            "The server dies of an illegal instruction",
+            Basis.LIVE,
+            cause="It was built for processor features that this machine lacks. Official builds need AVX.",
+            fix="Use a host with AVX, and no emulation, or a server built for this processor.",
+            evidence=[f"exit code {_ILLEGAL} (SIGILL)"],
+        )
+    elif info.architecture and info.host_architecture not in (None, info.architecture):
+        works = facts.image.server.version or (run and run.ready)
+        yield problem(
+            Status.WARN if works else Status.FAIL,
+            SERVER,
+            f"The image is for the {info.architecture} architecture, "
+            f"and the host is {info.host_architecture}",
+            Basis.BINARY,
+            cause="It runs under emulation, so speeds mean nothing."
+            if works
+            else "The host cannot run its programs.",
+            fix=f"Use an image built for {info.host_architecture}, or an {info.architecture} host.",
+            evidence=[facts.image.server.output],
+        )
+
+
+@check("image.server", "The image starts a model server.", ("image.architecture",))
+def server(facts: Facts) -> Iterator[Finding]:
+    if facts.image is None:
+        return
+    found, run = facts.image.server, facts.run
+    if found.version:
+        yield passed(SERVER, f"TensorFlow ModelServer {found.version}", Basis.LIVE)
+    elif (
+        run
+        and not run.ready
+        and run.exit
+        and (run.exit.code in (0, _NOT_EXECUTABLE, _NOT_FOUND) or not facts.image.command.program)
+    ):
+        started = " ".join((*facts.image.info.entrypoint, *facts.image.command.lead))
+        yield problem(
+            Status.FAIL,
+            SERVER,
+            "The image has no server, or does not start it",
+            Basis.LIVE,
+            cause=f"Its command ({started}) ended with code {run.exit.code}, "
+            "and no tensorflow_model_server answered --version.",
+            fix="Use a tensorflow/serving image, or one built on it. For a -devel image, "
+            "give the whole command after --, starting with tensorflow_model_server.",
+            evidence=run.tail[-3:],
+        )
+
+
+@check("image.ops", "The server has every op that the model can reach.")
+def ops(facts: Facts) -> Iterator[Finding]:
+    if facts.missing_ops is None:
+        return
+    for served in facts.models:
+        used = dict(served.model.loading.ops)
+        for _, owner, signature in facts.signatures():
+            used.update(signature.needs.ops if owner is served else {})
+        missing = [op for op in facts.missing_ops if op in used]
+        if not missing:
+            yield passed(served.subject, "The server has the model's ops", Basis.LIVE)
+            continue
+        newer = f"a server as new as the exporter (TensorFlow {served.model.exporter})"
+        yield problem(
+            Status.FAIL,
+            served.subject,
+            f"The server lacks {'op' if len(missing) == 1 else 'the ops'} {listing(missing, 8)}",
+            Basis.LIVE,
+            cause="Importing a Python package registers its ops in that process alone. A server has only the "
+            "ops that were linked into it, and may load the model all the same.",
+            fix=f"Use {newer}." if all(map(is_core_op, missing)) else _BUNDLED,
+            evidence=[f"{used[op]} comes from {_origin(op)}" for op in missing],
+        )
+
+
+def _origin(op: str) -> str:
+    return package_of(op) or (
+        "TensorFlow itself" if is_core_op(op) else "a custom op library or a newer TensorFlow"
+    )
+
+
+CHECKS = (available, build, architecture, server, ops)

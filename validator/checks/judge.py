@@ -1,0 +1,189 @@
+"""Running the checks, so that one cause gives one failure."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from validator.checks.catalogue import CHECKS
+from validator.checks.check import Check, lines
+from validator.checks.facts import SERVER, Facts, Fault, Obstacle
+from validator.core.errors import BrokenError
+from validator.core.findings import Basis, Finding, Status
+
+# Faults in the files, which make the server fail to load in words that point elsewhere.
+_BEHIND_A_FAILED_LOAD = (
+    "env.model",
+    "flags.config",
+    "model.links",
+    "model.variables",
+    "model.assets",
+    "model.warmup",
+)
+
+
+def judge(facts: Facts) -> list[Finding]:
+    ledger = _Ledger(facts)
+    for check in CHECKS:
+        for finding in _run(check, facts):
+            ledger.put(finding)
+    for obstacle in facts.obstacles:
+        ledger.put(_from_obstacle(obstacle))
+    for fault in facts.faults:
+        ledger.add_fault(fault)
+    return ledger.settled()
+
+
+def _run(check: Check, facts: Facts) -> list[Finding]:
+    try:
+        return [replace(finding, id=check.id) for finding in check.judge(facts)]
+    except Exception as error:  # one broken check must not take the report with it
+        cause = f"A bug in validate-serving: {type(error).__name__}: {error}"
+        return [
+            Finding(
+                check.id,
+                SERVER,
+                Status.UNVERIFIED,
+                "The check could not run",
+                None,
+                cause,
+                "Please report it.",
+            )
+        ]
+
+
+def _from_obstacle(obstacle: Obstacle) -> Finding:
+    error, broken = obstacle.error, isinstance(obstacle.error, BrokenError)
+    summary, *evidence = error.message.strip().splitlines() or [""]
+    first, _, rest = summary.partition(". ")
+    status, basis = (
+        (Status.FAIL, Basis.MODEL if obstacle.check.startswith(("model", "flags")) else Basis.LIVE)
+        if broken
+        else (Status.UNVERIFIED, None)
+    )
+    return Finding(
+        obstacle.check,
+        obstacle.subject,
+        status,
+        first.removesuffix("."),
+        basis,
+        rest or summary,
+        error.fix,
+        lines(evidence[-12:]),
+    )
+
+
+class _Ledger:
+    """The findings so far, by check and subject."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._by_check: dict[str, dict[str, Finding]] = {check.id: {} for check in CHECKS}
+        self._requires = {check.id: check.requires for check in CHECKS}
+        self._explained_by: dict[str, str] = {}
+        self._models = {served.subject for served in facts.models}
+        self._model_of = {subject: served.subject for subject, served, _ in facts.signatures()}
+
+    def put(self, finding: Finding) -> None:
+        self._by_check.setdefault(finding.id, {})[finding.subject] = finding
+
+    def add_fault(self, fault: Fault) -> None:
+        """Add the server's own word to the finding that predicted it, or else let it stand alone."""
+        known = fault.diagnosis
+        suspects = [known.check]
+        if fault.at_start and known.check.startswith(("model.", "server.ready")):
+            suspects = [*_BEHIND_A_FAILED_LOAD[:3], known.check, *_BEHIND_A_FAILED_LOAD[3:]]
+        for suspect in suspects:
+            if predicted := [
+                f for f in self._about(suspect, fault.subject) if f.status is Status.FAIL or f.blocked_by
+            ]:
+                for finding in (finding for finding in predicted if finding.status is Status.FAIL):
+                    evidence = (
+                        finding.evidence if len(finding.evidence) > 8 else (*finding.evidence, fault.evidence)
+                    )
+                    self.put(replace(finding, basis=Basis.LIVE, evidence=lines(evidence)))
+                if suspect != known.check:
+                    self._explained_by[known.check] = suspect
+                return
+        for finding in self._about(known.check, fault.subject):
+            if finding.status is Status.PASS:
+                del self._by_check[finding.id][finding.subject]
+        self.put(
+            Finding(
+                known.check,
+                fault.subject,
+                Status.FAIL,
+                known.summary,
+                Basis.LIVE,
+                known.cause,
+                known.fix,
+                lines([fault.evidence]),
+            )
+        )
+
+    def settled(self) -> list[Finding]:
+        """In the catalogue's order, with whatever follows from a failure turned into a skip."""
+        return [settled for check in self._by_check for settled in self._settle(check)]
+
+    def _settle(self, check: str) -> Iterator[Finding]:
+        findings = self._by_check[check].values()
+        for finding in findings:
+            blocker = finding.blocked_by or (
+                finding.status is not Status.PASS and self._blocker(check, finding.subject)
+            )
+            if not blocker:
+                yield finding
+            elif finding.status is Status.SKIP:
+                yield replace(finding, blocked_by=self._root(blocker, finding.subject))
+            else:
+                yield Finding(
+                    check,
+                    finding.subject,
+                    Status.SKIP,
+                    finding.summary,
+                    blocked_by=self._root(blocker, finding.subject),
+                )
+        if (
+            not findings
+            and check in ("server.ready", "probe.answer")
+            and (blocker := self._blocker(check, SERVER))
+        ):
+            yield Finding(check, SERVER, Status.SKIP, "Not reached", blocked_by=self._root(blocker, SERVER))
+
+    def _blocker(self, check: str, subject: str, seen: Sequence[str] = ()) -> str | None:
+        """The first prerequisite that failed for this subject, or was not reached because another did."""
+        for required in (name for name in self._requires.get(check, ()) if name not in seen):
+            findings = self._about(required, subject)
+            if any(f.status is Status.FAIL for f in findings):
+                return required
+            if (
+                not self._by_check[required]
+                and required == "server.ready"
+                and self._blocker(required, subject, (*seen, check))
+            ):
+                return required
+            if required == "server.ready" and any(f.blocked_by for f in findings):
+                return required
+        return None
+
+    def _root(self, check: str, subject: str) -> str:
+        seen: list[str] = []
+        while check not in seen:
+            seen.append(check)
+            own = next((f.blocked_by for f in self._about(check, subject) if f.blocked_by), None)
+            check = self._explained_by.get(check) or self._blocker(check, subject) or own or check
+        return check
+
+    def _about(self, check: str, subject: str) -> list[Finding]:
+        """A check's findings on this subject, on what holds it, and on what it holds."""
+        findings = self._by_check.get(check, {})
+        if (model := self._model_of.get(subject)) is None:
+            return [
+                f
+                for f in findings.values()
+                if subject not in self._models or self._within(f.subject, subject)
+            ]
+        general: Iterable[Finding] = (
+            f for key, f in findings.items() if key not in self._model_of and key not in self._models
+        )
+        return [*filter(None, (findings.get(subject), findings.get(model))), *general]
+
+    def _within(self, subject: str, model: str) -> bool:
+        return self._model_of.get(subject, subject if subject in self._models else model) == model

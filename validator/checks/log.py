@@ -1,0 +1,69 @@
+"""Errors in the log of a server that otherwise did well."""
+
+from collections.abc import Iterator
+
+from validator.checks.check import check, passed, problem
+from validator.checks.facts import SERVER, Facts, Run
+from validator.core.findings import Basis, Finding, Status
+from validator.core.report import LogNote
+from validator.core.text import shorten
+from validator.diagnosis.diagnosis import Kind
+
+_MAX_NOTES = 50
+
+
+@check(
+    "log.errors",
+    "The server logs no error that the other checks do not account for.",
+    ("server.ready", "server.ports"),
+)
+def errors(facts: Facts) -> Iterator[Finding]:
+    run = facts.run
+    # A refused request leaves errors in the log, and is reported where it belongs.
+    if (
+        run is None
+        or not run.ready
+        or run.exit
+        or any(not c.reply.ok for trial in run.trials for c in trial.calls())
+    ):
+        return
+    found = [
+        entry
+        for entry in run.log
+        if entry.diagnosis is None
+        or (entry.diagnosis.kind is Kind.FAULT and entry.diagnosis.check != "flags.effect")
+    ]
+    if not found:
+        yield passed(SERVER, "Nothing of concern in the log", Basis.LIVE)
+        return
+    known = found[0].diagnosis
+    yield problem(
+        Status.WARN,
+        SERVER,
+        known.summary if known else "The server logged an error that we do not know",
+        Basis.LIVE,
+        cause=known.cause if known else "Every request was answered, so it may be harmless.",
+        fix=known.fix if known else "Read the lines below.",
+        evidence=[entry.line for entry in found[:3]],
+    )
+
+
+def log_notes(run: Run | None) -> tuple[LogNote, ...]:
+    notes = []
+    for entry in run.log[:_MAX_NOTES] if run else ():
+        if (known := entry.diagnosis) is None:
+            status, explanation = Status.UNVERIFIED, "An error that we do not know."
+        else:
+            status = (
+                Status.FAIL
+                if known.kind is Kind.FAULT
+                else Status.PASS
+                if known.kind is Kind.HARMLESS
+                else Status.SKIP
+            )
+            explanation = known.cause
+        notes.append(LogNote(status, shorten(entry.line, 500), entry.count, explanation))
+    return tuple(notes)
+
+
+CHECKS = (errors,)

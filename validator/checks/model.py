@@ -1,0 +1,297 @@
+"""What the model's own files show."""
+
+from collections.abc import Iterator
+
+from validator.checks.check import Check, check, passed, problem
+from validator.checks.facts import Facts, Served
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import listing
+from validator.savedmodel.model import Signature, TensorSpec
+from validator.serving.releases import name_of, release_of
+
+FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
+
+layout = Check("model.layout", "The path holds a SavedModel, or numbered versions of one.")
+tags = Check("model.tags", "The model has a graph with the tags that the server asks for.")
+permissions = Check("model.permissions", "The server's user may read the model.")
+
+
+@check("model.format", "saved_model.pb is a whole SavedModel.")
+def format_(facts: Facts) -> Iterator[Finding]:
+    for served in facts.models:
+        exporter = f", exported by TensorFlow {served.model.exporter}" if served.model.exporter else ""
+        yield passed(served.subject, f"A SavedModel{exporter}", MODEL)
+
+
+@check("model.signatures", "The model has signatures that TF Serving can call.")
+def signatures(facts: Facts) -> Iterator[Finding]:
+    for served in facts.models:
+        names = list(served.model.signatures)
+        if not names:
+            yield problem(
+                FAIL,
+                served.subject,
+                "The model has no signature",
+                MODEL,
+                cause="It was saved without one, so it loads but no request can reach it.",
+                fix='Export it with one: tf.saved_model.save(model, path, signatures={"serving_default": '
+                "fn}), "
+                "or model.export(path) in Keras.",
+            )
+        elif "serving_default" not in names and not facts.options.signatures:
+            yield problem(
+                WARN,
+                served.subject,
+                "No signature is named serving_default",
+                MODEL,
+                cause=f"A request that names no signature is refused. The model has {listing(names)}.",
+                fix="Send signature_name with every request, or export one signature as serving_default.",
+            )
+        else:
+            yield passed(served.subject, f"Signatures: {listing(names)}", MODEL)
+    for subject, _, signature in facts.signatures():
+        if odd := not_dense(signature):
+            yield problem(
+                FAIL,
+                subject,
+                f"The signature has a ragged or sparse tensor: {listing(odd)}",
+                MODEL,
+                cause="TF Serving feeds and fetches only dense tensors, so every request fails.",
+                fix="Export dense tensors: call .to_tensor() or tf.sparse.to_dense(), "
+                "or return the components.",
+            )
+
+
+def not_dense(signature: Signature) -> list[str]:
+    tensors = (*signature.inputs.items(), *signature.outputs.items())
+    return [name for name, spec in tensors if spec.encoding != "dense"]
+
+
+@check("model.links", "No symbolic link leads out of what the server can see.")
+def links(facts: Facts) -> Iterator[Finding]:
+    for served in facts.models:
+        if served.lost_links or served.model.escaping_links:
+            found = served.lost_links or served.model.escaping_links
+            yield problem(
+                FAIL if served.lost_links and not _served_well(facts, served) else WARN,
+                served.subject,
+                "Symbolic links lead out of the model's folder",
+                MODEL,
+                cause="Only the folder is mounted in a container, so the links dangle there. "
+                "A Hugging Face cache and DVC store files this way.",
+                fix="Deploy a copy that holds the files themselves (cp -rL), "
+                "or mount what the links point to.",
+                evidence=[f"{link} -> {target}" for link, target in list(found.items())[:3]],
+            )
+
+
+def _served_well(facts: Facts, served: Served) -> bool:
+    """Links to files that the server never opens do no harm."""
+    prefix = f"{served.subject}/"
+    subjects = {subject for subject, _, _ in facts.signatures() if subject.startswith(prefix)}
+    return bool(subjects) and subjects <= facts.answered
+
+
+def _file_faults(facts: Facts, check_id: str, summary: str) -> Iterator[Finding]:
+    for served in facts.models:
+        if faults := [fault for fault in served.model.faults if fault.check == check_id]:
+            first, *others = faults
+            more = [fault.message for fault in others[:4]]
+            yield problem(
+                FAIL, served.subject, summary, MODEL, cause=first.message, fix=first.fix, evidence=more
+            )
+
+
+@check("model.variables", "Every variable that a signature reads is restored.", ("model.links",))
+def variables(facts: Facts) -> Iterator[Finding]:
+    damaged = list(_file_faults(facts, "model.variables", "The model's weights are missing or damaged"))
+    yield from damaged
+    for subject, served, signature in facts.signatures():
+        if (names := signature.needs.unrestored_variables) and served.subject not in {
+            f.subject for f in damaged
+        }:
+            yield problem(
+                WARN if subject in facts.answered else FAIL,
+                subject,
+                "The signature reads variables that the server never restores",
+                MODEL,
+                cause="They are not in the checkpoint that the server loads, "
+                "though Python can load the model. "
+                "This happens when a Keras 3 model is written with tf.saved_model.save.",
+                fix="Export with model.export(path) or keras.export.ExportArchive. "
+                "Outside Keras, keep each variable as an attribute of the saved object.",
+                evidence=[f"never restored: {listing(names)}"],
+            )
+
+
+@check("model.tables", "Every lookup table that a signature reads is filled on loading.")
+def tables(facts: Facts) -> Iterator[Finding]:
+    for subject, _, signature in facts.signatures():
+        if names := signature.needs.uninitialized_tables:
+            yield problem(
+                WARN if subject in facts.answered else FAIL,
+                subject,
+                "The signature reads a lookup table that nothing fills",
+                MODEL,
+                cause="The export has no init op for the table.",
+                fix="TF1: export with main_op=tf.tables_initializer(). "
+                "TF2: keep the table as an attribute of the saved object.",
+                evidence=[f"never initialized: {listing(names)}"],
+            )
+
+
+@check("model.assets", "The model's asset files are all there.", ("model.links",))
+def assets(facts: Facts) -> Iterator[Finding]:
+    return _file_faults(facts, "model.assets", "An asset file is missing or damaged")
+
+
+@check("model.warmup", "The model's warmup file, if it has one, can be replayed.", ("model.links",))
+def warmup(facts: Facts) -> Iterator[Finding]:
+    if facts.command_line is None or facts.command_line.on("enable_model_warmup"):
+        yield from _file_faults(facts, "model.warmup", "The warmup file stops the model from loading")
+
+
+@check("model.python", "No signature calls back into Python.")
+def python(facts: Facts) -> Iterator[Finding]:
+    at_load = [(served.subject, served.model.loading) for served in facts.models]
+    for subject, needs in (
+        *at_load,
+        *((subject, signature.needs) for subject, _, signature in facts.signatures()),
+    ):
+        if needs.python_ops:
+            yield problem(
+                FAIL,
+                subject,
+                "The model calls back into Python",
+                MODEL,
+                cause="tf.py_function and tf.numpy_function are not saved with the model, and the server has "
+                "no interpreter. No image or flag changes that.",
+                fix="Rewrite that step with TensorFlow ops, or move it into the client.",
+                evidence=needs.python_ops,
+            )
+
+
+@check("model.files", "The model touches no files but its own.")
+def files(facts: Facts) -> Iterator[Finding]:
+    for subject, served, signature in facts.signatures():
+        sites = (*signature.needs.outside_files, *served.model.loading.outside_files)
+        if paths := (*signature.needs.fixed_paths, *served.model.loading.fixed_paths):
+            yield problem(
+                WARN,
+                subject,
+                f"The model uses files outside its own folder: {listing(paths, 3)}",
+                MODEL,
+                cause="The graph names them by a fixed path, so it works only where that path exists.",
+                fix="Track each file as a tf.saved_model.Asset and export again, or mount it at that path.",
+                evidence=sites,
+            )
+
+
+@check("model.exporter", "The server's TensorFlow is at least as new as the one that exported the model.")
+def exporter(facts: Facts) -> Iterator[Finding]:
+    server = facts.image.server if facts.image else None
+    running = (release_of(server.tensorflow) or server.release) if server else None
+    for served in facts.models:
+        if running is None or (wrote := release_of(served.model.exporter)) is None:
+            continue
+        summary = f"Exported by TensorFlow {served.model.exporter}, and served by {name_of(running)}"
+        if wrote <= running:
+            yield passed(served.subject, summary, MODEL)
+        else:
+            yield problem(
+                WARN,
+                served.subject,
+                summary,
+                MODEL,
+                cause="An older server may lack the model's ops, "
+                "and silently ignores attributes it does not know.",
+                fix=f"Serve with release {name_of(wrote)} or later, "
+                f"or export with TensorFlow {name_of(running)}.",
+            )
+
+
+@check("model.baseline", "Clients of the version in production (--baseline) keep working.")
+def baseline(facts: Facts) -> Iterator[Finding]:
+    if facts.baseline is None or not facts.models:
+        return
+    served = _successor(facts)
+    for name, old in facts.baseline.signatures.items():
+        if facts.options.signatures and name not in facts.options.signatures:
+            continue
+        subject, new = f"{served.subject}/{name}", served.model.signatures.get(name)
+        if breaks := list(_breaks(old, new)) if new else [f"signature {name} is gone"]:
+            yield problem(
+                FAIL,
+                subject,
+                "Clients of the baseline would break",
+                MODEL,
+                cause=f"Compared with {facts.baseline.path}, {listing(breaks, 3)}.",
+                fix="Keep the old signature beside the new one, or update the clients first.",
+                evidence=breaks[3:10],
+            )
+        else:
+            yield passed(subject, "Takes the baseline's requests, and gives its outputs", MODEL)
+
+
+def _successor(facts: Facts) -> Served:
+    """Of several served models, the newest version of the one that is most like the baseline."""
+    assert facts.baseline
+    old = facts.baseline.signatures
+
+    def likeness(served: Served) -> tuple[int, int]:
+        shared = old.keys() & served.model.signatures.keys()
+        alike = sum(
+            len(old[name].inputs.keys() & served.model.signatures[name].inputs.keys()) for name in shared
+        )
+        return len(shared) + alike, served.version
+
+    return max(facts.models, key=likeness)
+
+
+def _breaks(old: Signature, new: Signature) -> Iterator[str]:
+    if old.method is not new.method and old.method != "predict":
+        yield f"its method changed from {old.method} to {new.method}"
+    yield from (f"input {name} is new, and required" for name in new.inputs if name not in old.inputs)
+    for kind, before, after in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
+        for name, was in before.items():
+            if (now := after.get(name)) is None:
+                yield f"{kind} {name} is gone"
+            elif now.dtype != was.dtype or not (_takes(now, was) if kind == "input" else _agrees(now, was)):
+                yield f"{kind} {name} changed from {was} to {now}"
+    if len(old.outputs) == 1 < len(new.outputs):
+        yield "it has several outputs instead of one, so REST wraps them in an object by name"
+
+
+def _takes(new: TensorSpec, old: TensorSpec) -> bool:
+    """Whether every shape that the old input took still fits. Old exports declare none."""
+    if new.shape is None or old.shape is None:
+        return True
+    return len(new.shape) == len(old.shape) and all(
+        n in (None, o) for n, o in zip(new.shape, old.shape, strict=True)
+    )
+
+
+def _agrees(new: TensorSpec, old: TensorSpec) -> bool:
+    """A size that is no longer declared may well be unchanged."""
+    if new.shape is None or old.shape is None:
+        return True
+    pairs = zip(new.shape, old.shape, strict=False)
+    return len(new.shape) == len(old.shape) and all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
+CHECKS = (
+    layout,
+    format_,
+    tags,
+    signatures,
+    links,
+    permissions,
+    variables,
+    tables,
+    assets,
+    warmup,
+    python,
+    files,
+    exporter,
+    baseline,
+)

@@ -1,0 +1,158 @@
+"""Speed and size, as the deployment's clients will meet them."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+from validator.checks.answers import describe
+from validator.checks.check import check, passed, problem, skipped
+from validator.checks.facts import SERVER, Facts
+from validator.core.findings import Basis, Finding, Status
+from validator.core.report import Latency
+from validator.core.text import listing, size
+from validator.probes.trial import Trial
+from validator.serving.rpc import DEFAULT_REPLY_LIMIT
+
+WARN, LIVE = Status.WARN, Basis.LIVE
+
+
+def latency_of(trial: Trial) -> Latency | None:
+    if trial.chosen is None:
+        return None
+    first = trial.answered[0].first.reply.seconds * 1000
+    times = sorted(call.reply.seconds * 1000 for call in trial.repeats if call.reply.ok)
+    if not times:
+        return Latency(trial.subject, first)
+    return Latency(
+        trial.subject, first, statistics.median(times), times[math.ceil(0.95 * len(times)) - 1], len(times)
+    )
+
+
+@check("performance.latency", "The steady 95th percentile is within --max-latency.", ("probe.answer",))
+def latency(facts: Facts) -> Iterator[Finding]:
+    if (limit := facts.options.max_latency_ms) is None:
+        return
+    for measured in filter(None, map(latency_of, facts.trials)):
+        if measured.p95_ms is None:
+            yield skipped(measured.subject, "The request was not repeated")
+            continue
+        summary = (
+            f"p95 is {measured.p95_ms:.1f} ms over {measured.samples} requests, "
+            f"against a limit of {limit:g} ms"
+        )
+        if measured.p95_ms <= limit:
+            yield passed(measured.subject, summary, LIVE)
+        else:
+            yield problem(
+                Status.FAIL,
+                measured.subject,
+                summary,
+                LIVE,
+                cause="The model is too slow on this machine, with these limits. "
+                "The first request is not counted.",
+                fix="Give the server more CPU or a GPU, make the model lighter, or raise --max-latency.",
+            )
+
+
+@check("performance.timeout", "No request outlasts the deployment's REST timeout.")
+def timeout(facts: Facts) -> Iterator[Finding]:
+    line = facts.command_line
+    if (
+        not (line and facts.run and facts.run.ports.rest)
+        or (limit := line.number("rest_api_timeout_in_ms")) <= 0
+    ):
+        return
+    for trial in (trial for trial in facts.trials if trial.answered):
+        calls = [call for exchange in trial.answered for call in (exchange.first, exchange.rest) if call]
+        slow = [
+            call for call in calls if call.reply.status == "HTTP 504" or call.reply.seconds * 1000 > limit
+        ]
+        if slow:
+            yield problem(
+                WARN,
+                trial.subject,
+                f"A request took {slow[0].reply.seconds:.3g} s, and REST gives up after {limit / 1000:g} s",
+                LIVE,
+                cause="Over REST such a request ends in HTTP 504. The first request is the slowest, "
+                "as it pays for optimizing and compiling.",
+                fix="Raise --rest_api_timeout_in_ms, and ship a warmup file (--write-warmup).",
+                evidence=[describe(slow[0]), *(call for call in slow if not call.reply.ok)],
+            )
+
+
+@check("performance.reply_size", "Replies fit a gRPC client's default limit of 4 MiB.")
+def reply_size(facts: Facts) -> Iterator[Finding]:
+    for trial in facts.trials:
+        large = [
+            e.first
+            for e in trial.answered
+            if e.first.how == "gRPC" and e.first.reply.size > DEFAULT_REPLY_LIMIT
+        ]
+        if large:
+            yield problem(
+                WARN,
+                trial.subject,
+                f"A reply of {size(large[0].reply.size)} is over gRPC's default limit of 4 MiB",
+                LIVE,
+                cause='A client with default settings fails with "Received message larger than max".',
+                fix="Raise grpc.max_receive_message_length on the client's channel.",
+                evidence=[describe(large[0])],
+            )
+
+
+@check("performance.recompile", "A request of a new shape does not wait for XLA to compile again.")
+def recompile(facts: Facts) -> Iterator[Finding]:
+    for trial in facts.trials:
+        if trial.reshaped is None or not trial.reshaped.reply.ok or len(trial.compilations) < 3:
+            continue
+        before, after = trial.compilations[1:3]
+        evidence = [describe(trial.reshaped), f"xla_compilations went from {before} to {after}"]
+        if after > before:
+            yield problem(
+                WARN,
+                trial.subject,
+                "XLA compiles again for each new input shape",
+                LIVE,
+                cause="The signature has free dimensions, "
+                "and the first request of each shape waits for the compiler.",
+                fix="Pad requests to a few fixed shapes, and put each of them in a warmup file.",
+                evidence=evidence,
+            )
+        else:
+            yield passed(trial.subject, "A new shape needed no new compilation", LIVE, evidence)
+
+
+@check("performance.warmup", "The server loads the warmup file that --write-warmup wrote.", ("probe.answer",))
+def warmup(facts: Facts) -> Iterator[Finding]:
+    if (written := facts.warmup) is None or (run := written.run) is None:
+        return
+    proof = run.saw("warmup records read")
+    if run.ready and proof:
+        yield passed(
+            SERVER,
+            f"The server replays the {written.records} records in {listing(map(str, written.paths))}",
+            LIVE,
+            [proof],
+        )
+    elif run.ready:
+        yield problem(
+            Status.UNVERIFIED,
+            SERVER,
+            "Nothing shows that the server read the new warmup file",
+            LIVE,
+            cause="Warmup is off, or the server's log is silenced.",
+            fix="Leave --enable_model_warmup on, and TF_CPP_MIN_LOG_LEVEL at 0.",
+        )
+    else:
+        yield problem(
+            Status.FAIL,
+            SERVER,
+            "The server does not start with the new warmup file",
+            LIVE,
+            cause="A request that worked on a running server fails during loading.",
+            fix="Do not ship this file.",
+            evidence=[entry.line for entry in run.log[:2]],
+        )
+
+
+CHECKS = (latency, timeout, reply_size, recompile, warmup)

@@ -1,0 +1,101 @@
+"""For the CPU and for CUDA: is XLA's compiler there, and may it compile?"""
+
+from dataclasses import replace
+
+from validator.checks.facts import Facts
+from validator.core.findings import Basis
+from validator.core.report import Compiler, PlatformRow
+from validator.diagnosis.diagnosis import Diagnosis
+from validator.image.facts import ImageFacts
+from validator.serving import releases
+from validator.serving.flags import CPU_XLA, GPU_XLA
+
+_SWITCH = "one switch serves every device, and the CPU canary shows it {}"
+
+
+def platform_table(facts: Facts) -> dict[str, PlatformRow]:
+    """Live evidence wins, then the binary, then the release."""
+    if facts.image is None:
+        return {"cpu": PlatformRow(), "cuda": PlatformRow()}
+    cpu = _live(facts, "cpu") or _static_cpu(facts.image)
+    cuda = _live(facts, "cuda") or _static_cuda(facts.image, facts.on_host)
+    if cuda.compiler is Compiler.LINKED and cpu.enabled is not None:
+        evidence = (*cuda.evidence, _SWITCH.format("on" if cpu.enabled else "off"))
+        cuda = replace(cuda, enabled=cpu.enabled, evidence=evidence)
+    return {"cpu": cpu, "cuda": cuda}
+
+
+def _live(facts: Facts, platform: str) -> PlatformRow | None:
+    canaries = [canary for canary in facts.canaries if canary.platform == platform]
+    evidence = tuple(dict.fromkeys(line for canary in canaries for line in canary.evidence))
+    if any(canary.reply.ok and canary.compiled for canary in canaries):
+        return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
+    for canary in canaries:
+        if row := _from_error(canary.diagnosis, evidence):
+            return row
+    if platform == ("cuda" if facts.gpu_evidence else "cpu"):  # the model's own errors, for want of a canary
+        rows = (
+            _from_error(fault.diagnosis, (fault.evidence,))
+            for fault in facts.faults
+            if _on(fault.diagnosis, platform)
+        )
+        return next(filter(None, rows), None)
+    return None
+
+
+def _on(diagnosis: Diagnosis, platform: str) -> bool:
+    named = diagnosis.details.get("platform")
+    return named is None or (named.upper() == "CUDA") == (platform == "cuda")
+
+
+def _from_error(diagnosis: Diagnosis | None, evidence: tuple[str, ...]) -> PlatformRow | None:
+    """The server looks for the compiler before it tests the switch, and compiles only after both."""
+    if diagnosis is None:
+        return None
+    if diagnosis.rule == "xla-disabled":
+        return PlatformRow(Compiler.REGISTERED, Basis.LIVE, False, evidence)
+    if diagnosis.rule in ("libdevice-missing", "ptxas-missing"):
+        return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
+    no_xla = diagnosis.rule == "op-not-registered" and diagnosis.details.get("op", "").startswith("Xla")
+    if diagnosis.rule == "xla-no-compiler" or no_xla:
+        return PlatformRow(Compiler.MISSING, Basis.LIVE, None, evidence)
+    return None
+
+
+def _static_cpu(image: ImageFacts) -> PlatformRow:
+    if image.scan.cpu_compiler is not None:
+        return _scanned(image, image.scan.cpu_compiler, "CPU")
+    if (release := image.server.release) is None:
+        return PlatformRow()
+    linked = release >= releases.CPU_COMPILER_SINCE or CPU_XLA in image.server.flags
+    evidence = f"release {releases.name_of(release)} links {'the' if linked else 'no'} CPU compiler"
+    return PlatformRow(Compiler.LINKED if linked else Compiler.MISSING, Basis.RELEASE, None, (evidence,))
+
+
+def _static_cuda(image: ImageFacts, on_host: bool) -> PlatformRow:
+    release, scanned = image.server.release, image.scan.cuda_compiler
+    if scanned is False:
+        return _scanned(image, False, "CUDA")
+    # Before 2.18 the compiler's code may be in the binary with nothing to register it.
+    if release and release < releases.CUDA_COMPILER_SINCE and GPU_XLA not in image.server.flags:
+        since = releases.name_of(releases.CUDA_COMPILER_SINCE)
+        evidence = (
+            f"release {releases.name_of(release)} registers no CUDA compiler; the -gpu images do from {since}"
+        )
+        return PlatformRow(Compiler.MISSING, Basis.RELEASE, None, (evidence,))
+    if scanned:
+        return _scanned(image, True, "CUDA")
+    if release is None or on_host:
+        return PlatformRow()
+    if image.cuda.runtime:
+        evidence = f"the -gpu image of release {releases.name_of(release)} links the CUDA compiler"
+        return PlatformRow(Compiler.LINKED, Basis.RELEASE, None, (evidence,))
+    evidence = "only -gpu images link the CUDA compiler, and this image has no CUDA runtime"
+    return PlatformRow(Compiler.MISSING, Basis.RELEASE, None, (evidence,))
+
+
+def _scanned(image: ImageFacts, present: bool, name: str) -> PlatformRow:
+    evidence = (
+        f"{'the' if present else 'no'} {name} compiler is in {image.scan.binary} or the libraries it loads"
+    )
+    return PlatformRow(Compiler.LINKED if present else Compiler.MISSING, Basis.BINARY, None, (evidence,))

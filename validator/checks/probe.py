@@ -1,0 +1,314 @@
+"""Whether each signature answers, and the answers look like answers."""
+
+from collections.abc import Iterator
+
+from validator.checks.answers import changes, describe
+from validator.checks.check import check, passed, problem, skipped
+from validator.checks.facts import Facts
+from validator.checks.model import not_dense
+from validator.core.findings import Basis, Finding, Status
+from validator.core.tensors import dtype_of
+from validator.core.text import listing
+from validator.probes.compare import has_inf, has_nan
+from validator.probes.request import Origin
+from validator.probes.trial import Call, Exchange, Trial
+from validator.serving.reply import MALFORMED, NO_CONNECTION
+
+FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
+_EXPLAIN_A_REFUSAL = (
+    "server.ready",
+    "model.signatures",
+    "model.python",
+    "model.variables",
+    "model.tables",
+    "image.ops",
+    "xla.compiles",
+)
+
+
+@check("probe.answer", "Each signature answers a request.", _EXPLAIN_A_REFUSAL)
+def answer(facts: Facts) -> Iterator[Finding]:
+    trials = {trial.subject: trial for trial in facts.trials}
+    owners = {fault.subject: fault.diagnosis.check for fault in reversed(facts.faults)}
+    for subject, _, signature in facts.signatures() if facts.run and facts.run.ready else ():
+        assert facts.run
+        trial, owner = trials.get(subject), owners.get(subject)
+        if owner:
+            yield from () if owner == "probe.answer" else [skipped(subject, "The request failed", owner)]
+        elif not_dense(signature):
+            yield skipped(subject, "No request can reach it", "model.signatures")
+        elif trial and (trial.finished or trial.answered):
+            yield _answer(facts, trial)
+        elif facts.run.exit:
+            yield skipped(subject, "The server had died", "server.alive")
+        else:
+            yield skipped(subject, "The run ended before this signature answered")
+
+
+def _answer(facts: Facts, trial: Trial) -> Finding:
+    subject, chosen = trial.subject, trial.chosen
+    refused = [exchange for exchange in trial.exchanges if not exchange.first.reply.ok]
+    theirs = [exchange for exchange in refused if exchange.request.origin is Origin.GIVEN]
+    python_takes = [
+        exchange for exchange in refused if exchange.expected and exchange.expected.outputs is not None
+    ]
+    if any(facts.is_stand_in_error(exchange.first.diagnosis) for exchange in refused):
+        return skipped(subject, "The signature runs only on a GPU", "platform.device")
+    if broken := [e.first for e in refused if e.first.reply.status in (MALFORMED, NO_CONNECTION)]:
+        return problem(
+            FAIL,
+            subject,
+            "The server gave no usable reply",
+            LIVE,
+            cause="It is running, and yet it dropped the connection or sent something that is no answer.",
+            fix="Check that the port is TF Serving's own, and read the server's log.",
+            evidence=broken[:1],
+        )
+    if theirs or (python_takes and not chosen):
+        return _refusal(subject, (theirs or python_takes)[0], len(theirs))
+    if failed := [call for call in (*trial.repeats, *trial.labels.values()) if not call.reply.ok]:
+        return problem(
+            FAIL,
+            subject,
+            "A request that was answered fails when sent again",
+            LIVE,
+            cause=failed[0].diagnosis.cause
+            if failed[0].diagnosis
+            else "The model or the server keeps state between requests.",
+            fix=failed[0].diagnosis.fix if failed[0].diagnosis else "Export a signature that keeps none.",
+            evidence=failed[:1],
+        )
+    if astray := [
+        f"label {name} reached version {call.reply.version}"
+        for name, call in trial.labels.items()
+        if call.reply.version not in (None, trial.address.version)
+    ]:
+        return problem(
+            FAIL,
+            subject,
+            "A label reaches another version",
+            LIVE,
+            cause=f"The config gives it to version {trial.address.version}.",
+            fix="Check version_labels.",
+            evidence=astray,
+        )
+    if chosen:
+        return passed(
+            subject,
+            "Answers",
+            LIVE,
+            [describe(chosen.first), *(f"and by label {name}" for name in trial.labels)],
+        )
+    template = (
+        f"Put a real request in {trial.template}, and pass it" if trial.template else "Pass a real request"
+    )
+    return problem(
+        Status.UNVERIFIED,
+        subject,
+        "We found no request that the model accepts",
+        LIVE if refused else Basis.MODEL,
+        cause=trial.no_request or f"It refused all {len(refused)} that we made up" + _python_view(refused),
+        fix=f"{template} with --inputs.",
+        evidence=[exchange.first for exchange in refused[:2]],
+    )
+
+
+def _python_view(refused: list[Exchange]) -> str:
+    asked = any(exchange.expected and exchange.expected.refusal for exchange in refused)
+    return ", and so did TensorFlow in Python." if asked else "."
+
+
+def _refusal(subject: str, exchange: Exchange, given: int) -> Finding:
+    expected, diagnosis = exchange.expected, exchange.first.diagnosis
+    if expected and expected.outputs is not None:
+        cause = "TensorFlow in Python answers the same request, so the server or its settings are at fault."
+        fix = "Serve with a release as new as the exporter, and check the server's flags."
+    else:
+        cause = (
+            "TensorFlow in Python refuses it too, so the request or the model is at fault."
+            if expected and expected.refusal
+            else ""
+        )
+        fix = "Correct the request, or the model."
+    if diagnosis:
+        cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix or fix
+    summary = (
+        f"The server refuses {given} of your requests" if given else "The server refuses a valid request"
+    )
+    return problem(
+        FAIL,
+        subject,
+        summary,
+        LIVE,
+        cause=cause or "The model rejects its inputs.",
+        fix=fix,
+        evidence=[exchange.first, describe(exchange.first)],
+    )
+
+
+@check(
+    "probe.outputs",
+    "Answers have the names, dtypes and shapes that the signature declares.",
+    ("probe.answer",),
+)
+def outputs(facts: Facts) -> Iterator[Finding]:
+    for trial in (trial for trial in facts.trials if trial.answered):
+        wrong, misshapen = [], []
+        for name, spec in trial.signature.outputs.items():
+            for value in (exchange.first.reply.outputs.get(name) for exchange in trial.answered):
+                if value is None or dtype_of(value) != spec.dtype:
+                    wrong.append(
+                        f"{name} is {'missing' if value is None else dtype_of(value)}; declared: {spec}"
+                    )
+                elif spec.shape is not None and value.size and not _fits(value.shape, spec.shape):
+                    misshapen.append(f"{name} has shape {list(value.shape)}; declared: {spec}")
+        if wrong or misshapen:  # old exports declare wrong shapes, and the server never reads them
+            yield problem(
+                FAIL if wrong else WARN,
+                trial.subject,
+                "An answer differs from what the signature declares",
+                LIVE,
+                cause="Clients that are written from the model's metadata will misread it.",
+                fix="Export the model again, with a signature that states its real outputs.",
+                evidence=(wrong or misshapen)[:3],
+            )
+        else:
+            yield passed(trial.subject, "Outputs are as declared", LIVE)
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
+
+
+@check("probe.finite", "Answers hold no NaN or infinity.", ("probe.answer",))
+def finite(facts: Facts) -> Iterator[Finding]:
+    for trial in facts.trials:
+        if (chosen := trial.chosen) is None:
+            continue
+        given = chosen.request.origin is Origin.GIVEN
+        judged = trial.answered if given else [chosen]
+        nans = [
+            (name, e.request.label)
+            for e in judged
+            for name, value in e.first.reply.outputs.items()
+            if has_nan(value)
+        ]
+        infinite = [name for e in judged for name, value in e.first.reply.outputs.items() if has_inf(value)]
+        if nans:
+            tried = (
+                f"all {len(trial.answered)} inputs tried" if len(trial.answered) > 1 else "the input tried"
+            )
+            yield problem(
+                WARN if chosen.good else FAIL,
+                trial.subject,
+                f"NaN in {listing(dict.fromkeys(name for name, _ in nans))}, "
+                f"for {'some inputs' if chosen.good else tried}",
+                LIVE,
+                cause="The server returns it as a success. "
+                "The usual sources are NaN in the weights (a batch norm's "
+                "moving variance), or a log, root or division outside its domain.",
+                fix="Find the first NaN with tf.debugging.enable_check_numerics()."
+                + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
+                evidence=[f"{name} holds NaN for: {label}" for name, label in nans[:3]],
+            )
+        elif infinite:
+            yield problem(
+                WARN,
+                trial.subject,
+                f"Infinity in {listing(dict.fromkeys(infinite))}",
+                LIVE,
+                cause="It may be meant, as in masked scores. REST writes it as a bare Infinity, "
+                "which strict JSON parsers reject.",
+                fix="If it is not meant, look for a division by zero or an overflow.",
+            )
+        else:
+            yield passed(trial.subject, "Answers are finite", LIVE)
+
+
+@check("probe.repeat", "The same request gets the same answer.", ("probe.answer",))
+def repeat(facts: Facts) -> Iterator[Finding]:
+    for trial in (trial for trial in facts.trials if trial.repeats):
+        needs = trial.signature.needs
+        if changed := changes(facts, trial):
+            sites = [
+                needs.random_outputs[name] for name in changed if name in needs.random_outputs
+            ] or needs.writes
+            yield problem(
+                WARN,
+                trial.subject,
+                f"The answer changes from call to call, in {listing(changed)}",
+                LIVE,
+                cause=f"It depends on the random or stateful op {sites[0]}."
+                if sites
+                else "We found no random or stateful op behind it.",
+                fix="If that is not meant, export with training=False, so that dropout and the like are off.",
+                evidence=[mismatch.text for mismatch in list(changed.values())[:2]],
+            )
+        else:
+            yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times", LIVE)
+
+
+@check("probe.rest", "Each signature can be called over REST too.", ("probe.answer", "parity.protocols"))
+def rest(facts: Facts) -> Iterator[Finding]:
+    for trial in facts.trials:
+        calls = [exchange.rest for exchange in trial.exchanges if exchange.rest]
+        failed = next((call for call in calls if not call.reply.ok), None)
+        if failed and failed.reply.status == "HTTP 504":
+            yield skipped(trial.subject, "The request outlasts the REST timeout", "performance.timeout")
+        elif failed:
+            yield _rest_problem(FAIL, trial, failed, "REST refuses a request that gRPC answers")
+        elif trial.no_rest and trial.no_rest.startswith("REST cannot carry"):
+            yield problem(
+                WARN,
+                trial.subject,
+                "The signature can be called over gRPC only",
+                Basis.MODEL,
+                cause=f"{trial.no_rest}.",
+                fix="For REST clients, cast to float32 or int32 at both ends of the signature.",
+            )
+        elif trial.no_rest:
+            yield skipped(trial.subject, trial.no_rest)
+        elif trial.rows and not trial.rows.reply.ok:
+            yield _rest_problem(WARN, trial, trial.rows, 'REST works with "inputs", and not with "instances"')
+        elif not all(call.reply.valid_text for call in calls):
+            yield problem(
+                WARN,
+                trial.subject,
+                "The REST reply is not valid UTF-8",
+                LIVE,
+                cause="A string output holds binary data, and the server copies it into the JSON unchecked.",
+                fix="End the output's name in _bytes, so that the server sends it as base64.",
+            )
+        elif calls:
+            yield passed(trial.subject, "Answers over REST", LIVE)
+
+
+def _rest_problem(status: Status, trial: Trial, call: Call, summary: str) -> Finding:
+    known = call.diagnosis
+    cause = known.cause if known else "The server's JSON layer cannot handle this request or its answer."
+    fix = (known and known.fix) or "Call it over gRPC, or try another release."
+    return problem(status, trial.subject, summary, LIVE, cause=cause, fix=fix, evidence=[call])
+
+
+@check("probe.api", "A classify or regress signature answers through that API.", ("probe.answer",))
+def api(facts: Facts) -> Iterator[Finding]:
+    for trial in (trial for trial in facts.trials if trial.api):
+        method = trial.signature.method
+        if failed := [call for call in trial.api if not call.reply.ok]:
+            yield problem(
+                WARN,
+                trial.subject,
+                f"The signature is labelled {method}, and "
+                + ("only Predict can call it" if len(failed) == len(trial.api) else f"{failed[0].how} fails"),
+                LIVE,
+                cause=f"The {method} API needs one input of tf.Example records, "
+                "and outputs of a fixed name and shape.",
+                fix=f"Call it through Predict, or export it with tf.compat.v1.saved_model's {method} "
+                "signature helper.",
+                evidence=failed[:1],
+            )
+        else:
+            yield passed(trial.subject, f"Answers through the {method} API", LIVE)
+
+
+CHECKS = (answer, outputs, finite, repeat, rest, api)

@@ -1,0 +1,235 @@
+"""Whether the server starts, stays up, and batches soundly."""
+
+import signal
+from collections.abc import Iterator
+
+from validator.checks.answers import describe, differences, uncomparable
+from validator.checks.check import Check, check, passed, problem, skipped
+from validator.checks.facts import SERVER, Facts, Run
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import size
+from validator.diagnosis.diagnosis import Kind
+from validator.probes.trial import Crowd, Trial
+from validator.runtimes.interface import Exit
+
+FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
+_BEFORE_START = (
+    "model.layout",
+    "model.format",
+    "model.tags",
+    "image.available",
+    "image.build",
+    "image.architecture",
+    "image.server",
+    "env.model",
+    "server.memory",
+)
+
+finished = Check("server.finished", "The validation ran to its end within --timeout.")
+
+
+def _ending(exit: Exit) -> str:
+    number = exit.code - 128
+    named = f" ({signal.Signals(number).name})" if number in set(signal.Signals) else ""
+    return f"exit code {exit.code}{named}"
+
+
+@check("server.memory", "The server fits in its memory limit.")
+def memory(facts: Facts) -> Iterator[Finding]:
+    run, limit = facts.run, facts.deployment.resources.memory
+    if run and run.exit and run.exit.out_of_memory:
+        yield problem(
+            FAIL,
+            SERVER,
+            "The server ran out of memory, and was killed",
+            LIVE,
+            cause=f"It needs more than {size(limit) if limit else 'it may have'} to "
+            f"{'answer' if run.ready else 'load the model'}.",
+            fix="Raise the memory limit. A run without --memory reports the peak.",
+            evidence=[_ending(run.exit), run.last_call and describe(run.last_call[1])],
+        )
+    elif run and run.ready and run.peak_memory and limit:
+        yield passed(SERVER, f"Peak memory {size(run.peak_memory)}, of {size(limit)}", LIVE)
+
+
+@check("server.ready", "The server loads the model, and answers.", _BEFORE_START)
+def ready(facts: Facts) -> Iterator[Finding]:
+    if (run := facts.run) is None:
+        return
+    owner = next((fault.diagnosis.check for fault in facts.faults if fault.at_start), None)
+    if run.ready:
+        yield passed(SERVER, f"Ready after {run.load_seconds or 0:.1f} s", LIVE)
+    elif owner and owner != "server.ready":
+        yield skipped(SERVER, "The server did not start", owner)
+    elif not owner and any(facts.is_stand_in_error(entry.diagnosis) for entry in run.log):
+        yield skipped(SERVER, "The model's warmup needs a GPU", "platform.device")
+    elif not owner and run.exit:
+        yield problem(
+            FAIL,
+            SERVER,
+            "The server exited before it was ready",
+            LIVE,
+            cause=f"It ended with {_ending(run.exit)}, and logged no error that we know.",
+            fix="Read the end of its log below. If the log is empty, set TF_CPP_MIN_LOG_LEVEL=0.",
+            evidence=_last_words(run),
+        )
+
+
+def _last_words(run: Run) -> list[str]:
+    unknown = [entry.line for entry in run.log if entry.diagnosis is None]
+    return unknown[-3:] or list(run.tail[-3:])
+
+
+@check("server.ports", "Each protocol that the deployment turns on can be reached.")
+def ports(facts: Facts) -> Iterator[Finding]:
+    run, line = facts.run, facts.command_line
+    if run is None or line is None or not run.ready:
+        return
+    if run.ports.grpc:
+        yield passed("gRPC", "gRPC answers", LIVE)
+    elif line.number("port"):
+        yield problem(
+            Status.UNVERIFIED,
+            "gRPC",
+            "gRPC was not probed",
+            None,
+            cause="It is behind TLS or ALTS, and we hold no credentials.",
+            fix="Validate once without that flag too, or pass --allow-unverified server.ports.",
+        )
+    else:
+        yield skipped("gRPC", "The deployment has no gRPC port")
+    if run.has_rest:
+        yield passed("REST", "REST answers", LIVE)
+    elif not run.ports.rest:
+        yield skipped("REST", "The deployment has no REST port")
+    elif run.exit is None:
+        yield problem(
+            FAIL,
+            "REST",
+            f"REST does not answer on port {run.ports.rest}",
+            LIVE,
+            cause="The server runs on with gRPC alone when it cannot open its REST port, "
+            "as when another program holds it.",
+            fix="Choose a free --rest_api_port.",
+            evidence=[entry.line for entry in run.entries("rest-bind-failed")],
+        )
+
+
+@check(
+    "server.alive",
+    "The server survives every request.",
+    ("server.ready", "server.memory", "image.architecture", "parity.protocols"),
+)
+def alive(facts: Facts) -> Iterator[Finding]:
+    if (run := facts.run) is None or not run.ready:
+        return
+    if run.exit is None:
+        yield passed(SERVER, "The server survived every request", LIVE)
+        return
+    subject, call = run.last_call or (SERVER, None)
+    owner = next(
+        (fault.diagnosis.check for fault in facts.faults if fault.subject == subject), "server.alive"
+    )
+    if owner != "server.alive":
+        yield skipped(subject, f"The server died of {describe(call) if call else 'a request'}", owner)
+        return
+    yield problem(
+        FAIL,
+        subject,
+        "The server died during a request" if call else "The server died after it had started",
+        LIVE,
+        cause=f"It ended with {_ending(run.exit)}."
+        + (" Any client can take it down with such a request." if call else ""),
+        fix="Try a newer release. If the request is one that the model should refuse, check it in the graph.",
+        evidence=[call and describe(call), *_last_words(run)],
+    )
+
+
+@check("server.batching", "With batching on, each request gets the answer that it gets alone.")
+def batching(facts: Facts) -> Iterator[Finding]:
+    return (_crowd(facts, trial, trial.crowd) for trial in facts.trials if trial.crowd)
+
+
+def _crowd(facts: Facts, trial: Trial, crowd: Crowd) -> Finding:
+    assert facts.batching
+    subject = trial.subject
+    faulty = [call for call in crowd.alone if call.diagnosis and call.diagnosis.kind is Kind.FAULT]
+    overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # our burst, not the model
+    refused = [
+        call for call, _ in crowd.together if not call.reply.ok and call.reply.status not in overloaded
+    ]
+    if crowd.lengths_differ and not facts.batching.pads and facts.batching.max_batch_size > 1:
+        shown = [refused[0] if refused else "no two lengths met in one batch during this run"]
+        return problem(
+            FAIL,
+            subject,
+            "Requests of different lengths fail when they share a batch",
+            LIVE if refused else Basis.MODEL,
+            cause="The signature takes any length, the batcher joins only tensors of one shape, "
+            "and padding is off. "
+            "This shows only under concurrent load.",
+            fix="Pad to one length in the client (and pass such requests with --inputs), or set "
+            "pad_variable_length_inputs: true in the batching parameters.",
+            evidence=shown,
+        )
+    if call := next(iter((*faulty, *refused)), None):
+        known = call.diagnosis if call.diagnosis and call.diagnosis.check == "server.batching" else None
+        return problem(
+            FAIL,
+            subject,
+            "A request fails in a batch",
+            LIVE,
+            cause=known.cause
+            if known
+            else "The batcher joins requests along the first axis, and the model refuses the result.",
+            fix=known.fix
+            if known
+            else "Give every input and output a free first axis, or turn batching off.",
+            evidence=[call],
+        )
+    skip = uncomparable(facts, trial)
+    answered = [(call, alone) for call, alone in crowd.together if call.reply.ok]
+    wrong = [
+        (call, m)
+        for call, alone in answered
+        for m in differences(facts, trial, call.reply.outputs, alone.reply.outputs, skip)
+    ]
+    if changed := [(call, mismatch) for call, mismatch in wrong if not mismatch.padded]:
+        return problem(
+            FAIL,
+            subject,
+            "An answer changes when the request shares a batch",
+            LIVE,
+            cause="One request's rows affect another's"
+            + (
+                ", or the model does not mask the batcher's padding."
+                if facts.batching.pads
+                else ", as when the model reduces over the first axis."
+            ),
+            fix="Make each row's answer depend on that row alone, or turn batching off.",
+            evidence=[f"{call.request.label}: {mismatch.text}" for call, mismatch in changed[:2]],
+        )
+    if wrong:
+        return problem(
+            WARN,
+            subject,
+            "In a batch, answers come back padded",
+            LIVE,
+            cause="The batcher pads inputs to the longest in the batch, and does not trim the outputs.",
+            fix="Have clients cut each answer to the length that they sent.",
+            evidence=[wrong[0][1].text],
+        )
+    merged = {
+        True: "the server merged some into batches",
+        False: "the server ran each as a batch of its own",
+        None: None,
+    }
+    return passed(
+        subject,
+        f"{len(answered)} concurrent requests were answered as they are alone",
+        LIVE,
+        [merged[crowd.merged]],
+    )
+
+
+CHECKS = (memory, ready, ports, alive, batching, finished)

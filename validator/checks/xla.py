@@ -1,0 +1,294 @@
+"""Whether the server can, and may, compile what the model hands to XLA."""
+
+from collections.abc import Iterator
+
+from validator.checks.check import check, passed, problem, skipped
+from validator.checks.facts import SERVER, Facts
+from validator.checks.platform_table import platform_table
+from validator.core.deployment import Change
+from validator.core.findings import Basis, Finding, Status
+from validator.core.report import Compiler, Source
+from validator.core.text import listing
+from validator.probes.canary_models import Route
+from validator.savedmodel.model import Needs
+from validator.serving import environment, releases
+from validator.serving.flags import CPU_XLA, GPU_XLA, XLA_FLAGS, Argument
+
+FAIL, WARN = Status.FAIL, Status.WARN
+_NAMES = {"cpu": "CPU", "cuda": "CUDA"}
+
+
+def reasons_for_xla(needs: Needs) -> list[str]:
+    functions = [f"function {name} (jit_compile=True)" for name in needs.must_compile]
+    return [*(f"op {site}" for site in needs.xla_ops), *functions]
+
+
+def _needing_xla(facts: Facts) -> Iterator[tuple[str, Needs]]:
+    yield from ((served.subject, served.model.loading) for served in facts.models if served.model.loading.xla)
+    yield from (
+        (subject, signature.needs) for subject, _, signature in facts.signatures() if signature.needs.xla
+    )
+
+
+def _what(needs: Needs) -> str:
+    return listing(
+        [
+            *dict.fromkeys(site.op for site in needs.xla_ops),
+            *(f"function {name}" for name in needs.must_compile),
+        ],
+        3,
+    )
+
+
+def _flag_to_add(facts: Facts) -> str:
+    gpu_flag = facts.image and facts.platform == "cuda" and GPU_XLA in facts.image.server.known_flags
+    return f"--{GPU_XLA if gpu_flag else CPU_XLA}=true"
+
+
+@check(
+    "xla.compiler",
+    "The server has XLA's compiler for the target platform, if the model needs it.",
+    ("platform.device",),
+)
+def compiler(facts: Facts) -> Iterator[Finding]:
+    if facts.platform is None:
+        return
+    row, name = platform_table(facts)[facts.platform], _NAMES[facts.platform]
+    for subject, needs in _needing_xla(facts):
+        evidence = [*(f"needs XLA: {reason}" for reason in reasons_for_xla(needs)[:3]), *row.evidence]
+        if row.compiler is Compiler.UNKNOWN:
+            yield skipped(subject, f"Nothing shows whether the server has the {name} compiler")
+        elif row.compiler is not Compiler.MISSING:
+            yield passed(subject, f"The {name} compiler is {row.compiler}", row.basis, evidence)
+        elif (
+            subject in facts.answered
+            and not needs.xla_ops
+            and (facts.platform == "cpu" or facts.gpu_evidence)
+        ):
+            yield problem(
+                WARN,
+                subject,
+                "A jit_compile function runs without XLA",
+                Basis.LIVE,
+                cause="The server has no XLA at all, and runs the function as an ordinary one.",
+                fix="For XLA's speed, use a later release.",
+                evidence=evidence,
+            )
+        else:
+            cause, fix = _no_compiler(facts, needs)
+            summary = f"The model needs XLA for {_what(needs)}, and the server has no {name} compiler"
+            yield problem(FAIL, subject, summary, row.basis, cause=cause, fix=fix, evidence=evidence)
+    if row.compiler is Compiler.MISSING and environment.clusters_on(facts.platform, facts.env):
+        yield problem(
+            WARN,
+            "TF_XLA_FLAGS",
+            f"Auto-clustering is asked for, and the server has no {name} compiler",
+            row.basis,
+            cause="Each cluster falls back to ordinary kernels, "
+            "so answers are right and XLA's speed is lost.",
+            fix="Use an image that has the compiler, or drop --tf_xla_auto_jit.",
+            evidence=row.evidence,
+        )
+
+
+def _no_compiler(facts: Facts, needs: Needs) -> tuple[str, str]:
+    export = "export the model without XLA" + ("" if needs.xla_ops else " (jit_compile=False)")
+    if facts.platform == "cpu":
+        since = releases.name_of(releases.CPU_COMPILER_SINCE)
+        return (
+            "XLA was not linked into this server, and no flag can add it.",
+            f"Use an official image of release {since} or later with --{CPU_XLA}=true, or {export}.",
+        )
+    since = releases.name_of(releases.CUDA_COMPILER_SINCE)
+    return (
+        'The model loads, and then every request on a GPU fails with "Could not find compiler for '
+        'platform CUDA". '
+        f"--{CPU_XLA} cannot help: it only lets a compiler run, and this server has none for the GPU.",
+        f"Use a -gpu image of release {since} or later with --{GPU_XLA}=true; "
+        f"or serve on the CPU with --{CPU_XLA}=true; or {export}.",
+    )
+
+
+@check("xla.module", "Each XlaCallModule (jax2tf) suits the target platform and the server's release.")
+def module(facts: Facts) -> Iterator[Finding]:
+    if facts.platform is None or facts.image is None:
+        return
+    name, server = _NAMES[facts.platform], facts.image.server
+    newest = releases.newest_module_version(releases.release_of(server.tensorflow) or server.release)
+    for subject, needs in _needing_xla(facts):
+        elsewhere = [item for item in needs.xla_modules if item.platforms and name not in item.platforms]
+        too_new = [item for item in needs.xla_modules if newest and item.version > newest]
+        if elsewhere:
+            yield problem(
+                FAIL,
+                subject,
+                f"The XlaCallModule was exported for {listing(elsewhere[0].platforms)}, "
+                f"and the target is {name}",
+                Basis.MODEL,
+                cause="jax2tf compiles for the platforms named at export, "
+                "by default the exporting machine's, and the op refuses any other.",
+                fix=f'Export with jax2tf.convert(..., native_serialization_platforms=["{facts.platform}"]), '
+                "or deploy on the platform that it names. Either way the server needs an XLA flag.",
+                evidence=[f"{item.site} runs on {listing(item.platforms)}" for item in elsewhere[:3]],
+            )
+        elif too_new and subject not in facts.answered:
+            yield problem(
+                FAIL,
+                subject,
+                f"The XlaCallModule has version {too_new[0].version}, and the server reads up to {newest}",
+                Basis.RELEASE,
+                cause="The JAX that exported the model is newer than the server's TensorFlow.",
+                fix="Use a newer server, or export with an older JAX or "
+                f"jax_export_calling_convention_version={newest}.",
+                evidence=[item.site for item in too_new[:3]],
+            )
+        elif needs.xla_modules:
+            yield passed(subject, f"The XlaCallModule may run on {name}", Basis.MODEL)
+
+
+@check("xla.compiles", "XLA can compile all that is inside the model's jit_compile functions.")
+def compiles(facts: Facts) -> Iterator[Finding]:
+    for subject, needs in _needing_xla(facts):
+        if needs.uncompilable and subject not in facts.answered:
+            yield problem(
+                FAIL,
+                subject,
+                "A jit_compile function holds ops that XLA cannot compile",
+                Basis.MODEL,
+                cause="XLA compiles the whole function or nothing, it has no strings, "
+                "and saving does not check.",
+                fix="Move the string handling out of the jit_compile function.",
+                evidence=needs.uncompilable[:3],
+            )
+
+
+@check(
+    "xla.enabled",
+    "XLA compilation is switched on, if the model needs it.",
+    ("platform.device", "xla.compiler", "xla.module", "xla.compiles"),
+)
+def enabled(facts: Facts) -> Iterator[Finding]:
+    if facts.command_line is None or facts.image is None or facts.platform is None:
+        return
+    table = platform_table(facts)
+    shown = next((row for row in (table[facts.platform], table["cpu"]) if row.enabled is not None), None)
+    on = shown.enabled if shown else facts.command_line.xla
+    for subject, needs in _needing_xla(facts):
+        if on:
+            yield passed(
+                subject,
+                "XLA compilation is on",
+                Basis.LIVE if shown else None,
+                shown.evidence if shown else (),
+            )
+        elif shown or subject not in facts.answered:
+            evidence = [f"needs XLA: {reason}" for reason in reasons_for_xla(needs)[:3]]
+            yield _disabled(
+                facts, subject, f"The model needs XLA for {_what(needs)}, and XLA is off", FAIL, evidence
+            )
+    if (
+        not on
+        and environment.clusters_on(facts.platform, facts.env)
+        and table[facts.platform].compiler is not Compiler.MISSING
+    ):
+        for subject, _, signature in facts.signatures():
+            if (
+                not signature.needs.xla
+            ):  # on the CPU, an answer shows that this graph was too small to cluster
+                status = WARN if subject in facts.answered and facts.platform == "cpu" else FAIL
+                evidence = [f"TF_XLA_FLAGS={facts.env['TF_XLA_FLAGS']}"]
+                yield _disabled(
+                    facts, subject, "TF_XLA_FLAGS asks for auto-clustering, and XLA is off", status, evidence
+                )
+
+
+def _disabled(facts: Facts, subject: str, summary: str, status: Status, evidence: list[str]) -> Finding:
+    assert facts.command_line and facts.image
+    arguments = facts.command_line.arguments
+    if any(_meant_to_enable(argument) for argument in arguments):
+        return skipped(subject, "XLA is off because a flag did not take effect", "flags.effect")
+    flag = _flag_to_add(facts)
+    turned_off = tuple(a.text for a in arguments if a.name in XLA_FLAGS and a.source is Source.USER)
+    forwards = facts.image.command.forwards
+    return problem(
+        status,
+        subject,
+        summary,
+        Basis.MODEL,
+        cause="TF Serving turns XLA off unless an XLA flag is true. The model loads, "
+        'and requests fail with "XLA compilation disabled".',
+        fix=f"Start the server with {flag}."
+        if forwards
+        else f"Add {flag} in the image's entrypoint, which drops arguments.",
+        evidence=evidence,
+        change=Change(add_flags=(flag,), drop_flags=turned_off) if forwards else None,
+    )
+
+
+def _meant_to_enable(argument: Argument) -> bool:
+    meant = (argument.correction or argument.text).lstrip("-")
+    return bool(argument.mistake) and meant.startswith(XLA_FLAGS) and not meant.endswith("=false")
+
+
+@check(
+    "xla.routes",
+    "Each route into XLA that the model takes works for a canary.",
+    ("xla.compiler", "xla.enabled", "env.xla_flags", "platform.tools"),
+)
+def routes(facts: Facts) -> Iterator[Finding]:
+    needs = [needs for _, needs in _needing_xla(facts)]
+    taken = {
+        Route.MUST_COMPILE: any(need.must_compile for need in needs),
+        Route.ON_DEMAND: any(need.xla_ops for need in needs),
+        Route.CLUSTER: bool(facts.platform and environment.clusters_on(facts.platform, facts.env)),
+    }
+    for route, canary in {
+        c.route: c for c in facts.canaries if c.platform == facts.platform and taken[c.route]
+    }.items():
+        rule = canary.diagnosis.rule if canary.diagnosis else None
+        if canary.reply.ok:
+            yield passed(
+                str(route),
+                "A canary compiled" if canary.compiled else "A canary answered",
+                Basis.LIVE,
+                canary.evidence,
+            )
+        elif rule not in ("xla-disabled", "xla-no-compiler", "op-not-registered") and not facts.faults:
+            yield problem(
+                FAIL,
+                str(route),
+                f"XLA fails on a route that the model takes: {route}",
+                Basis.LIVE,
+                cause=canary.diagnosis.cause
+                if canary.diagnosis
+                else "The server failed on a function of six maths ops.",
+                fix=canary.diagnosis.fix
+                if canary.diagnosis
+                else "Read the server's log, and try another release.",
+                evidence=canary.evidence,
+            )
+
+
+@check("xla.unused", "An XLA flag that is on has something to compile.")
+def unused(facts: Facts) -> Iterator[Finding]:
+    if not (facts.command_line and facts.command_line.xla and facts.models and facts.platform):
+        return
+    on_cpu = " --tf_xla_cpu_global_jit" if facts.platform == "cpu" else ""
+    compiled = facts.run and facts.run.saw("Compiled cluster using XLA")
+    needed = any(s.needs.xla for served in facts.models for s in served.model.signatures.values())
+    if not (
+        needed or compiled or any(_needing_xla(facts)) or environment.clusters_on(facts.platform, facts.env)
+    ):
+        yield problem(
+            WARN,
+            SERVER,
+            "XLA is on, and nothing in the model compiles",
+            Basis.MODEL,
+            cause="The flag only permits compilation. The model has no jit_compile function or XLA op, "
+            "and auto-clustering is off.",
+            fix="Drop the flag; or, to use XLA, export with jit_compile=True or set "
+            f"TF_XLA_FLAGS='--tf_xla_auto_jit=2{on_cpu}'.",
+        )
+
+
+CHECKS = (compiler, module, compiles, enabled, routes, unused)

@@ -1,0 +1,165 @@
+"""One function for each command. Each imports what it needs, so that the others start quickly."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from validator.cli.config import with_config
+from validator.cli.output import deliver, require_writable, write_out
+from validator.cli.parser import MAIN, PROGRAM
+from validator.cli.progress import progress_on
+from validator.cli.settings import Values, deployment_from, listed, options_from
+from validator.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from validator.definitions.spec import Spec
+
+_SERVERS = ("image", "definition", "server-binary", "pod-template")
+
+
+def _validate(given: Values) -> int:
+    if given.get("list-checks"):
+        return _list_checks()
+    given = with_config(given)
+    deployment, options, images = deployment_from(given), options_from(given), given.get("image", ())
+    require_writable(given)
+    from validator.pipeline.validate import compare, run
+
+    with progress_on(sys.stderr) as progress:
+        result = (
+            compare(deployment, images, options, progress)
+            if len(images) > 1
+            else run(deployment, options, progress)
+        )
+    return deliver(result, given)
+
+
+def _list_checks() -> int:
+    from validator.checks.catalogue import DECLARED
+
+    width = max(len(check.id) for check in DECLARED)
+    print("\n".join(f"{check.id:<{width}}  {check.purpose}" for check in DECLARED))
+    return 0
+
+
+def _inspect(given: Values) -> int:
+    if ("model" in given) == (any(name in given for name in _SERVERS) or given.get("runtime") == "embedded"):
+        raise UsageError(
+            "inspect takes either --model or --image.",
+            f"To check one against the other, run {PROGRAM} with both.",
+        )
+    _one_image(given)
+    require_writable(given)
+    from validator.pipeline.inspect import inspect
+
+    with progress_on(sys.stderr) as progress:
+        report = inspect(deployment_from(given), options_from(given), progress)
+    return deliver(report, given)
+
+
+def _explain(given: Values) -> int:
+    require_writable(given)
+    from validator.pipeline.explain import explain
+
+    if (name := given["log"]) == "-":
+        if sys.stdin.isatty():
+            print("Paste the log or the error, then press Ctrl-D.", file=sys.stderr)
+        return deliver(explain(sys.stdin.buffer, "standard input"), given)
+    try:
+        with Path(name).open("rb") as stream:
+            report = explain(stream, name)
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror}.") from error
+    return deliver(report, given)
+
+
+def _render(given: Values) -> int:
+    from validator.definitions.render import render
+
+    require_writable(given)
+    kind = given.get("format", "docker")
+    text = render(_spec(given), kind, given.get("template"))
+    outputs = {"-": text}
+    if "json" in given:
+        outputs[given["json"]] = (
+            json.dumps({"schema": 1, "format": kind, "definition": text}, indent=2) + "\n"
+        )
+    for target, content in outputs.items():
+        if complaint := write_out(content, target):
+            raise UsageError(complaint.removeprefix("error: "))
+    return 0
+
+
+def _build(given: Values) -> int:
+    if ("tag" in given) == ("output" in given):
+        raise UsageError(
+            "build needs one of --tag and --output.", "--tag makes a Docker image, --output a .sif file."
+        )
+    if given.get("format") == ("singularity" if "tag" in given else "docker"):
+        raise UsageError(
+            f"--format {given['format']} does not go with --{'tag' if 'tag' in given else 'output'}."
+        )
+    require_writable(given)
+    from validator.pipeline.build import Destination, build
+
+    spec, destination = (
+        _spec(given),
+        Destination(given.get("tag"), given.get("output"), given.get("template")),
+    )
+    with progress_on(sys.stderr) as progress:
+        report = build(spec, destination, deployment_from(given), options_from(given), progress)
+    return deliver(report, given)
+
+
+def _backends(given: Values) -> int:
+    _one_image(given)
+    require_writable(given)
+    from validator.checks.verdict import exit_code
+    from validator.pipeline.backends import backends
+
+    options = options_from(given)
+    with progress_on(sys.stderr) as progress:
+        report = backends(
+            deployment_from(given),
+            python=given.get("python"),
+            timeout=options.timeout,
+            verify_fix=options.verify_fix,
+            progress=progress,
+        )
+    return deliver(replace(report, exit_code=exit_code(report.checks, options)), given)
+
+
+def _one_image(given: Values) -> None:
+    if len(given.get("image", ())) > 1:
+        raise UsageError("This command takes one --image.")
+
+
+def _spec(given: Values) -> "Spec":
+    from validator.definitions.spec import Spec
+
+    _one_image(given)
+    if "image" not in given:
+        raise UsageError("The base image is missing.", "Give --image, such as tensorflow/serving:2.19.1.")
+    return Spec(
+        base=given["image"][0],
+        model=given.get("model"),
+        model_name=given.get("model-name", Spec.model_name),
+        env=dict(given.get("env", ())),
+        flags=tuple(given.get("flags", ())),
+        files=tuple(given.get("file", ())),
+        apt=listed(given, "apt"),
+        cuda_tools=given.get("cuda-version") or given.get("cuda-tools", False),
+    )
+
+
+RUNNERS: dict[str, Callable[[Values], int]] = {
+    MAIN: _validate,
+    "inspect": _inspect,
+    "explain": _explain,
+    "render": _render,
+    "build": _build,
+    "backends": _backends,
+}

@@ -1,0 +1,67 @@
+"""The entry point: signals, errors and the exit code."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+from validator.cli.parser import parse
+from validator.core.errors import BrokenError, UsageError, ValidatorError
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Signalled(KeyboardInterrupt):
+    """Unwinds every `with` block, and so removes every container."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _on_signal(number: int, _frame: FrameType | None) -> None:
+    for ending in _ENDING_SIGNALS:  # a second one must not cut the clean-up short
+        signal.signal(ending, lambda *_: None)
+    raise _Signalled(number)
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        name, given = parse(arguments)
+        from validator.cli.commands import RUNNERS
+
+        return RUNNERS[name](given)
+    except ValidatorError as error:
+        _complain(error.message, error.fix)
+        return 2 if isinstance(error, UsageError) else 1 if isinstance(error, BrokenError) else 3
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        _complain(f"validate-serving has a bug. {type(error).__name__}: {error}", "Please report it.")
+        return 3
+
+
+def _complain(message: str, fix: str | None) -> None:
+    text = f"error: {message}" + (f"\n{fix}" if fix else "")
+    lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in text.split("\n"))
+    print("\n  ".join(lines), file=sys.stderr)
+
+
+def run() -> NoReturn:
+    for number in _ENDING_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _on_signal)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        code = main(sys.argv[1:])
+    except _Signalled as signalled:
+        print(f"Stopped by {signal.Signals(signalled.number).name}.", file=sys.stderr)
+        code = 128 + signalled.number
+    sys.exit(code)

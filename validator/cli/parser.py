@@ -1,0 +1,148 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from validator.cli.settings import GROUPS, VALIDATE, Setting, names_in
+from validator.core import values
+from validator.core.errors import UsageError
+from validator.core.text import did_you_mean
+from validator.core.version import __version__
+
+PROGRAM = "validate-serving"
+MAIN = "validate"
+
+_EXIT_CODES = "exit codes: 0 pass, 1 fail, 2 misuse, 3 unverified"
+_REPORTS = names_in("reports")
+_SPEC = ("image", "model", "env", "template", "model-name", "file", "apt", "cuda-tools", "cuda-version")
+
+
+@dataclass(frozen=True)
+class Command:
+    usage: str
+    summary: str
+    options: Sequence[str]
+    takes_flags: bool = True
+
+
+COMMANDS = {
+    MAIN: Command(
+        "--model PATH [--image REF] [options] [-- SERVER FLAGS...]",
+        "Will this SavedModel serve correctly in this image, with these flags? If not, why, "
+        "and what fixes it?",
+        VALIDATE,
+    ),
+    "inspect": Command(
+        "inspect (--model PATH | --image REF [options] [-- SERVER FLAGS...])",
+        "what a model needs, or what an image offers",
+        (
+            *(
+                name
+                for name in names_in("what", "how", "on Kubernetes", "verdict")
+                if name not in ("definition", "fail-fast")
+            ),
+            "signature",
+            *_REPORTS,
+        ),
+    ),
+    "explain": Command(
+        "explain [LOG | -]", "the cause and fix for a server log or an error reply", _REPORTS, False
+    ),
+    "render": Command(
+        "render --image BASE [--format docker|singularity] [options] [-- SERVER FLAGS...]",
+        "print a Dockerfile or a Singularity definition",
+        (*_SPEC, "format", "json"),
+    ),
+    "build": Command(
+        "build --image BASE (--tag NAME | --output FILE.sif) [options] [-- SERVER FLAGS...]",
+        "build a serving image, and validate it",
+        (*_SPEC, "format", "tag", "output", "platform", *names_in("how", "probes", "verdict"), *_REPORTS),
+    ),
+    "backends": Command(
+        "backends [--image REF | --python PATH] [options]",
+        "the XLA backends of an export or client environment",
+        ("image", "python", "verify-fix", "strict", *names_in("how"), *_REPORTS),
+        False,
+    ),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[:1].upper()}{message[1:]}.", f"See {self.prog} --help.")
+
+
+def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The command's name, and the options that were given, with the server's flags under `flags`."""
+    words = list(arguments)
+    name = words.pop(0) if words and words[0] in COMMANDS else MAIN
+    split = words.index("--") if "--" in words else len(words)
+    own, flags = words[:split], words[split + 1 :]
+    command = COMMANDS[name]
+    parser = _parser(name, command)
+    namespace, unknown = parser.parse_known_args(own if command.takes_flags else words)
+    if unknown:
+        raise _unknown(unknown[0], command, parser.prog)
+    return name, vars(namespace) | ({"flags": flags} if split < len(words) and command.takes_flags else {})
+
+
+def _parser(name: str, command: Command) -> _Parser:
+    others = [f"  {other:<10}{item.summary}" for other, item in COMMANDS.items() if other != MAIN]
+    parser = _Parser(
+        prog=PROGRAM if name == MAIN else f"{PROGRAM} {name}",
+        usage=f"{PROGRAM} {command.usage}",
+        description=command.summary[:1].upper() + command.summary[1:],
+        epilog="\n".join(["other commands:", *others, "", _EXIT_CODES]) if name == MAIN else _EXIT_CODES,
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, max_help_position=32),
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    if name == MAIN:
+        parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+        parser.add_argument(
+            "--list-checks", dest="list-checks", action="store_true", help="list every check, and exit"
+        )
+        parser.add_argument(
+            "--config", metavar="FILE", type=values.path, help="settings (default: pyproject.toml)"
+        )
+    if name == "explain":
+        parser.add_argument(
+            "log", metavar="LOG", nargs="?", default="-", help="a file, or - for standard input"
+        )
+    for title, settings in GROUPS.items():
+        if chosen := [setting for setting in settings if setting.name in command.options]:
+            group = parser.add_argument_group(title)
+            for setting in chosen:
+                group.add_argument(
+                    f"--{setting.name}", dest=setting.name, help=setting.help, **_behaviour(setting)
+                )
+    return parser
+
+
+def _behaviour(setting: Setting) -> dict[str, Any]:
+    if setting.metavar is None:
+        return {"action": argparse.BooleanOptionalAction}
+
+    def convert(text: str) -> Any:
+        try:
+            return setting.read(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return {"metavar": setting.metavar, "type": convert, "action": "append" if setting.repeats else "store"}
+
+
+def _unknown(word: str, command: Command, program: str) -> UsageError:
+    from validator.serving.releases import flags_of
+
+    option = word.partition("=")[0]
+    if not word.startswith("-"):
+        hint = did_you_mean(word, COMMANDS) or f"A model is given with --model. See {program} --help."
+        return UsageError(f"Unexpected argument {word!r}.", hint)
+    if option.lstrip("-") in flags_of(None) and command.takes_flags:
+        return UsageError(f"{option} is a flag of the server.", f"Put it after --, as in: ... -- {word}")
+    hint = did_you_mean(option, (f"--{name}" for name in command.options)) or f"See {program} --help."
+    return UsageError(f"There is no option {option}.", hint)

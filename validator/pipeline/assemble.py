@@ -1,0 +1,75 @@
+"""Putting facts and findings together as a report."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from validator.checks.facts import Facts
+from validator.checks.flag_table import flag_table
+from validator.checks.log import log_notes
+from validator.checks.performance import latency_of
+from validator.checks.platform_table import platform_table
+from validator.checks.verdict import exit_code, with_waivers
+from validator.core.findings import Finding
+from validator.core.redact import redact
+from validator.core.report import Performance, Report, Source, Target, Verdict
+
+_EMBEDDED = (
+    "No image was checked: the model ran on the embedded server, on this machine's TensorFlow. "
+    "Pass --image to validate what you deploy."
+)
+
+
+def assemble(facts: Facts, findings: Iterable[Finding], command: str = "validate") -> Report:
+    checks = with_waivers(findings, facts.options)
+    cut_short = any(obstacle.check == "server.finished" for obstacle in facts.obstacles)
+    complete = not cut_short and (bool(facts.answered) or command == "inspect")
+    verdict, run = Verdict.of(checks), facts.run
+    report = Report(
+        Verdict.UNVERIFIED if verdict is Verdict.PASS and not complete else verdict,
+        exit_code(checks, facts.options, complete=complete),
+        checks,
+        command,
+        _target(
+            facts, answered=bool(facts.answered) or command == "inspect" or not any(f.waived for f in checks)
+        ),
+        platforms=platform_table(facts) if facts.image or command != "inspect" else {},
+        flags=tuple(judged.row for judged in flag_table(facts)),
+        log=log_notes(run),
+        log_tail=run.tail if run else (),
+        outputs=tuple(str(path) for path in _outputs(facts)),
+    )
+    if run and command != "inspect":
+        latencies = tuple(filter(None, map(latency_of, run.trials)))
+        report = replace(report, performance=Performance(run.load_seconds, run.peak_memory, latencies))
+    return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
+
+
+def _target(facts: Facts, answered: bool) -> Target:
+    deployment, image = facts.deployment, facts.image
+    arguments = facts.command_line.arguments if facts.command_line else ()
+    notes = [*(image.info.notes if image else ()), *facts.notes]
+    if facts.runtime == "embedded":
+        notes.insert(0, _EMBEDDED)
+    if not answered:
+        notes.append("The server answered no request, and no waiver makes that a pass.")
+    return Target(
+        runtime=facts.runtime,
+        image=facts.image_name or deployment.image,
+        digest=image.info.digest if image else None,
+        server_version=_without_suffix(image.server.version) if image else None,
+        platform=facts.platform,
+        platform_reason=facts.platform_reason,
+        model=str(deployment.model) if deployment.model else None,
+        added=tuple(argument.text for argument in arguments if argument.source is Source.VALIDATOR),
+        notes=tuple(notes),
+    )
+
+
+def _without_suffix(version: str | None) -> str | None:
+    """Most final releases call themselves `-rc0`."""
+    return version.partition("+")[0].partition("-")[0] if version else None
+
+
+def _outputs(facts: Facts) -> Iterator[object]:
+    yield from (trial.template for trial in facts.trials if trial.template)
+    yield from facts.warmup.paths if facts.warmup else ()

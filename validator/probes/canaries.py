@@ -1,0 +1,113 @@
+"""Running the canary models, and noting where each one ran."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from validator.diagnosis.diagnosis import Diagnosis
+from validator.diagnosis.match import diagnose
+from validator.probes.canary_models import INPUT, Route, expected, signature_name
+from validator.probes.server import Server
+from validator.serving import rest
+from validator.serving.metrics import Metrics
+from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
+
+_CLUSTER_CALLS = 3  # a cluster is compiled lazily, once it has run more than once
+
+
+@dataclass(frozen=True)
+class Canary:
+    route: Route
+    platform: str | None  # "cpu" or "cuda"; None without evidence of where it ran
+    reply: Reply
+    diagnosis: Diagnosis | None
+    compiled: bool | None  # None if neither a counter nor the log could tell
+    evidence: tuple[str, ...]
+
+
+def run_canaries(server: Server, model: str, *, try_gpu: bool, clustering: bool) -> tuple[Canary, ...]:
+    """The device goes first that the model would use, as a compilation may abort the server."""
+    routes = [route for route in Route if clustering or route is not Route.CLUSTER]
+    canaries: list[Canary] = []
+    for on_cpu in (False, True) if try_gpu else (True,):
+        platform = "cpu" if on_cpu else None
+        for route in routes:
+            canaries.append(_run(server, model, route, on_cpu, platform))
+            platform = canaries[-1].platform  # one placer serves every route
+            if canaries[-1].reply.status == NO_CONNECTION:
+                server.wait_for_exit(3)  # for its last words
+                return tuple(canaries)
+    return tuple(canaries)
+
+
+def missing_ops(server: Server, model: str, ops: Mapping[str, int]) -> tuple[str, ...] | None:
+    """Which of these ops, given with their census numbers, the server lacks. None if it cannot say."""
+    missing = []
+    for op, index in ops.items():
+        reply = _ask(server, model, f"op_{index}")
+        if reply.status == NO_CONNECTION:
+            return None
+        diagnosis = diagnose(reply.error)
+        if diagnosis and diagnosis.rule == "op-not-registered" and diagnosis.details.get("op") == op:
+            missing.append(op)
+    return tuple(missing)
+
+
+def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: str | None) -> Canary:
+    before, announced = server.metrics(), server.saw("Compiled cluster using XLA")
+    for _ in range(_CLUSTER_CALLS if route is Route.CLUSTER else 1):
+        reply = _ask(server, model, signature_name(route, on_cpu))
+        if not reply.ok:
+            break
+    after = server.metrics()
+    if reply.ok and not _is_right(reply, route):
+        reply = Reply(MALFORMED, error="the canary's answer is wrong")
+    diagnosis = None if reply.ok else diagnose(reply.error)
+    first_line = reply.error.partition("\n")[0]
+    evidence = [f"{route} canary: {'answered' if reply.ok else first_line}"]
+    compiled = None
+    if before and after and after.compilations:
+        compiled = after.compilations > before.compilations
+        evidence.append(f"xla_compilations went from {before.compilations} to {after.compilations}")
+    elif not announced and (line := server.saw("Compiled cluster using XLA")):
+        compiled = True
+        evidence.append(f"log: {line}")
+    if reply.ok and route is Route.ON_DEMAND:  # the op has no kernel but XLA's
+        compiled = True
+    if platform is None and (found := _placement(server, diagnosis, before, after)):
+        platform = found[0]
+        evidence.append(found[1])
+    return Canary(route, platform, reply, diagnosis, compiled, tuple(evidence))
+
+
+def _ask(server: Server, model: str, signature: str) -> Reply:
+    grpc, web, address = server.grpc, server.rest, Address(model)
+    if grpc:
+        return server.call(lambda timeout: grpc.predict(address, signature, {"x": INPUT}, timeout))
+    if web:
+        body = rest.request_body(signature, {"x": INPUT})
+        return server.call(lambda timeout: web.predict(address, body, {"y": "float32"}, timeout))
+    return Reply(NO_CONNECTION, error="the server has no protocol that we speak")
+
+
+def _is_right(reply: Reply, route: Route) -> bool:
+    answer = reply.outputs.get("y")
+    right = expected(route)
+    return answer is not None and answer.shape == right.shape and bool(np.allclose(answer, right, rtol=0.05))
+
+
+def _placement(
+    server: Server, diagnosis: Diagnosis | None, before: Metrics | None, after: Metrics | None
+) -> tuple[str, str] | None:
+    """Where a canary that was free to run anywhere did run, and how we know. Success alone never tells."""
+    if diagnosis and diagnosis.rule == "xla-no-compiler":
+        named = diagnosis.details.get("platform", "")
+        return ("cuda" if named.upper() == "CUDA" else "cpu"), f"the error names platform {named}"
+    for platform, device in (("cuda", "GPU"), ("cpu", "CPU")):
+        if before and after and after.launches(device) > before.launches(device):
+            return platform, f'xla_launch_counter{{device="{device}"}} rose'
+    for platform, name in (("cuda", "CUDA"), ("cpu", "Host")):
+        if server.saw(f"initialized for platform {name}"):
+            return platform, f"log: XLA service initialized for platform {name}"
+    return None

@@ -1,0 +1,120 @@
+"""Whether two answers are the same, within what arithmetic in another order can change."""
+
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from validator.core import protos
+from validator.core.tensors import Tensor, Tensors, dtype_name, dtype_of, is_inexact
+from validator.core.text import shorten
+
+# dtype -> (relative tolerance, least absolute tolerance), from finest to coarsest.
+_TOLERANCES = {
+    "float64": (1e-7, 1e-10),
+    "float32": (1e-3, 1e-5),
+    "float16": (2e-2, 1e-3),
+    "bfloat16": (8e-2, 1e-2),
+}
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """None takes the default for the output's dtype, or for `precision` if that is coarser."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    precision: str = "float64"
+
+    def limits(self, dtype: str, expected: Tensor) -> tuple[float, float]:
+        rtol, floor = max(_TOLERANCES[_PARTS.get(dtype, dtype)], _TOLERANCES[self.precision])
+        # An element near zero is often the difference of large ones, and carries their error.
+        sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
+        atol = max(floor, rtol * float(np.median(sizes)) if sizes.size else 0)
+        return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    output: str
+    text: str
+    inexact: bool = False  # whether the output holds floating-point numbers
+    would_pass: str | None = None  # options under which it would be no mismatch
+    padded: bool = False  # the answer is the expected one with more elements after it
+
+
+def compare(
+    got: Tensors, expected: Tensors, tolerance: Tolerance, skip: Collection[str] = ()
+) -> list[Mismatch]:
+    found = (
+        _compare(name, got.get(name), expected[name], tolerance) for name in expected if name not in skip
+    )
+    return [mismatch for mismatch in found if mismatch]
+
+
+def coarsest_float(meta_graph: protos.Message) -> str:
+    """The least precise float that the model casts to: its outputs are no finer, whatever their dtype."""
+    graph = meta_graph.graph_def
+    nodes = itertools.chain(graph.node, *(function.node_def for function in graph.library.function))
+    casts = {
+        dtype_name(node.attr["DstT"].type) for node in nodes if node.op == "Cast" and "DstT" in node.attr
+    }
+    return max(casts & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default="float64")
+
+
+def has_nan(tensor: Tensor) -> bool:
+    return is_inexact(dtype_of(tensor)) and bool(np.isnan(tensor).any())
+
+
+def has_inf(tensor: Tensor) -> bool:
+    return is_inexact(dtype_of(tensor)) and bool(np.isinf(tensor).any())
+
+
+def _compare(name: str, got: Tensor | None, expected: Tensor, tolerance: Tolerance) -> Mismatch | None:
+    dtype = dtype_of(expected)
+    inexact = is_inexact(dtype)
+    if got is None:
+        return Mismatch(name, f"{name} is missing", inexact)
+    if dtype_of(got) != dtype:
+        return Mismatch(name, f"{name} is {dtype_of(got)}, not {dtype}", inexact)
+    if got.size == expected.size == 0:  # JSON cannot tell one empty shape from another
+        return None
+    if got.shape != expected.shape:
+        start = got[tuple(map(slice, expected.shape))] if got.ndim == expected.ndim else None
+        padded = (
+            start is not None
+            and start.shape == expected.shape
+            and not _compare(name, start, expected, tolerance)
+        )
+        text = f"{name} has shape {list(got.shape)}, not {list(expected.shape)}"
+        return Mismatch(name, text, inexact, padded=padded)
+    if inexact:
+        return _compare_numbers(name, got, expected, tolerance)
+    wrong = np.asarray(got != expected)
+    return Mismatch(name, _describe(name, got, expected, wrong, int(wrong.argmax()))) if wrong.any() else None
+
+
+def _compare_numbers(name: str, got: Tensor, expected: Tensor, tolerance: Tolerance) -> Mismatch | None:
+    if np.array_equal(got, expected):
+        return None
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    with np.errstate(all="ignore"):
+        left, right = got.astype(wide).ravel(), expected.astype(wide).ravel()
+        rtol, atol = tolerance.limits(dtype_of(expected), right)
+        wrong = ~np.isclose(left, right, rtol, atol, equal_nan=True)
+        if not wrong.any():
+            return None
+        distance = np.where(wrong, np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf), 0)
+        relative = np.nan_to_num(distance[wrong] / np.abs(right[wrong]), nan=np.inf, posinf=np.inf).max()
+    worst = int(distance.argmax())
+    needed = {"--atol": distance[worst], "--rtol": relative}
+    ways = [f"{option} {value * 1.05:.2g}" for option, value in needed.items() if np.isfinite(value)]
+    return Mismatch(name, _describe(name, got, expected, wrong, worst), True, " or ".join(ways) or None)
+
+
+def _describe(name: str, got: Tensor, expected: Tensor, wrong: Tensor, worst: int) -> str:
+    index = [int(position) for position in np.unravel_index(worst, got.shape)] or ""
+    left, right = (shorten(str(tensor.flat[worst]), 60) for tensor in (got, expected))
+    return f"{name}{index} is {left}, not {right} ({int(wrong.sum())} of {got.size} elements differ)"

@@ -1,0 +1,99 @@
+"""The text-format files that the server's flags name.
+
+They are read leniently, to learn what to mount and probe. Whether one is valid is for the server to
+say, since its fields differ between releases.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from google.protobuf import text_format
+
+from validator.core import protos
+from validator.serving import metrics
+
+_MODEL_CONFIG = ("tensorflow_serving.config.model_server_config_pb2", "ModelServerConfig")
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    """A model that the server is told to load."""
+
+    name: str
+    base_path: str
+    latest: int | None = 1  # how many of the newest versions; None for all, or for `specific`
+    specific: tuple[int, ...] = ()
+    labels: Mapping[str, int] = field(default_factory=dict)
+
+    def served(self, present: Iterable[int]) -> list[int]:
+        """Which of the versions on disk the policy picks."""
+        if self.specific:
+            return sorted(set(self.specific) & set(present))
+        return sorted(present)[-(self.latest or 0) :]
+
+
+@dataclass(frozen=True)
+class Batching:
+    max_batch_size: int = 1000
+    pads: bool = False
+
+
+def model_entries(text: str) -> list[ModelEntry]:
+    config = _parse(text, *_MODEL_CONFIG)
+    return [_entry(model) for model in config.model_config_list.config]
+
+
+def _entry(model: protos.Message) -> ModelEntry:
+    policy = model.model_version_policy
+    every = policy.WhichOneof("policy_choice") in ("all", "specific")
+    latest = None if every else policy.latest.num_versions or 1
+    return ModelEntry(
+        model.name, model.base_path, latest, tuple(policy.specific.versions), dict(model.version_labels)
+    )
+
+
+def model_config(entries: Iterable[ModelEntry]) -> protos.Message:
+    config = protos.message(*_MODEL_CONFIG)()
+    for entry in entries:
+        model = config.model_config_list.config.add(
+            name=entry.name, base_path=entry.base_path, model_platform="tensorflow"
+        )
+        model.version_labels.update(entry.labels)
+        if entry.specific:
+            model.model_version_policy.specific.versions.extend(entry.specific)
+        elif entry.latest is None:
+            model.model_version_policy.all.SetInParent()
+        else:
+            model.model_version_policy.latest.num_versions = entry.latest
+    return config
+
+
+def with_base_paths(text: str, moved: Mapping[str, str]) -> str:
+    """A model config with other base paths. Only those strings change, so its mistakes stay in."""
+    for old, new in moved.items():
+        escaped = "".join(f"\\{byte:03o}" for byte in new.encode(errors="surrogateescape"))
+        for quote in "\"'":
+            text = text.replace(f"{quote}{old}{quote}", f'"{escaped}"')
+    return text
+
+
+def batching(text: str) -> Batching:
+    module = "tensorflow_serving.servables.tensorflow.session_bundle_config_pb2"
+    parameters = _parse(text, module, "BatchingParameters")
+    size = parameters.max_batch_size.value or Batching.max_batch_size
+    return Batching(size, parameters.pad_variable_length_inputs)
+
+
+def metrics_path(text: str) -> str | None:
+    config = _parse(text, "tensorflow_serving.config.monitoring_config_pb2", "MonitoringConfig")
+    prometheus = config.prometheus_config
+    return str(prometheus.path or metrics.DEFAULT_PATH) if prometheus.enable else None
+
+
+def _parse(text: str, module: str, name: str) -> protos.Message:
+    """As much of the message as can be read."""
+    message = protos.message(module, name)()
+    try:
+        return text_format.Merge(text.lstrip("\N{BYTE ORDER MARK}"), message, allow_unknown_field=True)
+    except (text_format.ParseError, ValueError, RecursionError):
+        return message

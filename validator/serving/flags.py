@@ -1,0 +1,201 @@
+"""The server's command line, read the way its own parser reads it.
+
+That parser takes `--name=value` and a bare `--name` for a bool. It complains of anything else and
+starts all the same. The last of a repeated flag wins, and a value that it cannot read ends the process.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from validator.core.report import Effect, Source
+from validator.core.text import nearest
+from validator.serving import releases
+
+CPU_XLA = "xla_cpu_compilation_enabled"
+GPU_XLA = "xla_gpu_compilation_enabled"
+XLA_FLAGS = (CPU_XLA, GPU_XLA)
+FILE_FLAGS = (
+    "model_config_file",
+    "batching_parameters_file",
+    "monitoring_config_file",
+    "tensorflow_session_config_file",
+    "platform_config_file",
+    "ssl_config_file",
+    "thread_pool_factory_config_file",
+)
+
+_DEFAULTS = {
+    "port": "8500",
+    "model_name": "default",
+    "saved_model_tags": "serve",
+    "enable_model_warmup": "true",
+    "rest_api_timeout_in_ms": "30000",
+    "file_system_poll_wait_seconds": "1",
+}
+_BOOLS = {"true": "true", "1": "true", "false": "false", "0": "false"}
+_MEANT = _BOOLS | {"yes": "true", "on": "true", "y": "true", "no": "false", "off": "false", "n": "false"}
+_INTEGER = re.compile(r"\s*[+-]?\d{1,30}", re.ASCII)
+_FLOAT = re.compile(r"\s*[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,4})?", re.ASCII)
+_DASHES = "-\N{EN DASH}\N{EM DASH}"  # word processors turn two hyphens into one of the others
+_SESSION_FLAGS = frozenset(
+    """enable_batching batching_parameters_file enable_per_model_batching_parameters
+    tensorflow_session_config_file tensorflow_session_parallelism tensorflow_intra_op_parallelism
+    tensorflow_inter_op_parallelism per_process_gpu_memory_fraction saved_model_tags enable_model_warmup
+    num_request_iterations_for_warmup remove_unused_fields_from_bundle_metagraph prefer_tflite_model
+    num_tflite_pools num_tflite_interpreters_per_pool mixed_precision""".split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One word of the command line. `name` and `value` are set if the server takes it as a flag."""
+
+    text: str
+    source: Source
+    name: str | None = None
+    value: str | None = None
+    mistake: Effect | None = None  # ignored, misparsed or rejected
+    reason: str | None = None
+    correction: str | None = None  # what was probably meant; empty if the word should just go
+    words: tuple[str, ...] = ()  # the words that make up the mistake; empty on all but the first of them
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    arguments: tuple[Argument, ...] = ()
+
+    def last(self, name: str) -> Argument | None:
+        """The argument that decides this flag."""
+        return next((argument for argument in reversed(self.arguments) if argument.name == name), None)
+
+    def given(self, name: str) -> str:
+        argument = self.last(name)
+        return argument.value or "" if argument else _DEFAULTS.get(name, "")
+
+    def text(self, name: str) -> str:
+        """The value that the server acts on."""
+        return _DEFAULTS.get(name, "") if self.cancelled(name) else self.given(name)
+
+    def on(self, name: str) -> bool:
+        return self.text(name) == "true"
+
+    def number(self, name: str) -> int:
+        return _integer(self.text(name))
+
+    @property
+    def xla(self) -> bool:
+        """Either flag turns XLA on, for every device."""
+        return any(self.on(name) for name in XLA_FLAGS)
+
+    @property
+    def tags(self) -> frozenset[str]:
+        return frozenset(filter(None, self.text("saved_model_tags").split(","))) or frozenset({"serve"})
+
+    def cancelled(self, name: str) -> str | None:
+        """Why the server silently pays this flag no heed, if another setting makes it so."""
+        if name in _SESSION_FLAGS and self.given("platform_config_file"):
+            return "--platform_config_file replaces the session settings that this flag belongs to"
+        if name in ("model_name", "model_base_path") and self.given("model_config_file"):
+            return "--model_config_file names the models instead"
+        if name == "model_config_file_poll_wait_seconds" and not self.given("model_config_file"):
+            return "there is no --model_config_file to poll"
+        if name == "enable_per_model_batching_parameters" and not self.on("enable_batching"):
+            return "--enable_batching is off"
+        if name == "num_request_iterations_for_warmup" and not self.on("enable_model_warmup"):
+            return "--enable_model_warmup is off"
+        if name == "tensorflow_session_parallelism" and any(
+            self.number(f"tensorflow_{kind}_op_parallelism") > 0 for kind in ("intra", "inter")
+        ):
+            return "the intra-op and inter-op flags take its place"
+        if name == "mixed_precision" and self.given(name) not in ("", "bfloat16"):
+            return "the only value that the server acts on is bfloat16"
+        if name == "rest_api_port":
+            same = _integer(self.given(name)) == self.number("port") != 0
+            return "it is the same as the gRPC port, so the server starts without REST" if same else None
+        if name.startswith(("rest_api_", "monitoring_")) and not self.number("rest_api_port"):
+            return "REST is off, as there is no --rest_api_port"
+        return None
+
+
+def parse(words: Sequence[tuple[str, Source]], known: Mapping[str, str]) -> CommandLine:
+    """Read a command line, given the server's flags as name -> type."""
+    return CommandLine(tuple(_arguments(words, known)))
+
+
+def _arguments(words: Sequence[tuple[str, Source]], known: Mapping[str, str]) -> Iterator[Argument]:
+    index = 0
+    while index < len(words):
+        text, source = words[index]
+        if text == "--":
+            yield Argument(
+                text, source, None, None, Effect.IGNORED, "the server reads no flag after --", "", (text,)
+            )
+            for later, origin in words[index + 1 :]:
+                yield Argument(later, origin, mistake=Effect.IGNORED, reason="it comes after --")
+            return
+        following = words[index + 1][0] if index + 1 < len(words) else "-"
+        detached = "=" not in text and text[:1] in _DASHES and not following.startswith(tuple(_DASHES))
+        if detached:
+            yield _with_detached_value(text, following, source, known)
+            reason = f"it is not joined to {text} by ="
+            yield Argument(following, words[index + 1][1], mistake=Effect.IGNORED, reason=reason)
+        else:
+            yield _single(text, source, known)
+        index += 2 if detached else 1
+
+
+def _single(text: str, source: Source, known: Mapping[str, str]) -> Argument:
+    name, equals, value = text.removeprefix("--").partition("=")
+    kind = known.get(name) if text.startswith("--") else None
+    if kind is None or not (equals or kind == "bool"):
+        reason, correction = _why_unknown(text, known)
+        return Argument(text, source, None, None, Effect.IGNORED, reason, correction, (text,))
+    if kind == "bool":
+        if read := _BOOLS.get(value.lower() if equals else "true"):
+            return Argument(text, source, name, read)
+        meant = _MEANT.get(value.lower().strip("\"' \r"))
+        correction = f"--{name}={meant}" if meant else None
+        return Argument(
+            text, source, None, None, Effect.REJECTED, "it takes true or false", correction, (text,)
+        )
+    if kind == "string" or (_FLOAT if kind == "float" else _INTEGER).fullmatch(value):
+        return Argument(text, source, name, value)
+    reason = f"it takes a {'number' if kind == 'float' else 'whole number'}"
+    return Argument(text, source, None, None, Effect.REJECTED, reason, None, (text,))
+
+
+def _with_detached_value(text: str, value: str, source: Source, known: Mapping[str, str]) -> Argument:
+    alone, joined = _single(text, source, known), _single(f"{text}={value}", source, known)
+    correction = joined.correction if joined.mistake else joined.text
+    if alone.name:
+        effect = Effect.IGNORED if _MEANT.get(value.lower()) != "false" else Effect.MISPARSED
+        reason = f"a bare {text} means true, and the server ignores the separate word {value}"
+        return replace(
+            alone, mistake=effect, reason=reason, correction=correction or text, words=(text, value)
+        )
+    why = joined.reason if joined.mistake is Effect.IGNORED else "a value must be joined to its flag by ="
+    return replace(alone, reason=why, correction=correction, words=(text, value))
+
+
+def _why_unknown(text: str, known: Mapping[str, str]) -> tuple[str, str | None]:
+    """The reason that the server ignores this word, and what to write instead."""
+    name, equals, value = text.strip().lstrip(_DASHES).partition("=")
+    tail = equals + value
+    if name in known:
+        if text.startswith(f"--{name}"):
+            return "it needs a value, joined to it by =", None
+        return "a flag starts with exactly two hyphens", f"--{name}{tail}"
+    if name.startswith("no") and known.get(bare := name[2:].lstrip("_-")) == "bool":
+        return "the server has no --no form of its flags", f"--{bare}=false"
+    if since := releases.first_with_flag(name):
+        other = f"--{CPU_XLA}{tail}" if name == GPU_XLA and CPU_XLA in known else None
+        return f"this server lacks the flag, which came with release {releases.name_of(since)}", other
+    if name.startswith("tf_xla_"):
+        return "it is no flag of the server, and belongs in the TF_XLA_FLAGS variable", None
+    match = nearest(name.replace("-", "_").lower(), known)
+    return "the server has no such flag", f"--{match}{tail}" if match else None
+
+
+def _integer(text: str) -> int:
+    return int(text) if _INTEGER.fullmatch(text) else 0

@@ -1,0 +1,34 @@
+"""Whom a request is for, and what came back, whichever protocol carried it."""
+
+from dataclasses import dataclass, field
+
+from validator.core.tensors import Tensors
+
+OK = "OK"
+NO_CONNECTION = "NO_CONNECTION"
+MALFORMED = "MALFORMED"  # the server claimed success, and we cannot read what it sent
+
+
+@dataclass(frozen=True)
+class Address:
+    model: str
+    version: int | None = None
+    label: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    status: str  # one of the three above, a gRPC code's name, or `HTTP 400`
+    outputs: Tensors = field(default_factory=dict)
+    error: str = ""
+    seconds: float = 0
+    size: int = 0  # bytes on the wire
+    version: int | None = None  # the version that answered, if the protocol says
+    valid_text: bool = True  # false if a JSON reply was not UTF-8
+
+    @property
+    def ok(self) -> bool:
+        return self.status == OK
+
+    def __str__(self) -> str:
+        return self.status if self.ok else f"{self.status}: {self.error}"

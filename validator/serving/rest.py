@@ -1,0 +1,202 @@
+"""TF Serving's REST API."""
+
+import base64
+import json
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import requests
+
+from validator.core import protos
+from validator.core.tensors import Tensor, Tensors, dtype_of, numpy_dtype
+from validator.serving import metrics
+from validator.serving.reply import MALFORMED, NO_CONNECTION, OK, Address, Reply
+
+DTYPES = frozenset(
+    ("bool", "float32", "float64", "int8", "int16", "int32", "int64", "string", "uint8", "uint32", "uint64")
+)
+"""The dtypes that the server's JSON layer can read and write."""
+
+MAX_REPLY_BYTES = 256 << 20
+
+Json = Any
+
+
+class RestClient:
+    def __init__(self, host: str, port: int) -> None:
+        self._root = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._session = requests.Session()
+        self._session.trust_env = False  # a proxy would not reach the server, and must not see the inputs
+
+    def close(self) -> None:
+        self._session.close()
+
+    def answers(self, model: str, timeout: float) -> bool:
+        """Whether anything speaks HTTP here. An open port is no proof: Docker's proxy accepts early."""
+        return self._call(path_of(Address(model)), None, lambda _: {}, timeout).status != NO_CONNECTION
+
+    def header(self, model: str, name: str, timeout: float) -> str | None:
+        try:
+            return self._session.get(self._root + path_of(Address(model)), timeout=timeout).headers.get(name)
+        except requests.RequestException:
+            return None
+
+    def metrics(self, path: str, timeout: float) -> metrics.Metrics | None:
+        try:
+            status, content = self._fetch(path, None, timeout)
+        except (requests.RequestException, ValueError):
+            return None
+        return metrics.parse(content.decode(errors="replace")) if status == 200 else None
+
+    def predict(
+        self, address: Address, body: Mapping[str, Json], dtypes: Mapping[str, str], timeout: float
+    ) -> Reply:
+        """`dtypes` are those of the signature's outputs, which JSON does not carry."""
+        return self._call(
+            f"{path_of(address)}:predict", body, lambda reply: read_outputs(reply, dtypes), timeout
+        )
+
+    def examples(
+        self, address: Address, method: str, signature: str, records: Tensor, timeout: float
+    ) -> Reply:
+        """Call the classify or regress API with serialized `tf.Example` records."""
+        body = {"signature_name": signature, "examples": [_example(record) for record in records.flat]}
+        return self._call(
+            f"{path_of(address)}:{method}", body, lambda reply: _results(reply, method), timeout
+        )
+
+    def _call(self, path: str, body: Json, read: Callable[[Json], Tensors], timeout: float) -> Reply:
+        data = None if body is None else json.dumps(body).encode()
+        start = time.perf_counter()
+        try:
+            status, content = self._fetch(path, data, timeout)
+        except requests.RequestException as error:
+            return Reply(NO_CONNECTION, error=f"the connection failed ({type(error).__name__})")
+        except ValueError as error:
+            return Reply(MALFORMED, error=str(error))
+        seconds = time.perf_counter() - start
+        return replace(read_reply(status, content, read), seconds=seconds, size=len(content))
+
+    def _fetch(self, path: str, data: bytes | None, timeout: float) -> tuple[int, bytes]:
+        method, content = "GET" if data is None else "POST", bytearray()
+        with self._session.request(
+            method, self._root + path, data=data, timeout=timeout, stream=True, allow_redirects=False
+        ) as response:
+            for chunk in response.iter_content(1 << 20):
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    raise ValueError(f"the reply is longer than {MAX_REPLY_BYTES >> 20} MiB")
+            return response.status_code, bytes(content)
+
+
+def path_of(address: Address) -> str:
+    path = f"/v1/models/{quote(address.model, safe='')}"
+    if address.label:
+        return f"{path}/labels/{quote(address.label, safe='')}"
+    return path if address.version is None else f"{path}/versions/{address.version}"
+
+
+def request_body(signature_name: str, inputs: Tensors) -> dict[str, Json]:
+    """A predict request in the columnar format, which puts no condition on shapes."""
+    return {
+        "signature_name": signature_name,
+        "inputs": {name: _json(value) for name, value in inputs.items()},
+    }
+
+
+def row_body(signature_name: str, inputs: Tensors) -> dict[str, Json] | None:
+    """The same request in the row format; None unless the inputs share a first dimension."""
+    counts = {value.shape[:1] for value in inputs.values()}
+    if len(counts) != 1 or counts <= {(), (0,)}:
+        return None
+    rows = zip(*(_json(value) for value in inputs.values()), strict=True)
+    return {
+        "signature_name": signature_name,
+        "instances": [dict(zip(inputs, row, strict=True)) for row in rows],
+    }
+
+
+def read_reply(status: int, content: bytes, read: Callable[[Json], Tensors]) -> Reply:
+    # The server copies a string output's bytes into the JSON unchecked.
+    try:
+        text, valid = content.decode(), True
+    except UnicodeDecodeError:
+        text, valid = content.decode(errors="surrogateescape"), False
+    excerpt = content[:2000].decode(errors="replace")
+    try:
+        reply = json.loads(text, strict=False)
+        if status != 200:
+            return Reply(f"HTTP {status}", error=str(reply["error"]))
+        return Reply(OK, read(reply), valid_text=valid)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        if status != 200:
+            return Reply(f"HTTP {status}", error=excerpt)
+        return Reply(MALFORMED, error=f"not an answer to this request ({error}): {excerpt[:200]}")
+
+
+def read_outputs(reply: Json, dtypes: Mapping[str, str]) -> Tensors:
+    rows = "predictions" in reply
+    values = reply["predictions" if rows else "outputs"]
+    if len(dtypes) == 1:  # a lone output comes without its name
+        values = dict.fromkeys(dtypes, values)
+    elif rows:
+        values = {name: [row[name] for row in values] for name in dtypes}
+    return {name: _tensor(values[name], dtype) for name, dtype in dtypes.items()}
+
+
+def _json(tensor: Tensor) -> Json:
+    if tensor.dtype == object:
+        return _map_leaves(tensor.tolist(), _string)
+    if dtype_of(tensor) == "bfloat16" or tensor.dtype.kind == "c":  # only for a file that a person edits
+        return tensor.real.astype(float).tolist()
+    return tensor.tolist()
+
+
+def _string(value: bytes) -> Json:
+    try:
+        if (text := value.decode()).isprintable():
+            return text
+    except UnicodeDecodeError:
+        pass
+    return {"b64": base64.b64encode(value).decode()}
+
+
+def _bytes(value: Json) -> bytes:
+    if isinstance(value, dict):
+        return base64.b64decode(value["b64"])
+    return bytes(value.encode(errors="surrogateescape"))
+
+
+def _map_leaves(value: Json, convert: Callable[[Json], Json]) -> Json:
+    return [_map_leaves(item, convert) for item in value] if isinstance(value, list) else convert(value)
+
+
+def _tensor(values: Json, dtype: str) -> Tensor:
+    if dtype == "string":
+        return np.array(_map_leaves(values, _bytes), dtype=object)
+    with np.errstate(over="ignore"):
+        return np.array(values, dtype=numpy_dtype(dtype))
+
+
+def _example(record: bytes) -> dict[str, Json]:
+    example = protos.message("tensorflow.core.example.example_pb2", "Example").FromString(record)
+    features = {}
+    for name, feature in example.features.feature.items():
+        kind = feature.WhichOneof("kind")
+        if values := list(getattr(feature, kind).value) if kind else []:
+            features[name] = _map_leaves(values, _string) if kind == "bytes_list" else values
+    return features
+
+
+def _results(reply: Json, method: str) -> Tensors:
+    results = reply["results"]
+    if method == "regress":
+        return {"outputs": np.array(results, np.float32)}
+    return {
+        "classes": _tensor([[label for label, _ in row] for row in results], "string"),
+        "scores": _tensor([[score for _, score in row] for row in results], "float32"),
+    }
