@@ -35,10 +35,10 @@ def for_best_signature(
     name: str | None, signatures: Signatures, convert: Callable[[Signature], Request]
 ) -> Request:
     """The request for the signature named, or else the default one, the only one, or the one that it fits."""
-    if name or _DEFAULT in signatures or len(signatures) <= 1:
-        return convert(
-            signature_called(name or min(signatures, key=_DEFAULT.__ne__, default=_DEFAULT), signatures)
-        )
+    if name or _DEFAULT in signatures or not signatures:
+        return convert(signature_called(name or _DEFAULT, signatures))
+    if len(signatures) == 1:
+        return convert(*signatures.values())
     fitting, reasons = [], []
     for signature in signatures.values():
         try:
@@ -57,7 +57,8 @@ def for_best_signature(
 
 def signature_called(name: str, signatures: Signatures) -> Signature:
     if name not in signatures:
-        message = f"the signature {shorten(name, 80)} is not among those being checked ({listing(signatures) or 'none'})"
+        known = listing(signatures) or "none"
+        message = f"the signature {shorten(name, 80)} is not among those being checked ({known})"
         raise MisfitError(message, did_you_mean(name, signatures))
     return signatures[name]
 
@@ -66,7 +67,7 @@ def only_string_input(signature: Signature) -> str:
     """The input that takes serialized records."""
     if [spec.dtype for spec in signature.inputs.values()] != ["string"]:
         raise MisfitError(
-            f"it holds examples, which need one string input, but {signature.name} takes {_described(signature)}",
+            f"examples need one string input, but {signature.name} takes {_described(signature)}",
             "Choose a signature that parses examples with --signature, or give tensors instead.",
         )
     return next(iter(signature.inputs))

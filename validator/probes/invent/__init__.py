@@ -11,7 +11,7 @@ from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto
 from validator.probes.invent.components import find_components
 from validator.probes.invent.contents import Contents
 from validator.probes.invent.flow import Flow
-from validator.probes.invent.limits import TooLargeError, check_size
+from validator.probes.invent.limits import LimitError, check_size
 from validator.probes.invent.shapes import Shaper, Slot
 from validator.probes.invent.strategies import STRATEGIES, Draw, Filler, Strategy
 from validator.probes.invent.tables import Tables
@@ -39,7 +39,7 @@ def invent(
             as_usual = (batch, length, seed) == (1, None, 0)
             inputs = usual if as_usual else plan.inputs(strategy, batch, length, seed)
             yield Request(signature.name, inputs, Origin.INVENTED, f"an invented request ({strategy.label})")
-    except TooLargeError as error:
+    except LimitError as error:
         raise NoRequestError(
             f"No request can be made for {signature.name}: {error}.", _GIVE_INPUTS
         ) from error
@@ -143,7 +143,7 @@ def _distinct(plan: _Plan) -> Iterator[tuple[Strategy, Tensors]]:
             continue
         try:
             inputs = plan.inputs(strategy)
-        except TooLargeError as error:
+        except LimitError as error:
             refusal = refusal or error
             continue
         budget = budget or max(count, _FALLBACK_VALUES)

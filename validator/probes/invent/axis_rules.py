@@ -31,6 +31,14 @@ def demands_on(flow: Flow, start: Place, number: int, rank: int, budget: int = 3
     return demands
 
 
+def dense_width(flow: Flow, values: Place) -> int | None:
+    """Values of varying number are often made dense, and then used as rows of one size. That size."""
+    densifiers = (use.op for use in flow.uses(values) if use.op.type.endswith(("ToDense", "ToTensor")))
+    place = next((output for op in densifiers for output in flow.outputs(op)), values)
+    rank = len(flow.shape(place) or (None, None))
+    return demands_on(flow, place, rank - 1, rank, budget=100).exact
+
+
 def _apply(flow: Flow, use: Use, axis: Axis, demands: Demands) -> Axis | None:
     rule, any_slot = _RULES.get(use.op.type, (None, False))
     return rule(Step(flow, use.op, use.slot, axis, demands)) if rule and (any_slot or use.slot == 0) else None
@@ -297,7 +305,7 @@ def _flat_size(flow: Flow, place: Place) -> int | None:
 
 
 def _share_out(step: Step, source: Shape, target: list[int | None]) -> None:
-    """The unknown axes, other than a batch, must hold what the known ones leave: in equal shares, we guess."""
+    """The unknown axes, batch aside, must hold what the known ones leave: in equal shares, we guess."""
     batch = int(len(source) > 1 and source[0] is None and (target[0] is None or len(source) != 3))
     if step.axis.number < batch:
         return
@@ -309,14 +317,14 @@ def _share_out(step: Step, source: Shape, target: list[int | None]) -> None:
         step.exactly(share if share**unknown == left else int(left) if first else 1)
 
 
-_UNARY = """Abs Cast Ceil ClipByValue Cos Elu Erf Erfc Exp Floor LeakyRelu Log Log1p LogSoftmax LRN Neg Relu Relu6
-    Reciprocal Round Rsqrt Selu Sigmoid Sign Sin Softmax Softplus Softsign Sqrt Square Tanh ReverseV2 Cumsum
-    AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV HSVToRGB LogicalNot TensorListGetItem StringToNumber
-    StringToHashBucketFast StringLower StringStrip FakeQuantWithMinMaxVars"""
-_BINARY = """Add AddN AddV2 Sub Mul Div RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum SquaredDifference
-    Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr SelectV2 Atan2"""
-SQUARE_OPS = names("""Cholesky MatrixInverse MatrixDeterminant LogMatrixDeterminant MatrixSolve SelfAdjointEigV2
-    MatrixSquareRoot MatrixTriangularSolve""")
+_UNARY = """Abs Cast Ceil ClipByValue Cos Elu Erf Erfc Exp Floor LeakyRelu Log Log1p LogSoftmax LRN Neg
+    Relu Relu6 Reciprocal Round Rsqrt Selu Sigmoid Sign Sin Softmax Softplus Softsign Sqrt Square Tanh
+    ReverseV2 Cumsum AdjustContrastv2 AdjustHue AdjustSaturation RGBToHSV HSVToRGB LogicalNot
+    TensorListGetItem StringToNumber StringToHashBucketFast StringLower StringStrip FakeQuantWithMinMaxVars"""
+_BINARY = """Add AddN AddV2 Sub Mul Div RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum Atan2
+    SquaredDifference Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr SelectV2"""
+SQUARE_OPS = names("""Cholesky MatrixInverse MatrixDeterminant LogMatrixDeterminant MatrixSolve
+    SelfAdjointEigV2 MatrixSquareRoot MatrixTriangularSolve""")
 
 _Rule = Callable[[Step], Axis | None]
 _FIRST_INPUT: dict[str, _Rule] = {

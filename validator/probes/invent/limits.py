@@ -10,7 +10,7 @@ MAX_STRINGS = 100_000  # in one tensor: each is made on its own
 MAX_RANK = 32  # NumPy's limit
 
 
-class TooLargeError(ValueError):
+class LimitError(ValueError):
     """The message completes "No request can be made: ..."."""
 
 
@@ -19,11 +19,11 @@ def check_size(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     if dtype == "string":
         check_count(count)
     if count * numpy_dtype(dtype).itemsize > MAX_REQUEST_BYTES or len(shape) > MAX_RANK:
-        raise TooLargeError(f"{dtype} {list(shape)} is beyond our limit of {size(MAX_REQUEST_BYTES)}")
+        raise LimitError(f"{dtype} {list(shape)} is beyond our limit of {size(MAX_REQUEST_BYTES)}")
     return shape
 
 
 def check_count(count: int) -> int:
     if count > MAX_STRINGS:
-        raise TooLargeError(f"{count:,} strings are beyond our limit of {MAX_STRINGS:,}")
+        raise LimitError(f"{count:,} strings are beyond our limit of {MAX_STRINGS:,}")
     return count

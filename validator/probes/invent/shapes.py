@@ -18,6 +18,7 @@ _TAKES_A_SCALAR = re.compile(r"Decode(Jpeg|Png|Gif|Bmp|Image|AndCropJpeg|Wav)|Pa
 _BATCH_BUDGET = 40  # a batch axis runs through the whole network, and anything that fixes it comes early
 _LONGEST_SEQUENCE = 512  # attention needs memory by the square of this
 _MOST_ROWS = 64
+_SHORT = 32
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,9 @@ class Slot:
 class Shaper:
     """Chooses shapes for a group of tensors together, so that axes which meet in the graph agree."""
 
-    def __init__(self, flow: Flow, slots: Mapping[str, Slot], batched: bool = True) -> None:
+    def __init__(self, flow: Flow, slots: Mapping[str, Slot]) -> None:
         self._flow = flow
         self._slots = slots
-        self._batched = batched
         self._demands: dict[tuple[str, int, int], Demands] = {}
 
     def shapes(self, draw: Draw) -> dict[str, tuple[int, ...]]:
@@ -63,7 +63,7 @@ class Shaper:
 
     def _demand(self, key: str, axis: int, rank: int) -> Demands:
         if (key, axis, rank) not in self._demands:
-            limit = {"budget": _BATCH_BUDGET} if self._batched and axis == 0 and rank not in (1, 3) else {}
+            limit = {"budget": _BATCH_BUDGET} if axis == 0 and rank not in (1, 3) else {}
             self._demands[key, axis, rank] = demands_on(
                 self._flow, self._slots[key].place, axis, rank, **limit
             )
@@ -104,22 +104,28 @@ class Shaper:
         is_sound = (
             is_inexact(slot.dtype) and bool(_SOUND.search(slot.name)) and outline[axis + 1 :] in ((), (1,))
         )
-        if axis == 0 and self._batched and not (wanted.picture or (is_sound and rank == 1)):
+        if axis == 0 and not (wanted.picture or (is_sound and rank == 1)):
             long_vector = rank == 1 and is_inexact(slot.dtype)
             rows = strategy.rows if long_vector or strategy.rows <= _MOST_ROWS else 1
             return _fit(draw.batch * rows, wanted)
         if is_channel and looks_like_picture and not wanted.picture:
             return 3
+        wanted = replace(wanted, multiple=wanted.multiple * wanted.stride)
         if draw.length is not None:
-            return _fit(draw.length if draw.length >= wanted.least else draw.length + wanted.least, wanted)
+            return _near(draw.length, replace(wanted, least=strategy.samples) if is_sound else wanted)
         if wanted.picture or (looks_like_picture and rank == 4):
-            size = strategy.side
-        elif is_sound and strategy.heed_sizes:
-            size = strategy.samples
-        else:
-            is_signal = is_inexact(slot.dtype) and outline[1:] in ((), (None,), (None, 1))
-            size = strategy.length if is_signal else min(strategy.length, _LONGEST_SEQUENCE)
-        return _fit(size, replace(wanted, multiple=wanted.multiple * wanted.stride))
+            return _fit(strategy.side, wanted)
+        if is_sound and strategy.heed_sizes:
+            return _fit(strategy.samples, wanted)
+        is_signal = is_inexact(slot.dtype) and outline[1:] in ((), (None,), (None, 1))
+        return _fit(strategy.length if is_signal else min(strategy.length, _LONGEST_SEQUENCE), wanted)
+
+
+def _near(length: int, wanted: Demands) -> int:
+    """The length asked for, if the graph allows it. If not, short lengths at least stay different."""
+    if length == _fit(length, wanted) or length > max(_SHORT, wanted.least):
+        return _fit(length, wanted)
+    return _fit(wanted.least, wanted) + min(length, _SHORT) * wanted.multiple
 
 
 def _fit(size: int, wanted: Demands) -> int:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Protocol
 
 import numpy as np
 
 from validator.core.tensors import Tensor
+from validator.probes.invent.flow import Flow, Place
 
 
 class Values(Enum):
@@ -61,3 +63,16 @@ class Draw:
 
 Filler = Callable[[Draw, tuple[int, ...]], Tensor]
 """Makes plausible values for one tensor, in any shape."""
+
+Writer = Callable[[Draw], bytes]
+"""Makes one plausible string."""
+
+
+class Planner(Protocol):
+    """What a decoder's rule calls on to plan the tensors that the decoder yields."""
+
+    flow: Flow
+
+    def filler(self, name: str, dtype: str, place: Place) -> Filler: ...
+
+    def writer(self, name: str, place: Place) -> Writer: ...

@@ -8,8 +8,8 @@ _BUDGET = 400  # ops visited for one tensor; what gives an input its meaning com
 
 _CARRIERS = {
     (0,): """Reshape Squeeze ExpandDims Transpose StridedSlice Slice SplitV Tile Pad PadV2 Cast Unpack Gather
-        GatherV2 GatherNd ReverseV2 BroadcastTo EnsureShape Max Min Unique Round Floor Abs ClipByValue AsString
-        StringLower StringUpper StringStrip StaticRegexReplace RegexReplace StringSplit StringSplitV2
+        GatherV2 GatherNd ReverseV2 BroadcastTo EnsureShape Max Min Unique Round Floor Abs ClipByValue
+        AsString StringLower StringUpper StringStrip StaticRegexReplace RegexReplace StringSplit StringSplitV2
         TensorListFromTensor TensorListGetItem TensorListStack TensorListGather RaggedTensorFromVariant
         TensorSliceDataset TensorDataset BatchDatasetV2 PrefetchDataset StringNGrams""",
     (1,): "Split SparseFillEmptyRows SparseReorder SparseSlice RaggedTensorToTensor",
