@@ -52,6 +52,13 @@ def pack(recipe: Recipe, archive: Path) -> None:
         ) from error
 
 
+def with_packed_context(command: tuple[str, ...], recipe: Recipe, scratch: Path) -> tuple[str, ...]:
+    """A build command, completed so that it reads the context from its standard input."""
+    archive = scratch / "context.tar"
+    pack(recipe, archive)
+    return ("/bin/sh", "-c", 'exec "$@" < "$0"', str(archive), *command, f"--file={DOCKERFILE}", "-")
+
+
 def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
     member = tarfile.TarInfo(name)
     member.size = len(content)

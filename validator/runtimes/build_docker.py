@@ -11,7 +11,7 @@ from docker.errors import APIError
 
 from validator.core.errors import UnavailableError
 from validator.core.progress import Progress
-from validator.runtimes import build_kit, owner
+from validator.runtimes import build_kit, build_podman, owner
 from validator.runtimes.build_context import DOCKERFILE, Recipe, pack
 from validator.runtimes.build_log import BuildLog, plain
 from validator.runtimes.docker.engine import FAILURES, DockerEngine, reason
@@ -66,6 +66,10 @@ def _build(engine: DockerEngine, recipe: Recipe, tag: str, progress: Progress, l
         return
     progress("Building: sending the files")
     reader = _Reader(engine, log, layers)
+    if podman := build_podman.find_program(engine):
+        if not build_podman.build(podman, recipe, tag, lambda line: reader.feed(f"{line}\n")):
+            raise log.failure()
+        return
     with engine.errors("build the image"), _events(engine, recipe, tag) as events:
         for event in events:
             reader.feed(event.get("stream") or "")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError
-from validator.runtimes.build_context import DOCKERFILE, Recipe, pack
+from validator.runtimes.build_context import Recipe, with_packed_context
 from validator.runtimes.build_log import BuildLog, lines_of
 from validator.runtimes.child import run_child, start_child
 from validator.runtimes.docker.endpoints import rootless_docker
@@ -19,7 +19,6 @@ from validator.runtimes.scratch import scratch_folder
 
 _LINE = re.compile(r"#(\d+) (?:\d+\.\d+ )?(.*)")
 _BOOKKEEPING = re.compile(r"sha256:\w+$|DONE [\d.]+s$|CACHED$|\.\.\.$")
-_FROM_STDIN = ("/bin/sh", "-c", 'exec "$@" < "$0"')
 
 
 def find_command(engine: DockerEngine) -> tuple[str, ...] | None:
@@ -53,8 +52,7 @@ def build(engine: DockerEngine, command: tuple[str, ...], recipe: Recipe, tag: s
 
 def _with_context(command: tuple[str, ...], recipe: Recipe, scratch: Path) -> tuple[str, ...]:
     if recipe.staged or not recipe.context:
-        pack(recipe, scratch / "context.tar")
-        return (*_FROM_STDIN, str(scratch / "context.tar"), *command, f"--file={DOCKERFILE}", "-")
+        return with_packed_context(command, recipe, scratch)
     # Given a folder, BuildKit reads only the files that the build uses.
     (scratch / "Dockerfile").write_text(recipe.text, encoding="utf-8")
     (scratch / "Dockerfile.dockerignore").write_text("\n".join(("#", *recipe.ignored())), encoding="utf-8")

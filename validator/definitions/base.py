@@ -1,0 +1,53 @@
+"""The base image, in each format's terms."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from validator.core.errors import UsageError
+
+_REFERENCE = re.compile(r"\w[\w.:/@-]*", re.ASCII)
+_SCHEME = re.compile(
+    r"(docker|oras|library)://(.*)|(docker-daemon|docker-archive|oci-archive|oci):(.*)", re.S
+)
+_UNSAFE_IN_HEADER = re.compile(r"[#\\\x00-\x1f]|\{\{|^\s|\s$|^$")
+
+
+@dataclass(frozen=True)
+class Base:
+    """`bootstrap` and `name` are what a Singularity definition's header says."""
+
+    bootstrap: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Base":
+        if match := _SCHEME.fullmatch(text):
+            base = cls(match[1] or match[3], (match[2] or match[4] or "").removeprefix("//"))
+        elif text.endswith((".sif", ".simg")) or text.startswith(("/", ".")) or _is_sandbox(text):
+            base = cls("localimage", text)
+        else:
+            base = cls("docker", text)
+        valid = (
+            _REFERENCE.fullmatch(base.name) if base.is_reference else not _UNSAFE_IN_HEADER.search(base.name)
+        )
+        if not valid:
+            raise UsageError(
+                f"{text!r} cannot be a base image.",
+                "Give a reference like tensorflow/serving:2.19.1, or a path without #, \\ or {{.",
+            )
+        return base.in_daemon() if base.bootstrap == "docker-daemon" else base
+
+    @property
+    def is_reference(self) -> bool:
+        return self.bootstrap in ("docker", "docker-daemon")
+
+    def in_daemon(self) -> "Base":
+        """The same image as the local Docker daemon holds it, where Apptainer insists on a tag."""
+        tagged = ":" in self.name.rpartition("/")[2]
+        return Base("docker-daemon", self.name if tagged else f"{self.name}:latest")
+
+
+def _is_sandbox(text: str) -> bool:
+    return os.path.isdir(Path(text, ".singularity.d"))  # noqa: PTH112 (never raises)
