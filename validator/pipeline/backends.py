@@ -1,0 +1,112 @@
+"""The `backends` command: ask each framework, judge the answers, and try the fixes."""
+
+import os
+import shutil
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from validator.checks.backends import gpu_wish, judge_backends
+from validator.core.deadline import Deadline
+from validator.core.deployment import Deployment
+from validator.core.errors import BrokenError, UsageError, ValidatorError
+from validator.core.findings import Finding, Status
+from validator.core.progress import Progress, silent
+from validator.core.redact import redact
+from validator.core.report import BackendRow, Report, Target, Verdict
+from validator.probes.backends import NAMES, Environment, Framework, Interview
+from validator.runtimes.host import leaked_variables
+from validator.runtimes.interface import Launch
+from validator.runtimes.select import select_runtime
+
+_IMAGE_PYTHONS = ("python3", "python")
+
+
+def backends(
+    deployment: Deployment,
+    *,
+    python: Path | None = None,
+    timeout: float = 900,
+    verify_fix: bool = True,
+    progress: Progress = silent,
+) -> Report:
+    """Report on the image if there is one (`python` is then a path in it), else on this machine."""
+    deadline = Deadline(timeout)
+    launch = Launch(env=deployment.env, mounts=deployment.mounts, resources=deployment.resources)
+    pythons: tuple[str, ...] = (str(python),) if python else _IMAGE_PYTHONS
+    on_host = deployment.image is None and deployment.runtime != "kubernetes"
+    if on_host:
+        pythons = (_host_python(python, deployment.runtime),)
+        deployment = replace(deployment, server_binary=Path(pythons[0]))
+        launch = replace(launch, env={**_host_settings(), **launch.env})
+    runtime = select_runtime(deployment)
+    target = Target(runtime=runtime.name, image=deployment.image)
+    facts = Environment()
+    try:
+        with closing(runtime):
+            info = runtime.prepare(deployment.pull, progress, deadline)
+            target = target if on_host else replace(target, digest=info.digest, notes=info.notes)
+            interview = Interview(runtime, launch, deadline)
+            facts = _gather(interview, pythons, progress)
+            findings = judge_backends(facts)
+            if verify_fix:
+                findings = [_with_fix_tried(finding, facts, interview, progress) for finding in findings]
+    except UsageError:
+        raise
+    except ValidatorError as error:
+        status = Status.FAIL if isinstance(error, BrokenError) else Status.UNVERIFIED
+        findings = [Finding("backends.found", "python", status, error.message, fix=error.fix)]
+    verdict = Verdict.of(findings)
+    rows = tuple(_row(framework, facts) for framework in facts.frameworks)
+    report = Report(verdict, verdict.exit_code, tuple(findings), "backends", target, backends=rows)
+    return redact(report, {**os.environ, **deployment.env} if on_host else deployment.env)
+
+
+def _host_python(python: Path | None, runtime: str) -> str:
+    """Links stay as they are: a virtual environment is known by the path that it is run by."""
+    if runtime not in ("auto", "process"):
+        raise UsageError(f"--runtime {runtime} needs an image.", "Give --image, or leave --runtime out.")
+    if python is None:
+        return sys.executable
+    program = python / "bin" / "python" if os.path.isdir(python) else python  # noqa: PTH112 (never raises)
+    found = shutil.which(str(program.absolute())) or shutil.which(str(python))
+    if found is None:
+        problem = "is not a program" if os.path.lexists(python) else "does not exist"
+        raise UsageError(f"--python {python} {problem}.", "Give an interpreter, or its environment's folder.")
+    return found
+
+
+def _host_settings() -> dict[str, str]:
+    """A server is shielded from these variables, but here they are what is being tested."""
+    return {name: os.environ[name] for name in leaked_variables()}
+
+
+def _gather(interview: Interview, pythons: tuple[str, ...], progress: Progress) -> Environment:
+    progress("Looking for frameworks")
+    environment = interview.survey(pythons)
+    frameworks = []
+    for module in environment.installed:  # one at a time: they may share a GPU
+        progress(f"Asking {NAMES[module]}")
+        frameworks.append(interview.ask(environment, module))
+    return replace(environment, frameworks=tuple(frameworks))
+
+
+def _with_fix_tried(
+    finding: Finding, facts: Environment, interview: Interview, progress: Progress
+) -> Finding:
+    if finding.change is None:
+        return finding
+    env = finding.change.set_env
+    progress("Trying " + " ".join(f"{name}={value}" for name, value in env.items()))
+    again = interview.ask(facts, finding.subject, env)
+    if again.exit is None:  # out of time
+        return finding
+    after = judge_backends(replace(facts, settings={**facts.settings, **env}, frameworks=(again,)))
+    solved = Verdict.of(after) is Verdict.PASS and not any(f.id == finding.id and f.change for f in after)
+    return replace(finding, fix_verified=solved)
+
+
+def _row(framework: Framework, facts: Environment) -> BackendRow:
+    requested = str(framework.request) if framework.request else gpu_wish(framework, facts)
+    return BackendRow(framework.name, framework.version, framework.registered, requested, framework.ran_on)
