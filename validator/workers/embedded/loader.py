@@ -54,6 +54,7 @@ def _read(folder: Path) -> Any:
     except message.DecodeError as error:
         raise ServingError(Code.DATA_LOSS, f"Can't parse {binary} as binary proto") from error
     except (text_format.ParseError, UnicodeError) as error:
+        log.error("Error parsing text-format tensorflow.SavedModel: %s", error)
         raise ServingError(Code.DATA_LOSS, f"Can't parse {text} as text proto") from error
     raise ServingError(
         Code.NOT_FOUND,

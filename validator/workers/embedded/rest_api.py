@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from google.protobuf import json_format
+from tensorflow.core.example.feature_pb2 import Feature
 from tensorflow_serving.apis.classification_pb2 import ClassificationRequest
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.regression_pb2 import RegressionRequest
@@ -104,7 +105,8 @@ def _input(document: dict[str, Any]) -> dict[str, Any]:
 def _example(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise invalid("Example must be JSON object.")
-    return {"features": {"feature": {name: _feature(name, each) for name, each in value.items()}}}
+    features = {name: Feature(**_feature(name, each)) for name, each in value.items()}
+    return {"features": {"feature": features}}
 
 
 def _feature(name: str, value: Any) -> dict[str, Any]:

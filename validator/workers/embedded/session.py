@@ -41,7 +41,7 @@ class Session:
         api = native.api()
         with contextlib.ExitStack() as stack:
             inputs = [stack.enter_context(tensors.to_native(array)) for array in feeds.values()]
-            outputs = (c_void_p * len(fetches))()
+            outputs: Any = (c_void_p * len(fetches))()
             native.call(
                 api.TF_Run,
                 self._handle,
