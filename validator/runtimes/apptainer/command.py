@@ -16,6 +16,9 @@ from validator.runtimes.interface import Launch
 from validator.runtimes.launches import missing_mount_points, mount_option
 
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
+# Without --no-eval, a value is evaluated in double quotes, by a shell that loses an escaped backslash if
+# another escape follows. An empty expansion keeps the two apart.
+_ESCAPES = str.maketrans({"$": r"\$", "`": r"\`", "\\": r"\\${PATH:+}"})
 
 
 def options(program: Program, mounts: list[Mount], resources: Resources) -> list[str]:
@@ -44,8 +47,8 @@ def variables(program: Program, launch: Launch) -> dict[str, str]:
     for name in env:
         if name == "HOME" or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise UsageError(f"{program.title} cannot set the variable {name}.", "Leave it out of --env.")
-    if not program.has_no_eval:  # it puts each value in double quotes and evaluates that
-        env = {name: re.sub(r"([\\$`])", r"\\\1", value) for name, value in env.items()}
+    if not program.has_no_eval:
+        env = {name: value.translate(_ESCAPES) for name, value in env.items()}
     return {f"{program.prefix}ENV_{name}": value for name, value in env.items()}
 
 

@@ -2,23 +2,28 @@
 
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
 from validator.core.errors import UnavailableError
 from validator.runtimes.files import CHUNK, Copy
 
+END = bytes(2 * tarfile.BLOCKSIZE)
 
-def pack(source: Path, name: str) -> Iterator[bytes]:
-    """`source` as an archive's `name`, with links, modes and owners as a bind mount would show them."""
+
+def pack(source: Path, name: str, covered: Collection[Path] = ()) -> Iterator[bytes]:
+    """`source` as an archive's `name`, with links, modes and owners as a bind mount would show them.
+
+    Paths that other mounts cover are left out.
+    """
     try:
-        yield from _pack(source, name)
+        yield from _pack(source, name, covered)
     except OSError as error:
         raise UnavailableError(
             f"Cannot copy {error.filename or source} into the container: {error.strerror}."
         ) from error
-    yield bytes(2 * tarfile.BLOCKSIZE)
+    yield END
 
 
 def unpack(archive: tarfile.TarFile, copy: Copy, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
@@ -51,7 +56,7 @@ def chunks(stream: IO[bytes], length: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _pack(path: Path, name: str) -> Iterator[bytes]:
+def _pack(path: Path, name: str, covered: Collection[Path]) -> Iterator[bytes]:
     found = path.lstat()
     member = tarfile.TarInfo(name)
     member.mode, member.mtime = found.st_mode & 0o7777, int(found.st_mtime)
@@ -63,7 +68,8 @@ def _pack(path: Path, name: str) -> Iterator[bytes]:
         member.type = tarfile.DIRTYPE
         yield member.tobuf()
         for entry in sorted(path.iterdir()):
-            yield from _pack(entry, f"{name}/{entry.name}")
+            if entry not in covered:
+                yield from _pack(entry, f"{name}/{entry.name}", covered)
     elif path.is_file():
         member.size = found.st_size
         with path.open("rb") as file:

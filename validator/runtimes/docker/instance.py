@@ -72,10 +72,12 @@ class ContainerInstance(Instance):
         self._asked = self._started = 0.0
         self._peak = 0
 
-    def start(self, output: Output | None) -> None:
-        """Raises the SDK's errors."""
+    def attach(self, output: Output | None) -> None:
+        """This and `start` raise the SDK's errors."""
         stream = self._engine.api.attach_socket(self._id, {"stdout": 1, "stderr": 1, "stream": 1})
         self._attachment = Attachment(stream, output or self._log)
+
+    def start(self) -> None:
         self._engine.api.start(self._id)
         self._asked = self._started = time.monotonic()
 
@@ -135,7 +137,7 @@ class ContainerInstance(Instance):
 
     def _inspect(self) -> dict[str, Any]:
         request = partial(self._engine.api.inspect_container, self._id)
-        self._details = self._engine.call("inspect the container", request, self._deadline)
+        self._details = dict(self._engine.call("inspect the container", request, self._deadline))
         self._asked = time.monotonic()
         return self._details
 

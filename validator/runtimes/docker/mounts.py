@@ -2,12 +2,13 @@
 
 import posixpath
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount
-from validator.runtimes.docker.archive import pack
+from validator.runtimes.docker.archive import END, pack
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.docker.files import path_stat
 from validator.runtimes.launches import missing_mount_points
@@ -46,16 +47,30 @@ def shows_our_files(engine: DockerEngine, container: str, mount: Mount, deadline
     return abs(_seconds(theirs["mtime"]) - mount.source.stat().st_mtime) < 1e-5
 
 
-def copy_in(engine: DockerEngine, container: str, mount: Mount, deadline: Deadline) -> None:
-    folder, name = posixpath.split(mount.target)
-    if not mount.source.is_dir():
-        folder, name = _existing_folder(engine, container, mount.target, deadline)
-    elif engine.is_podman:  # it looks for a volume only at the path that it is given
+def copy_in(
+    engine: DockerEngine, container: str, mount: Mount, mounts: list[Mount], deadline: Deadline
+) -> None:
+    if not engine.is_podman:  # Docker refuses a link that leaves the folder that it is given
+        folder, name = "/", mount.target.lstrip("/")
+    elif mount.source.is_dir():  # Podman looks for a volume only at that folder
         folder, name = mount.target, "."
-    pieces = (piece for piece in pack(mount.source, name) if deadline.remaining())
+    else:
+        folder, name = _existing_folder(engine, container, mount.target, deadline)
+    covered = {mount.source / posixpath.relpath(other.target, mount.target) for other in mounts}
+    pieces = (piece for piece in pack(mount.source, name, covered) if deadline.remaining())
     engine.call(
-        f"copy {mount.source} in", lambda: engine.api.put_archive(container, folder, pieces), deadline
+        f"copy {mount.source} in", partial(engine.api.put_archive, container, folder, pieces), deadline
     )
+
+
+def restore_owners(engine: DockerEngine, container: str, mounts: list[Mount], deadline: Deadline) -> None:
+    """When it is attached to, Podman gives each volume to the container's user, who could then read it."""
+    for mount in mounts:
+        if engine.is_podman and mount.source.is_dir():
+            top = next(pack(mount.source, ".")) + END
+            engine.call(
+                "set a mount's owner", partial(engine.api.put_archive, container, mount.target, top), deadline
+            )
 
 
 def _existing_folder(engine: DockerEngine, container: str, path: str, deadline: Deadline) -> tuple[str, str]:

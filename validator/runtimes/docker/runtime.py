@@ -1,6 +1,6 @@
 """The runtime for Docker and Podman."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -110,15 +110,21 @@ class DockerRuntime(Runtime):
             container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
         for mount in mounts:
             if not bind:
-                mounting.copy_in(engine, container, mount, deadline)
+                mounting.copy_in(engine, container, mount, mounts, deadline)
             elif not mounting.shows_our_files(engine, container, mount, deadline):
                 raise self._copy_from_now_on()
         instance = stack.enter_context(closing(ContainerInstance(engine, container, launch, route, deadline)))
-        starting = Task(lambda: instance.start(output))
-        stack.callback(starting.settle, 10)  # Podman can lose a container that is removed while it starts
-        with engine.errors("start the container"), self._refusals(route):
-            starting.run(deadline)
+        self._step(stack, lambda: instance.attach(output), route, deadline)
+        if not bind:
+            mounting.restore_owners(engine, container, mounts, deadline)
+        self._step(stack, instance.start, route, deadline)
         return instance
+
+    def _step(self, stack: ExitStack, request: Callable[[], None], route: Route, deadline: Deadline) -> None:
+        task = Task(request)
+        stack.callback(task.settle, 10)  # so that the container is not removed while it is being started
+        with self._engine.errors("start the container"), self._refusals(route):
+            task.run(deadline)
 
     @contextmanager
     def _refusals(self, route: Route, binding: bool = False) -> Iterator[None]:
