@@ -22,7 +22,7 @@ from validator.core.report import (
 )
 
 FLAG = "--xla_cpu_compilation_enabled=true"
-COMMAND = f"docker run --rm -p 8500:8500 -p 8501:8501 -v /srv/bart:/models/model:ro tensorflow/serving:2.19.1 {FLAG}"
+COMMAND = f"docker run -p 8501:8501 -v /srv/bart:/models/model:ro tensorflow/serving:2.19.1 {FLAG}"
 
 DISABLED = Finding(
     "xla.enabled",
@@ -30,7 +30,7 @@ DISABLED = Finding(
     Status.FAIL,
     "XLA compilation is switched off.",
     Basis.LIVE,
-    cause="The model needs XLA for XlaDynamicUpdateSlice, and TF Serving disables it unless a flag asks for it.",
+    cause="The model needs XLA for XlaDynamicUpdateSlice, which TF Serving disables by default.",
     fix=f"Start the server with {FLAG}.",
     evidence=("INTERNAL: XLA compilation disabled",),
     change=Change(add_flags=(FLAG,)),
@@ -110,7 +110,8 @@ EMPTY = Report(Verdict.UNVERIFIED, 3, ())
 
 HOSTILE = (
     "::error::x\n::add-mask::y\r##[error]z \x1b]0;title\x07\x1b[2J\x00\x9b \udcff \u202e [red]r[/red] é漢 "
-    "<script>document.title='hacked'</script><img src=//127.0.0.1:9/i> ]]> | ``` [a](http://127.0.0.1:9) **b** %0A"
+    "<script>document.title='hacked'</script><img src=//127.0.0.1:9/i> "
+    "]]> | ``` [a](http://127.0.0.1:9) **b** %0A"
 )
 
 

@@ -20,9 +20,7 @@ _CODE_POINT = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 # TensorFlow's own prefix, old and new. Whatever stands before it was added by some other program.
-_LOGGER = re.compile(
-    rf"(?:\b[IWEF]\d{{4}} {_TIME}\s{{1,12}}(?:\d{{1,20}} )?|\b[IWEF] )[\w./+-]{{1,200}}:\d{{1,6}}\] ?"
-)
+_LOGGER = re.compile(r"(?:\b[IWEF]\d{4} [\d:.]{8,30} {1,12}\d{0,20} ?|\b[IWEF] )[\w./+-]{1,200}:\d{1,6}\] ?")
 _CARRIER = re.compile(
     rf"""\s*(?:
         \[pod/[^\]]+\]                                          # kubectl --prefix
@@ -38,11 +36,15 @@ _JSON_TAIL = re.compile(r'\s?"(?:, ?"\w{1,30}" ?:.*|\s{0,4}\}\s{0,4})$', re.DOTA
 _REPLY = re.compile(r"""\{?\s{0,8}["']error["'] ?: ?["']|details = \"""")
 _RELAY = re.compile(r"OP_REQUIRES failed at \S{1,200} : |Local rendezvous is aborting with status: ")
 
-_STATUSES = ["CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"]
+_STATUSES = (
+    *("CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS"),
+    *("PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED"),
+    *("OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"),
+)
 _OLD_STATUSES = [status.replace("_", " ").capitalize() for status in _STATUSES]
 # A word that must be in the line, which is quick to test, and what then makes the line an error.
 _SIGNS = {
-    **{words_of(name)[0]: re.compile(f"{name}: ") for name in _STATUSES + _OLD_STATUSES},
+    **{words_of(name)[0]: re.compile(f"{name}: ") for name in (*_STATUSES, *_OLD_STATUSES)},
     b"E": re.compile(r"E(?:\d{4} \d\d:| [\w./+-]{1,200}:\d{1,6}\])"),
     b"F": re.compile(r"F(?:\d{4} \d\d:| [\w./+-]{1,200}:\d{1,6}\])"),
     b"error": re.compile(r"""error(?:["'] ?: ?["'{]|: |\] )"""),
@@ -86,13 +88,12 @@ def message_of(text: str) -> str:
     """What a decoded line says, without the prefixes, on one line of readable length."""
     text = text[:2000].strip()
     quoted = text.startswith("{")
+    for _ in range(4):  # one carrier's output is often another's input
+        text = text[carrier.end() :].lstrip() if (carrier := _CARRIER.match(text)) else text
+    if reply := _REPLY.match(text):
+        text = text[reply.end() :].removesuffix('"')
     if logger := _LOGGER.search(text):
         text = text[logger.end() :]
-    else:
-        for _ in range(4):  # one carrier's output is often another's input
-            text = text[carrier.end() :] if (carrier := _CARRIER.match(text)) else text
-    if reply := _REPLY.match(text.strip()):
-        text = text.strip()[reply.end() :].removesuffix('"')
     if quoted:
         text = _JSON_TAIL.sub("", text)
     return shorten(text, 400)

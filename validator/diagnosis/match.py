@@ -31,7 +31,7 @@ def describe(rule: Rule, details: dict[str, str], fatal: bool) -> Diagnosis:
     rule = rule.fitted_to(details)
     known = {**rule.details, **{name: shorten(value) for name, value in details.items()}}
     return Diagnosis(
-        rule=rule.name,
+        rule=rule.reported_as or rule.name,
         kind=rule.kind,
         check=rule.check,
         summary=fill(rule.summary, known),

@@ -36,16 +36,18 @@ class Rule:
     subject: str | None = None  # the detail that tells two faults of this kind apart
     generic: bool = False  # loses to any specific fault in the same message
     overrules: bool = False  # wins over the fault that the message quotes
-    follows: tuple[str, ...] = ()  # rules beside which this one is only a consequence
+    follows: tuple[str, ...] = ()  # rules beside which this one is only a consequence; * is any fault
+    excused_by: tuple[str, ...] = ()  # rules beside which this fault is harmless
     matters_with: tuple[str, ...] = ()  # rules beside which this harmless line is not harmless...
     matters: str = ""  # ...and why
+    reported_as: str | None = None  # the name that callers see, if another rule's
     details: Mapping[str, str] = field(default_factory=dict)
-    case: tuple[Mapping[str, Any], ...] = ()  # other fields for when the subject fits a glob in `when`
+    case: tuple[Mapping[str, Any], ...] = ()  # other fields, for when a detail fits a glob in `when`
 
     def fitted_to(self, details: Mapping[str, str]) -> "Rule":
-        value = details.get(self.subject or "", "")
         for case in self.case:
-            if any(fnmatchcase(value, glob) for glob in case["when"]):
+            ((name, globs),) = case["when"].items()
+            if any(fnmatchcase(details.get(name, ""), glob) for glob in globs):
                 return replace(self, **{key: each for key, each in case.items() if key != "when"})
         return self
 

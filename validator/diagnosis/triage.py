@@ -1,6 +1,5 @@
 """A whole log to the few things that it says, the root cause first."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from validator.diagnosis.diagnosis import Diagnosis, Entry, Kind
@@ -51,7 +50,10 @@ class Triage:
     def entries(self) -> list[Entry]:
         """Faults, refused requests, unknown errors, consequences and harmless lines, in that order."""
         groups = [group for subjects in self._known.values() for group in subjects.values()]
-        seen = Counter(group.diagnosis.rule for group in groups if group.diagnosis)
+        rules = [group.rule for group in groups if group.rule]
+        seen = {rule.name for rule in rules}
+        if any(rule.kind is Kind.FAULT and not rule.generic for rule in rules):
+            seen.add("*")
         judged = [(_in_context(group, seen), group) for group in (*groups, *self._unknown.values())]
         judged.sort(key=lambda pair: _place(pair[0], pair[1].rule))
         return [entry for entry, _ in judged]
@@ -64,7 +66,8 @@ class Triage:
         if group is None:
             if len(subjects) >= MOST_SUBJECTS or (subjects and not subject):
                 return next(reversed(subjects.values()))
-            group = subjects[subject] = _Group(rule, describe(rule, details, fatal), message_of(text), number)
+            diagnosis = describe(rule, details, fatal)
+            group = subjects[subject] = _Group(rule.fitted_to(details), diagnosis, message_of(text), number)
         elif fatal and group.diagnosis and not group.diagnosis.fatal_at_start:
             group.diagnosis = replace(group.diagnosis, fatal_at_start=True)
         return group
@@ -79,15 +82,19 @@ class Triage:
         return self._unknown.setdefault(gist, _Group(None, None, message, number))
 
 
-def _in_context(group: _Group, seen: Counter[str]) -> Entry:
+def _in_context(group: _Group, seen: set[str]) -> Entry:
     """The entry for a group, given the other rules that the log matched."""
     entry = Entry(group.diagnosis, group.line, group.number, group.count)
     rule, diagnosis = group.rule, group.diagnosis
     if rule is None or diagnosis is None:
         return entry
-    if any(seen[name] for name in rule.follows):
+    if seen.intersection(rule.follows):
         return replace(entry, diagnosis=replace(diagnosis, kind=Kind.CONSEQUENCE))
-    if any(seen[name] for name in rule.matters_with):
+    if seen.intersection(rule.excused_by):
+        cause = "The log goes on to say that the server did without it."
+        harmless = replace(diagnosis, kind=Kind.HARMLESS, check="log.errors", cause=cause, fix=None)
+        return replace(entry, diagnosis=harmless)
+    if seen.intersection(rule.matters_with):
         cause = f"Usually harmless, but it matters in this log: {rule.matters}"
         return replace(entry, diagnosis=replace(diagnosis, cause=cause), matters=True)
     return entry

@@ -1,4 +1,4 @@
-"""Where the marks of the latency chart go. First calls can be a thousand times slower, so the scale is log."""
+"""Where the marks of the latency chart go. The scale is logarithmic: first calls are far slower."""
 
 import math
 from collections.abc import Sequence

@@ -131,7 +131,7 @@ def tally(result: Report | Comparison) -> str:
         words |= {
             Status.PASS: "harmless",
             Status.UNVERIFIED: "unexplained",
-            Status.SKIP: "following from that",
+            Status.SKIP: "knock-on",
         }
     parts = [f"{counts[status]} {words[status]}" for status in WORST_FIRST if counts[status]]
     if waived := sum(bool(finding.waived) for finding in checks):

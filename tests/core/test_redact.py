@@ -1,0 +1,90 @@
+import json
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from tests.reports.samples import FAILING, saying
+from validator.core.deployment import Change
+from validator.core.redact import redact
+from validator.core.text import shorten
+
+SECRET = "s3cr3t'va\"l\\ué  with-spaces"
+KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END KEY-----"
+
+
+def masked(text, env, flags=()):
+    return redact(saying(text), env, flags).checks[0].summary
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "apiKey", "DB_PASS", "MYSQL_PWD", "AUTH_HEADER"],
+)
+def test_a_secret_is_masked_in_every_string_of_the_report(name):
+    assert "hunter2hunter2" not in repr(redact(saying("a hunter2hunter2 b"), {name: "hunter2hunter2"}))
+
+
+@pytest.mark.parametrize("form", [str, shlex.quote, repr, json.dumps, shorten])
+def test_quoted_forms_are_masked(form):
+    assert masked(form(SECRET), {"TOKEN": SECRET}).strip("'\"") == "***"
+
+
+@pytest.mark.parametrize("most", [12, 16, 25])
+def test_a_value_that_was_cut_short_is_masked(most):
+    assert masked(f"[{shorten('key: ' + SECRET, most)}]", {"TOKEN": SECRET}) == "[key: ***...]"
+
+
+def test_each_line_of_a_value_is_masked():
+    assert masked("bad line hkiG9w0BAQEFAASC here", {"TLS_KEY": KEY}) == "bad line *** here"
+
+
+@pytest.mark.parametrize(
+    ("env", "flags"),
+    [
+        ({}, ["--api_token=hunter2"]),
+        ({}, ["--password", "hunter2"]),
+        ({}, ["--grpc_channel_arguments=a=1,auth_token=hunter2"]),
+        ({"STORE": "https://host/m?sig=hunter2&v=1"}, []),
+        ({"STORE": "postgres://me:hunter2@db/x"}, []),
+        ({"AUTHORIZATION": "Bearer hunter2"}, []),
+    ],
+)
+def test_secrets_in_flags_and_inside_values_are_found(env, flags):
+    assert masked("got hunter2.", env, flags) == "got ***."
+
+
+def test_a_password_in_any_url_is_masked_and_a_digest_is_not():
+    assert masked("s3://me:p@ss@host/m", {}) == "s3://me:***@host/m"
+    for text in (
+        "docker://serving:2.19.1@sha256:abcd",
+        "http://localhost:8501/v1/a@b",
+        "http://localhost:8501 ...",
+    ):
+        assert masked(text, {}) == text
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"USE_AUTH": "1", "HAS_TOKEN": "true", "PASSWORD": ""},
+        {"TOKENIZERS_PARALLELISM": "docker", "KEYBOARD": "model", "AUTHOR": "bart"},
+        {"PWD": "/srv/bart", "TOKEN_FILE": "/srv/bart", "GOOGLE_APPLICATION_CREDENTIALS": "/srv/bart"},
+        {"PIN_SECRET": "19", "DB_PASSWORD": "serv"},
+    ],
+)
+def test_trivial_values_and_look_alike_names_leave_the_report_alone(env):
+    assert redact(FAILING, env, ["--use_alts_credentials=true"]) == FAILING
+
+
+def test_a_short_secret_is_masked_beside_its_name():
+    assert masked("--env PIN_SECRET=19 image:2.19", {"PIN_SECRET": "19"}) == "--env PIN_SECRET=*** image:2.19"
+    finding = replace(FAILING.checks[0], change=Change(set_env={"PIN_SECRET": "19"}))
+    report = redact(replace(FAILING, checks=(finding,)), {"PIN_SECRET": "19"})
+    assert report.checks[0].change.set_env == {"PIN_SECRET": "***"}
+
+
+def test_the_fields_that_programs_read_are_kept():
+    report = redact(FAILING, {"A_TOKEN": "model", "B_TOKEN": "cuda", "C_TOKEN": "fail"})
+    assert [(f.id, f.status) for f in report.checks] == [(f.id, f.status) for f in FAILING.checks]
+    assert list(report.platforms) == ["cpu", "cuda"]

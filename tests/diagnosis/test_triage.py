@@ -1,0 +1,191 @@
+import json
+from itertools import product
+from string import ascii_lowercase
+
+import pytest
+
+from validator.diagnosis.diagnosis import Kind
+from validator.diagnosis.triage import MOST_SUBJECTS, MOST_UNKNOWN, Triage
+
+# The faults in each recording's log, the root cause first. Any other log has none.
+FAULTS = {
+    **{
+        name: ["xla-disabled"]
+        for name in (
+            "bart_generate_off",
+            "flag_repeated",
+            "jax_cpu_off",
+            "xla_autocluster_off",
+            "xla_jit_off",
+            "xla_on_demand_off",
+        )
+    },
+    **{
+        name: ["unknown-argument", "xla-disabled"]
+        for name in ("flag_after_double_dash", "flag_single_dash", "flag_typo")
+    },
+    "batching_bad_sizes": ["bad-batch-sizes"],
+    "batching_file_without_switch": ["batching-file-without-switch"],
+    "env_unknown_tf_xla_flag": ["bad-xla-flags"],
+    "env_unknown_xla_flag": ["bad-xla-flags"],
+    "env_wrong_model_name": ["no-base-path"],
+    "flag_bad_number": ["bad-flag-value"],
+    "flag_space_false": ["unknown-argument"],
+    "flag_yes": ["bad-flag-value"],
+    "jax_cuda_on_cpu": ["xla-module-platform"],
+    "keras3_saved_directly": ["variable-missing"],
+    "missing_op": ["op-not-registered"],
+    "model_config_label": ["label-unavailable"],
+    "model_config_typo": ["config-syntax"],
+    "no_version_folder": ["no-versions"],
+    "py_function": ["python-op"],
+    "reload_config": ["op-not-registered"],
+    "wrong_tags": ["wrong-tags"],
+    "wrong_tags_default_retries": ["wrong-tags"],
+}
+
+
+def entries_of(*lines):
+    triage = Triage()
+    for line in lines:
+        triage.feed(line)
+    return triage.entries()
+
+
+def outline(*lines):
+    return [entry.diagnosis and (entry.diagnosis.rule, entry.diagnosis.kind) for entry in entries_of(*lines)]
+
+
+def test_every_recorded_log_has_its_faults_and_nothing_unknown(recordings):
+    found = {}
+    for path in recordings.glob("2.19.1/*.json"):
+        recording = json.loads(path.read_text())
+        entries = entries_of(*recording["stderr"], *recording["stdout"])
+        assert [entry.line for entry in entries if entry.diagnosis is None] == [], path.stem
+        if faults := [entry.diagnosis.rule for entry in entries if entry.diagnosis.kind is Kind.FAULT]:
+            found[path.stem] = faults
+    assert found == FAULTS
+
+
+def test_a_line_is_fatal_at_start_only_where_the_recorded_server_never_listened(recordings):
+    for path in recordings.glob("2.19.1/*.json"):
+        recording = json.loads(path.read_text())
+        if path.stem in ("help", "version", "env_quiet_logs"):
+            continue
+        log = "\n".join(recording["stderr"] + recording["stdout"])
+        before, listening, _ = log.partition("Running gRPC ModelServer")
+        triage = Triage()
+        doomed = any(found.fatal_at_start for found in map(triage.feed, before.splitlines()) if found)
+        assert doomed == (not listening), path.stem
+
+
+def test_the_order_is_faults_refusals_unknown_errors_consequences_harmless():
+    assert outline(
+        "Using InsecureServerCredentials",
+        "ABORTED: Stopping remaining executors.",
+        "I a.cc:1] Restoring SavedModel bundle.",
+        "E a.cc:1] the moon is full",
+        "Incompatible shapes: [3] vs. [2]",
+        "Table not initialized.",
+        "No versions of servable m found under base path /m",
+    ) == [
+        ("no-versions", Kind.FAULT),
+        ("table-not-initialized", Kind.FAULT),
+        ("wrong-shape", Kind.REQUEST),
+        None,
+        ("step-cancelled", Kind.CONSEQUENCE),
+        ("no-tls", Kind.HARMLESS),
+    ]
+
+
+def test_repeats_are_grouped_and_different_subjects_are_not():
+    lines = [f"Op type not registered '{op}' in binary" for op in ("Conv2D", "Conv3D", "Conv2D")]
+    found = [(entry.diagnosis.details["op"], entry.number, entry.count) for entry in entries_of(*lines)]
+    assert found == [("Conv2D", 1, 2), ("Conv3D", 2, 1)]
+
+
+def test_an_unknown_error_is_one_entry_through_every_layer_that_repeats_it():
+    (entry,) = entries_of(
+        "W op_kernel.cc:1857] OP_REQUIRES failed at moon_op.cc:5 : INTERNAL: moon 1 is full at 0x7f2a",
+        "I rendezvous.cc:407] Local rendezvous is aborting with status: INTERNAL: moon 22 is full at 0xbb",
+    )
+    assert (entry.diagnosis, entry.count) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "F0000 00:00:1798177376.111234      11 moon.cc:71] the moon is full",
+        "E1225 05:42:56.111168 11 moon.cc:71] the moon is full",
+        "W moon.cc:1] Failed precondition: the moon is full",
+        '{"error": "the moon is full"}',
+        '\tdetails = "the moon is full"',
+        "ValueError: the moon is full",
+        "FATAL:   the moon is full",
+    ],
+)
+def test_an_unknown_error_is_kept_as_unknown(line):
+    (entry,) = entries_of(line)
+    assert entry.diagnosis is None
+    assert entry.line.endswith("the moon is full")
+    assert "moon.cc" not in entry.line
+
+
+def test_a_harmless_line_matters_when_the_log_shows_that_it_does():
+    line = "The specified SavedModel has no variables; no checkpoints were restored."
+    assert not entries_of(line)[0].matters
+    entry = entries_of(line, "Could not find variable dense/bias.")[1]
+    assert entry.matters
+    assert "the model has variables" in entry.diagnosis.cause
+
+
+def test_a_missing_ptxas_is_no_fault_when_the_driver_stands_in():
+    launch = "W redzone_allocator.cc:318] INTERNAL: Failed to launch ptxas"
+    assert outline(launch) == [("ptxas-missing", Kind.FAULT)]
+    assert {kind for _, kind in outline(launch, "Relying on driver to perform ptx compilation.")} == {
+        Kind.HARMLESS
+    }
+
+
+@pytest.mark.parametrize(
+    ("lines", "root"),
+    [
+        (
+            [
+                "Loading servable: {name: m version: 1} failed: INTERNAL: 2 root error(s) found.",
+                "  (0) INTERNAL: XLA compilation disabled",
+            ],
+            "xla-disabled",
+        ),
+        (
+            [
+                "SavedModel load for tags { serve }; Status: fail. Took 5 microseconds.",
+                "Table not initialized.",
+            ],
+            "table-not-initialized",
+        ),
+        (
+            [
+                "Couldn't interpret value x for flag xla_dump_hlo_as_text.",
+                "F a.cc:1] Check failed: Flag parsing failed.",
+            ],
+            "bad-xla-flags",
+        ),
+    ],
+)
+def test_an_error_that_spans_lines_is_one_fault(lines, root):
+    assert [kind for _, kind in outline(*lines)] == [Kind.FAULT, Kind.CONSEQUENCE]
+    assert outline(*lines)[0][0] == root
+    assert outline(lines[0])[0][1] is Kind.FAULT
+
+
+def test_a_flood_is_counted_in_a_bounded_summary_that_still_finds_a_late_fault():
+    names = ["".join(letters) for letters in product(ascii_lowercase, repeat=2)]
+    entries = entries_of(
+        *(f"E a.cc:1] {name} broke" for name in names),
+        *(f"Op type not registered '{name}'" for name in names),
+        "XLA compilation disabled",
+    )
+    assert len(entries) == (MOST_UNKNOWN + 1) + MOST_SUBJECTS + 1
+    assert sum(entry.count for entry in entries) == 2 * len(names) + 1
+    assert entries[MOST_SUBJECTS].diagnosis.rule == "xla-disabled"
