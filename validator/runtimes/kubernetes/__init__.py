@@ -1,0 +1,1 @@
+"""Run the image as a Pod, through `kubectl`."""

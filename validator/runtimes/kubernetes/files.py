@@ -1,0 +1,131 @@
+"""Files out of a container and into one."""
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from validator.core.deadline import Deadline
+from validator.core.deployment import Mount
+from validator.core.errors import UnavailableError
+from validator.core.text import shorten
+from validator.runtimes.docker.archive import pack
+from validator.runtimes.files import CHUNK, TreeFiles
+from validator.runtimes.interface import FileInfo
+from validator.runtimes.kubernetes.manifest import RECEIVED, RECEIVER, STAGE
+from validator.runtimes.kubernetes.pod import Pod
+from validator.runtimes.kubernetes.shell import Shell, words
+from validator.runtimes.kubernetes.status import refusal
+from validator.runtimes.launches import missing_mount_points
+
+_END_OF_ARCHIVE = bytes(1024)
+
+
+class PodFiles(TreeFiles):
+    """What a container's user can see, the template's volumes included."""
+
+    def __init__(self, pod: Pod, container: str, deadline: Deadline) -> None:
+        super().__init__(deadline)
+        self._pod, self._container = pod, container
+        self._shell = Shell(pod, container)
+        self._entries: dict[str, FileInfo | str | None] = {}
+
+    def entry(self, path: str) -> FileInfo | str | None:
+        if path not in self._entries:
+            self._entries[path] = None if "\0" in path else self._look(path)
+        return self._entries[path]
+
+    def read(self, path: str) -> Iterator[bytes]:
+        found = self.require(path, is_dir=False)
+        if found.size <= CHUNK:
+            content = self._shell.ask(f"cat {shlex.quote(found.path)}", self._deadline)
+            if len(content) == found.size:
+                yield content
+                return
+        yield from self._stream(found)
+
+    def names(self, path: str) -> list[str]:
+        found = self.stat(path)
+        if found is None or not found.is_dir:
+            return []
+        script = """for n in * .[!.]* ..?*; do [ -e "./$n" ] || [ -L "./$n" ] && printf '%s\\0' "$n"; done"""
+        return sorted(
+            set(words(self._shell.ask(f"cd {shlex.quote(found.path)} && {script}", self._deadline)))
+        )
+
+    def close(self) -> None:
+        self._shell.close()
+
+    def _look(self, path: str) -> FileInfo | str | None:
+        answer = self._shell.ask(
+            f'p={shlex.quote(path)}; if [ -L "$p" ]; then printf l; readlink "$p"; '
+            f'elif [ -d "$p" ]; then printf d; elif [ -f "$p" ]; then printf f; stat -c %s "$p"; fi',
+            self._deadline,
+        ).decode(errors="surrogateescape")
+        kind, detail = answer[:1], answer[1:].removesuffix("\n")
+        if kind == "d":
+            return FileInfo(path, True, 0)
+        if not detail:
+            return None
+        return detail if kind == "l" else FileInfo(path, False, int(detail))
+
+    def _stream(self, file: FileInfo) -> Iterator[bytes]:
+        with self._pod.execute(self._container, "sh", "-c", 'cat "$0"', file.path) as pipe:
+            chunk, count = bytearray(), 0
+            while data := pipe.receive(self._deadline):
+                chunk += data
+                count += len(data)
+                if len(chunk) >= CHUNK:
+                    yield bytes(chunk)
+                    chunk.clear()
+            code, _, errors = pipe.finish(self._deadline)
+        if code or count < file.size:
+            why = shorten(errors) or "the connection was cut"
+            raise UnavailableError(f"Cannot read {file.path} from the image: {why}")
+        yield bytes(chunk)
+
+
+def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
+    """Give the waiting init container the mounts, each under its number, and let the Pod go on."""
+    # The files become the container's user's: only root could keep their owners, and few Pods are root.
+    steps = [
+        f"cd {STAGE}",
+        "tar -xpof -",
+        "cat >/dev/null",
+        *_mount_points(mounts),
+        "echo copied",
+        f": >{RECEIVED}",
+    ]
+    pieces = (piece for index, mount in enumerate(mounts) for piece in _members(mount, str(index)))
+    with pod.execute(RECEIVER, "sh", "-c", " && ".join(steps)) as pipe:
+        if all(pipe.send(piece, deadline) for piece in pieces):
+            pipe.send(_END_OF_ARCHIVE, deadline)
+        pipe.end_input()
+        code, output, errors = pipe.finish(deadline)
+    # The container ends as soon as the files are there, which can kill the command before it has exited.
+    if code and "copied" not in output:
+        if "command terminated" not in errors:
+            raise refusal(errors)
+        raise UnavailableError(f"Cannot copy the files into the Pod: {shorten(errors)}")
+
+
+def _members(mount: Mount, name: str) -> Iterator[bytes]:
+    """A mount's archive without its last piece, the end mark, so that several make one archive."""
+    pieces = pack(mount.source, name)
+    held = next(pieces)
+    for piece in pieces:
+        yield held
+        held = piece
+
+
+def _mount_points(mounts: list[Mount]) -> Iterator[str]:
+    """Commands that make the places for inner mounts, which the node cannot make in a read-only one."""
+    for index, outer in enumerate(mounts):
+        for inner in missing_mount_points(outer, mounts):
+            place = PurePosixPath(inner.target).relative_to(outer.target)
+            above = next((part for part in place.parents if (outer.source / part).is_dir()), PurePosixPath())
+            folder, path = (shlex.quote(posixpath.join(str(index), part)) for part in (above, place))
+            make = f"mkdir -p {path}"
+            if not inner.source.is_dir():
+                make = f"mkdir -p {shlex.quote(posixpath.join(str(index), place.parent))} && : >{path}"
+            yield f"mode=$(stat -c %a {folder}) && chmod u+w {folder} && {make} && chmod $mode {folder}"

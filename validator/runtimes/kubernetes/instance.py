@@ -1,0 +1,126 @@
+"""A program that runs in a Pod."""
+
+import re
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from validator.core.deadline import Deadline
+from validator.core.errors import DeadlineError, UnavailableError
+from validator.runtimes.interface import Exit, Instance
+from validator.runtimes.kubernetes import status
+from validator.runtimes.kubernetes.follower import Follower
+from validator.runtimes.kubernetes.pod import Pod
+from validator.runtimes.kubernetes.shell import Process, Shell
+from validator.runtimes.kubernetes.tunnel import Tunnel
+from validator.runtimes.output import STDOUT, Log
+
+_QUESTION_PATIENCE = 15  # seconds
+_STATUS_LAG = 5.0  # seconds by which the Pod's status may trail the end of its log
+
+
+class PodLog:
+    """A container's log, with each byte once however often the stream has to be opened."""
+
+    def __init__(self, pod: Pod, container: str) -> None:
+        self.lines = Log()
+        self._seen = self._position = 0
+        self.stream = Follower(
+            pod.kubectl, ("logs", pod.name, f"--container={container}", "--follow"), self._take
+        )
+
+    def revive(self) -> None:
+        self.stream.revive(before=self._rewind)
+
+    def complete(self, deadline: Deadline) -> None:
+        """Read to the end the log of a container that has ended."""
+        while (code := self.stream.exit_code()) != 0:
+            if code is not None:
+                self.revive()
+            deadline.sleep(0.02)
+        self.lines.feed(STDOUT, b"")
+
+    def _rewind(self) -> None:
+        self._position = 0
+
+    def _take(self, data: bytes) -> None:
+        fresh = data[max(0, self._seen - self._position) :]
+        self._position += len(data)
+        if fresh:
+            self._seen = self._position
+            self.lines.feed(STDOUT, fresh)
+
+
+class PodInstance(Instance):
+    def __init__(
+        self, stack: ExitStack, pod: Pod, container: str, ports: tuple[int, ...], deadline: Deadline
+    ) -> None:
+        """Whatever it starts is put on `stack`."""
+        self._pod, self._container, self._deadline = pod, container, deadline
+        self._lock = threading.Lock()
+        self._exit: Exit | None = None
+        self._peak = 0
+        self._listening: set[int] = set()
+        self._shell = stack.enter_context(closing(Shell(pod, container)))
+        self._log = PodLog(pod, container)
+        stack.callback(self._log.stream.close)
+        self._log.revive()
+        self._tunnels = {
+            port: stack.enter_context(closing(Tunnel(pod, port, partial(self._listens, port))))
+            for port in ports
+        }
+
+    def exit(self) -> Exit | None:
+        with self._lock:
+            if self._exit is None and (ended := self._ending()):
+                self._log.complete(self._deadline)
+                self._exit = ended
+            return self._exit
+
+    def new_lines(self) -> list[str]:
+        return self._log.lines.take()
+
+    def address(self, port: int) -> tuple[str, int] | None:
+        return self._tunnels[port].address if port in self._tunnels else None
+
+    def command_lines(self) -> list[tuple[str, ...]]:
+        return [process.argv for process in self._processes()]
+
+    def peak_memory(self) -> int | None:
+        self._peak = max(self._peak, sum(process.peak_memory for process in self._processes()))
+        return self._peak or None
+
+    def _ending(self) -> Exit | None:
+        ended = status.exit_of(self._pod.current(), self._container)
+        failure = next((tunnel.failure for tunnel in self._tunnels.values() if tunnel.failure), None)
+        if ended or (self._log.stream.exit_code() is None and failure is None):
+            return ended
+        # Either the program has ended and the status will say so, or a connection was cut.
+        limit = time.monotonic() + _STATUS_LAG
+        while time.monotonic() < limit:
+            if ended := status.exit_of(self._pod.current(), self._container):
+                return ended
+            self._deadline.sleep(0.02)
+        if failure:
+            raise failure
+        self._log.revive()
+        return None
+
+    def _processes(self) -> list[Process]:
+        if self._exit is None:
+            with suppress(UnavailableError, DeadlineError):  # it has just ended
+                return self._shell.processes(Deadline(_QUESTION_PATIENCE, self._deadline.cancelled))
+        return []
+
+    def _listens(self, port: int) -> bool:
+        """False only if it is known not to. This spares a new `kubectl` for each early connection."""
+        if self._exit is not None:
+            return False
+        if port not in self._listening:
+            with suppress(UnavailableError, DeadlineError):
+                sockets = self._shell.ask("cat /proc/net/tcp /proc/net/tcp6", Deadline(_QUESTION_PATIENCE))
+                if sockets and not re.search(rb":%04X \w+:0000 0A " % port, sockets):
+                    return False
+            self._listening.add(port)
+        return True

@@ -1,0 +1,212 @@
+"""What a refusal, a Pod's status and its events mean.
+
+A cluster that cannot give us a Pod is an UnavailableError, and a deployment that could not work on any
+cluster is a BrokenError.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.text import shorten
+from validator.runtimes.interface import Exit
+from validator.runtimes.kubernetes.spec import GPU, Json
+
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable"}
+_NORMAL_WAITS = {"ContainerCreating", "PodInitializing", ""}
+_STUCK_EVENTS = {"FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox"}
+_NODE_IS_COMING = {"TriggeredScaleUp", "Nominated"}  # Cluster Autoscaler and Karpenter
+_IMAGE_AT_FAULT = re.compile(
+    r"no command specified|executable file not found|exec: |exec format error|OOM-killed|memory limit"
+    r"|unable to find user|no users found|chdir to cwd|not a directory"
+)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a Pod does not start. `patience` is how many seconds the cluster gets to clear it by itself."""
+
+    error: ValidatorError
+    patience: float = 0
+
+
+def refusal(stderr: str, templated: bool = False) -> ValidatorError:
+    """The error for a `kubectl` command that failed."""
+    lines = [
+        line for line in stderr.splitlines() if line.strip() and not re.match(r"[EWI]\d{4} |Warning", line)
+    ]
+    said = shorten(
+        re.sub(r'Error from server \(\w+\): |^error: |error when creating "STDIN": ', "", " ".join(lines)),
+        900,
+    )
+    if "violates PodSecurity" in said:
+        if templated:
+            return BrokenError(
+                f"The namespace does not admit the template's Pod: {said}", "Set those fields."
+            )
+        return UnavailableError(
+            f"The namespace does not admit a Pod with default settings: {said}",
+            "Give a --pod-template whose securityContext meets that level.",
+        )
+    if re.search(r"cannot \w+ resource", said):
+        return UnavailableError(
+            f"A permission is missing: {said}", "Ask for the Role in examples/kubernetes/role.yaml."
+        )
+    if "quota" in said and "forbidden" in said:
+        return UnavailableError(
+            f"The namespace's quota does not allow the Pod: {said}",
+            "Set --memory and --cpus within the quota, or use another --namespace.",
+        )
+    if re.search(r'Pod "[^"]*" is invalid|cannot be handled as a Pod', said):
+        return BrokenError(f"Kubernetes rejects the Pod: {said}")
+    if "forbidden" in said or "denied the request" in said:
+        return UnavailableError(f"The cluster refuses the request: {said}")
+    return UnavailableError(
+        f"kubectl failed: {said or 'it gave no reason'}", "Check KUBECONFIG, --context and --namespace."
+    )
+
+
+def is_limit_range(error: ValidatorError) -> bool:
+    """Whether a Pod was refused for the size of its containers."""
+    return bool(re.search(r"(usage|ratio) per (Container|Pod)", error.message))
+
+
+def may_pass(error: ValidatorError) -> bool:
+    """Whether a refusal may be over in a moment: quotas trail deleted Pods, and accounts new namespaces."""
+    return bool(
+        re.search(
+            r'exceeded quota|resourcequotas|quota: \S+, resources|serviceaccount "default"', error.message
+        )
+    )
+
+
+def container_status(pod: Json, name: str) -> Json:
+    return next((one for one in _statuses(pod) if one["name"] == name), {})
+
+
+def state_of(pod: Json, name: str) -> Json:
+    return dict(container_status(pod, name).get("state", {}))
+
+
+def has_started(pod: Json, name: str) -> bool:
+    """Whether the container's program runs, or ran."""
+    state = state_of(pod, name)
+    return "running" in state or ("terminated" in state and start_failure(pod, name) is None)
+
+
+def start_failure(pod: Json, name: str) -> str | None:
+    """What the container engine said, if it could not start the container's program."""
+    state = state_of(pod, name)
+    detail = state.get("terminated") or state.get("waiting") or {}
+    if detail.get("reason") in (
+        "StartError",
+        "ContainerCannotRun",
+        "CreateContainerError",
+        "RunContainerError",
+    ):
+        return str(detail.get("message", detail["reason"])).rpartition("container process: ")[2]
+    return None
+
+
+def exit_of(pod: Json, name: str) -> Exit | None:
+    """How the container ended. Raises UnavailableError if that was the cluster's doing."""
+    if error := _taken_away(pod):
+        raise error
+    ended = state_of(pod, name).get("terminated")
+    return Exit(ended["exitCode"], ended.get("reason") == "OOMKilled") if ended else None
+
+
+def obstacle(pod: Json, events: Sequence[Json], name: str) -> Obstacle | None:
+    """What keeps container `name`, or an init container before it, from starting."""
+    if error := _taken_away(pod):
+        return Obstacle(error)
+    starters = [one["name"] for one in pod["spec"].get("initContainers", [])]
+    for container in (*starters, name):
+        if found := _container_obstacle(pod, container):
+            return found
+        ended = state_of(pod, container).get("terminated")
+        if ended and ended["exitCode"] and container != name:
+            why = (
+                "ran out of memory"
+                if ended.get("reason") == "OOMKilled"
+                else f"exited with {ended['exitCode']}"
+            )
+            said = f": {shorten(ended['message'][-600:], 600)}" if ended.get("message") else "."
+            return Obstacle(BrokenError(f"The Pod's init container {container} {why}{said}"))
+    return _scheduling_obstacle(pod, events) or _node_obstacle(events)
+
+
+def latest(events: Sequence[Json]) -> str:
+    return shorten(events[-1].get("message", "")) if events else ""
+
+
+def is_pulling(events: Sequence[Json]) -> bool:
+    return [event["reason"] for event in events if event.get("reason") in ("Pulling", "Pulled")][-1:] == [
+        "Pulling"
+    ]
+
+
+def _statuses(pod: Json) -> list[Json]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _condition(pod: Json, kind: str) -> Json:
+    return next((one for one in pod.get("status", {}).get("conditions", []) if one["type"] == kind), {})
+
+
+def _taken_away(pod: Json) -> UnavailableError | None:
+    status, disruption = pod.get("status", {}), _condition(pod, "DisruptionTarget")
+    if disruption.get("status") == "True":
+        why = f"{disruption.get('reason')}: {disruption.get('message')}"
+    elif status.get("phase") == "Failed" and status.get("reason"):
+        why = f"{status['reason']}: {status.get('message')}"
+    elif pod["metadata"].get("deletionTimestamp"):
+        why = "something else deleted it"
+    else:
+        return None
+    return UnavailableError(f"The cluster ended Pod {pod['metadata']['name']}: {shorten(why)}", "Run again.")
+
+
+def _container_obstacle(pod: Json, name: str) -> Obstacle | None:
+    if failure := start_failure(pod, name):
+        kind = BrokenError if _IMAGE_AT_FAULT.search(failure) else UnavailableError
+        return Obstacle(kind(f"The container cannot start: {shorten(failure, 600)}"))
+    waiting = state_of(pod, name).get("waiting", {})
+    reason, said = waiting.get("reason", ""), shorten(waiting.get("message", ""), 600)
+    if reason in _NORMAL_WAITS:
+        return None
+    if reason == "InvalidImageName":
+        return Obstacle(UsageError(f"That is not the name of an image: {said}"))
+    if reason in _PULL_FAILURES:
+        fix = "Push the image where the cluster can pull it; a --pod-template can name imagePullSecrets."
+        return Obstacle(UnavailableError(f"The node cannot get the image ({reason}): {said}", fix))
+    if "runAsNonRoot" in said or "non-root policy" in said:
+        fix = "Set a numeric runAsUser other than 0 in the securityContext, or such a USER in the image."
+        return Obstacle(BrokenError(f"The Pod may not run this image: {said}", fix))
+    if "not found" in said or "couldn't find key" in said:
+        fix = "Create it in this namespace, or use the --namespace that has it."
+        return Obstacle(UnavailableError(f"The Pod needs something that is not there: {said}", fix))
+    return Obstacle(UnavailableError(f"The Pod stays Pending ({reason}): {said}"), patience=10)
+
+
+def _scheduling_obstacle(pod: Json, events: Sequence[Json]) -> Obstacle | None:
+    scheduled = _condition(pod, "PodScheduled")
+    if scheduled.get("status") != "False" or any(event.get("reason") in _NODE_IS_COMING for event in events):
+        return None
+    said = shorten(re.split(r" (?:no new claims|preemption:)", scheduled.get("message", ""))[0], 600)
+    fix = "Check the Pod's limits, node selector, tolerations and volume claims against the cluster."
+    if GPU in said:
+        fix = "Use a cluster with a free GPU; a --pod-template can add the tolerations of its GPU nodes."
+    error = UnavailableError(f"No node can take the Pod ({scheduled.get('reason')}): {said}", fix)
+    # An autoscaler looks for such Pods every ten seconds, and then says that it is adding a node.
+    return Obstacle(error, patience=0 if "not found" in said else 15)
+
+
+def _node_obstacle(events: Sequence[Json]) -> Obstacle | None:
+    if not events or events[-1].get("reason") not in _STUCK_EVENTS:
+        return None
+    said = shorten(events[-1].get("message", ""), 600)
+    error = UnavailableError(f"The node cannot set the Pod up ({events[-1]['reason']}): {said}")
+    return Obstacle(error, patience=0 if re.search(r'(configmap|secret) "[^"]*" not found', said) else 30)

@@ -1,0 +1,91 @@
+"""A port on 127.0.0.1 that leads to a port of a Pod.
+
+`kubectl port-forward` ends when a single connection is refused or reset, so its port cannot be handed out.
+Ours stays put, and relays to whichever `kubectl` is running.
+"""
+
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from validator.core.errors import ValidatorError
+from validator.runtimes.kubernetes.follower import Follower
+from validator.runtimes.kubernetes.pod import Pod
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Tunnel:
+    """As with Docker's published ports, a connection made while nothing listens is accepted and closed."""
+
+    def __init__(self, pod: Pod, port: int, is_listening: Callable[[], bool]) -> None:
+        self._is_listening = is_listening
+        self._listener = socket.create_server((_LOOPBACK, 0))
+        self._listener.settimeout(0.2)
+        self.address: tuple[str, int] = self._listener.getsockname()
+        self.failure: ValidatorError | None = None  # why kubectl cannot forward, if it cannot
+        self._closed = threading.Event()
+        self._said = b""
+        self._forward = Follower(
+            pod.kubectl, ("port-forward", f"--address={_LOOPBACK}", pod.name, f":{port}"), self._take
+        )
+        self._forward.revive()
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join()
+        self._listener.close()
+        self._forward.close()
+
+    def _take(self, data: bytes) -> None:
+        self._said = (self._said + data)[:200] if data else b""
+
+    def _accept(self) -> None:
+        while not self._closed.is_set():
+            with suppress(OSError):
+                threading.Thread(target=self._relay, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _relay(self, client: socket.socket) -> None:
+        with client:
+            if not self._is_listening() or (server := self._connect()) is None:
+                return
+            with server:
+                for end in (client, server):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                requests = threading.Thread(target=_pump, args=(client, server), daemon=True)
+                requests.start()
+                _pump(server, client)
+                with suppress(OSError):
+                    client.shutdown(socket.SHUT_RDWR)
+                requests.join()
+
+    def _connect(self) -> socket.socket | None:
+        while not self._closed.is_set():
+            try:
+                self._forward.revive()
+            except ValidatorError as error:
+                self.failure = error
+                return None
+            if forwarding := re.match(rb"Forwarding from [\d.]+:(\d+) ", self._said):
+                self._forward.forgive()
+                with suppress(OSError):
+                    return socket.create_connection((_LOOPBACK, int(forwarding[1])))
+            time.sleep(0.02)
+        return None
+
+
+def _pump(source: socket.socket, sink: socket.socket) -> None:
+    """Copy until `source` ends. It is read to its end even if `sink` has gone: a reset would end kubectl."""
+    with suppress(OSError):
+        while data := source.recv(1 << 18):
+            with suppress(OSError):
+                sink.sendall(data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
