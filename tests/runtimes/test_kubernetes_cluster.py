@@ -12,7 +12,8 @@ import pytest
 import requests
 import yaml
 
-from tests.support.cluster import EXAMPLES, administer, new_namespace
+from tests.runtimes.support import standard_image
+from tests.support.cluster import EXAMPLES, administer, load_image, new_namespace
 from tests.support.models import model_path
 from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster, Mount, Resources
@@ -60,13 +61,13 @@ def variant(namespace, docker_client):
     name = f"validate-serving-variant:{namespace.name}"
     build = """
         tools=$(which sh cat chmod env id mkdir readlink sleep stat tar true uname)
-        tar -ch $tools $(ldd $tools | grep -o '[[:space:]]/[^ ]*' | sort -u) | docker import "$@" - "$0" &&
-        docker save "$0" | ctr -n k8s.io images import - && docker rmi "$0"
+        tar -ch $tools $(ldd $tools | grep -o '[[:space:]]/[^ ]*' | sort -u) | docker import "$@" - "$0"
     """
 
     def load(*instructions):
         changes = [f"--change={instruction}" for instruction in instructions]
         subprocess.run(["sh", "-c", build, name, *changes], check=True)
+        docker_client.images.remove(load_image(name))
         return name
 
     return load
@@ -99,13 +100,7 @@ def test_learns_what_docker_knows_of_the_image(prepared, image, docker_client):
     known = docker_client.images.get(image)
     config = known.attrs["Config"]
     assert info.digest == known.id
-    assert (
-        [os.path.basename(info.entrypoint[0]), *info.entrypoint[1:]]
-        == [  # noqa: PTH119
-            os.path.basename(config["Entrypoint"][0]),  # noqa: PTH119
-            *config["Entrypoint"][1:],
-        ]
-    )
+    assert info.entrypoint == tuple(config["Entrypoint"])
     assert info.cmd == tuple(config["Cmd"] or ())
     assert info.env == dict(pair.split("=", 1) for pair in config["Env"])
 
@@ -126,6 +121,25 @@ def test_tells_the_entrypoint_from_the_cmd(prepared, variant, entrypoint, cmd):
         "1234",
         "/tmp",
     )
+
+
+def test_no_arguments_drop_the_cmd_and_none_keep_it(prepared, variant, deadline):
+    runtime, _ = prepared(name=variant('ENTRYPOINT ["sh", "-c", "echo $0"]', 'CMD ["default"]'))
+    assert output_of(runtime, Launch(), deadline) == ["default"]
+    assert output_of(runtime, Launch(args=()), deadline) == ["sh"]
+
+
+def test_a_static_entrypoint_that_ends_at_once_is_a_clear_limit(prepared):
+    with pytest.raises(UnavailableError, match="linked statically"):
+        prepared(name=load_image(standard_image()))
+
+
+def test_the_command_line_does_the_same(prepared, namespace, deadline):
+    launch = script('echo "$A" $(id -u)', env={"A": "it's $(B), $$"}, resources=Resources(user="5"))
+    typed = prepared()[0].command_line(launch).replace(" run ", " run --image-pull-policy=Never ", 1)
+    subprocess.run(typed, shell=True, check=True)
+    namespace.kubectl("wait", "--for=jsonpath={.status.phase}=Succeeded", "pod/server", "--timeout=100s")
+    assert namespace.kubectl("logs", "server") == "it's $(B), $$ 5\n"
 
 
 def test_an_image_without_its_entrypoint_is_broken(prepared, variant):
@@ -226,7 +240,7 @@ def test_nested_mounts_keep_links_and_modes_for_a_confined_user(prepared, tmp_pa
     outer.chmod(0o555)
     mounts = (Mount(outer, "/usr/share"), Mount(inner, "/usr/share/a b/c"), Mount(file, "/usr/share/d/$(e)"))
     runtime, _ = prepared({"securityContext": {"runAsUser": 1000, "readOnlyRootFilesystem": True}})
-    look = "cd /usr/share; echo *; readlink link; stat -c %a . name; cat link a*/c/name d/*; ! touch new 2>/dev/null"
+    look = "cd /usr/share; echo *; readlink link; stat -c %a . name; cat link a*/c/name d/*; [ ! -w name ]"
     lines = output_of(runtime, script(look, mounts=mounts), deadline)
     assert lines == ["a b d link name", "name", "555", "741", "outerinnerfile"]
     assert sorted(entry.name for entry in outer.iterdir()) == ["link", "name"]
@@ -284,10 +298,10 @@ def test_what_a_template_lacks_or_gets_wrong_is_named(prepared, image):
             {"volumeMounts": [{"name": "c", "mountPath": "/c"}]},
             volumes=[{"name": "c", "configMap": {"name": "absent"}}],
         )
-    with pytest.raises(BrokenError, match="unknown field.*nodeSelecter"):
+    with pytest.raises(BrokenError, match=r"unknown field.*nodeSelecter"):
         prepared(nodeSelecter={"pool": "gpu"})
     failing = {"name": "fetch", "image": image, "imagePullPolicy": "Never", "command": ["ls", "/no-bucket"]}
-    with pytest.raises(BrokenError, match="init container fetch exited with 2.*no-bucket"):
+    with pytest.raises(BrokenError, match=r"init container fetch exited with 2.*no-bucket"):
         prepared(initContainers=[failing])
 
 

@@ -9,7 +9,7 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Mount
 from validator.core.errors import UnavailableError
 from validator.core.text import shorten
-from validator.runtimes.docker.archive import pack
+from validator.runtimes.docker.archive import END, pack
 from validator.runtimes.files import CHUNK, TreeFiles
 from validator.runtimes.interface import FileInfo
 from validator.runtimes.kubernetes.manifest import RECEIVED, RECEIVER, STAGE
@@ -17,8 +17,6 @@ from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.shell import Shell, words
 from validator.runtimes.kubernetes.status import refusal
 from validator.runtimes.launches import missing_mount_points
-
-_END_OF_ARCHIVE = bytes(1024)
 
 
 class PodFiles(TreeFiles):
@@ -99,7 +97,7 @@ def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
     pieces = (piece for index, mount in enumerate(mounts) for piece in _members(mount, str(index)))
     with pod.execute(RECEIVER, "sh", "-c", " && ".join(steps)) as pipe:
         if all(pipe.send(piece, deadline) for piece in pieces):
-            pipe.send(_END_OF_ARCHIVE, deadline)
+            pipe.send(END, deadline)
         pipe.end_input()
         code, output, errors = pipe.finish(deadline)
     # The container ends as soon as the files are there, which can kill the command before it has exited.
@@ -111,7 +109,7 @@ def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
 
 def _members(mount: Mount, name: str) -> Iterator[bytes]:
     """A mount's archive without its last piece, the end mark, so that several make one archive."""
-    pieces = pack(mount.source, name)
+    pieces = pack(mount.source, name, {})
     held = next(pieces)
     for piece in pieces:
         yield held

@@ -35,6 +35,7 @@ class PodLog:
 
     def complete(self, deadline: Deadline) -> None:
         """Read to the end the log of a container that has ended."""
+        self.revive()  # a stream that has already ended may have been cut
         while (code := self.stream.exit_code()) != 0:
             if code is not None:
                 self.revive()

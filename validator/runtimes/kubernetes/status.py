@@ -197,9 +197,11 @@ def _scheduling_obstacle(pod: Json, events: Sequence[Json]) -> Obstacle | None:
         return None
     said = shorten(re.split(r" (?:no new claims|preemption:)", scheduled.get("message", ""))[0], 600)
     fix = "Check the Pod's limits, node selector, tolerations and volume claims against the cluster."
+    what = "can take the Pod"
     if GPU in said:
+        what = "has a free GPU for the Pod"
         fix = "Use a cluster with a free GPU; a --pod-template can add the tolerations of its GPU nodes."
-    error = UnavailableError(f"No node can take the Pod ({scheduled.get('reason')}): {said}", fix)
+    error = UnavailableError(f"No node {what} ({scheduled.get('reason')}): {said}", fix)
     # An autoscaler looks for such Pods every ten seconds, and then says that it is adding a node.
     return Obstacle(error, patience=0 if "not found" in said else 15)
 
