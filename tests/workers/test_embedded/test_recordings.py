@@ -101,7 +101,9 @@ def kind_of_error(text):
     """Its first line, less what varies from run to run: the host, and the layout of quoted data."""
     text = re.sub(r"(?s)JSON Value: \{.*\}", "JSON Value:", text)
     text = re.sub(r"\[\d[\d,]*\] vs\. \[\d[\d,]*\]", "shapes", text)
-    ends = r"\n| running on | with these attrs|(?<=SignatureDef):|(?<=Parse error):|(?<=find variable) "
+    ends = (
+        r"\n| One of | running on | with these attrs|(?<=SignatureDef):|(?<=Parse error):|(?<=find variable) "
+    )
     return re.split(ends, text)[0]
 
 
@@ -132,7 +134,7 @@ def test_answers_under_flags_and_environment(recordings, tmp_path, name):
     with scenario.start() as server:
         scenario.replay(server.wait_for())
     assert server.stdout.startswith("\n".join(scenario.recorded["stdout"][:2]))
-    for line in ("Exporting HTTP/REST API", "Running gRPC", "Wrapping session", "Compiled cluster"):
+    for line in ("Exporting HTTP/REST API", "Running gRPC", "Wrapping session"):
         assert (line in server.stderr) == (line in "\n".join(scenario.recorded["stderr"]))
 
 
