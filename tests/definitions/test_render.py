@@ -126,6 +126,7 @@ def test_a_template_may_extend_ours(workdir):
         ("FROM x\n\n{{ bsae }}", "line 3: 'bsae' is undefined", "Did you mean base?"),
         ("FROM x\n{{ VERSION | shell }}", "line 2: 'VERSION' is undefined", "{% raw %}"),
         ("{{ env.NOPE }}", "line 1: 'dict object' has no attribute 'NOPE'", "The names are"),
+        ("\n", "it is empty", ""),
         ("FROM x\n{% if %}", "line 2: Expected an expression", ""),
         ("FROM x\n{{ base | nope }}", "line 2: No filter named 'nope'", ""),
         ("\n{{ base.__class__ }}", "line 2: access to attribute '__class__'", ""),

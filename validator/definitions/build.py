@@ -12,6 +12,7 @@ from validator.core.progress import Progress, silent
 from validator.core.text import read_text
 from validator.definitions.base import Base
 from validator.definitions.plan import plan
+from validator.definitions.quoting import is_plain_path
 from validator.definitions.reading import base_images, bootstraps, format_of
 from validator.definitions.render import STAGING, Copy, fill
 from validator.definitions.spec import Spec
@@ -105,6 +106,10 @@ def _build_file(
         raise UsageError(f"The base image {base.name} does not exist.")
     program = _apptainer(runtime)
     with scratch_folder() as staged:
+        if files and not is_plain_path(str(staged)):
+            raise UsageError(
+                f"A definition cannot name files in {staged.parent}.", "Set TMPDIR to another folder."
+            )
         places = [staged / str(index) for index in range(len(files))]
         copies = [
             Copy(str(place), f.target, f.source.is_dir()) for place, f in zip(places, files, strict=True)

@@ -58,6 +58,8 @@ def fill(spec: Spec, base: Base, copies: Sequence[Copy], format: str, template: 
     if template is None:
         return _environment().get_template(TEMPLATES[format]).render(values)
     source = read_text(template, "the template")
+    if not source.strip():
+        raise UsageError(f"Cannot use the template {template}: it is empty.")
     try:
         return _environment().from_string(source).render(values)
     except Exception as error:  # a template can raise anything, down to a division by zero

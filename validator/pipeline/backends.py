@@ -41,7 +41,7 @@ def backends(
         deployment = replace(deployment, server_binary=Path(pythons[0]))
         launch = replace(launch, env={**_host_settings(), **launch.env})
     runtime = select_runtime(deployment)
-    target = Target(runtime=runtime.name, image=deployment.image)
+    target = Target() if on_host else Target(runtime=runtime.name, image=deployment.image)
     facts = Environment()
     try:
         with closing(runtime):

@@ -12,6 +12,7 @@ from validator.core.progress import Progress
 from validator.runtimes.apptainer.program import Program, scrubbed_environment
 from validator.runtimes.build_log import BuildLog, lines_of
 from validator.runtimes.child import start_child
+from validator.runtimes.docker.engine import connect
 from validator.runtimes.scratch import record_group, scratch_folder, sweep
 
 _STEP = re.compile(r"INFO: +(?P<stage>.*?)\.*$|\+ (?P<command>.*)")
@@ -67,6 +68,9 @@ def _build(
         options.append("--fakeroot")
     if re.search(r"^\s*bootstrap\s*:\s*docker-daemon", text, re.IGNORECASE | re.MULTILINE):
         options.append("--disable-cache")  # or else it keeps a second copy of a local image for good
+        if "DOCKER_HOST" not in env:  # it knows nothing of contexts or of rootless Docker
+            with connect("docker") as docker:
+                env["DOCKER_HOST"] = docker.url
     log = BuildLog(progress)
     with start_child([program.path, "build", *options, *target, str(definition)], env, folder) as child:
         record_group(workspace, child.pid)
