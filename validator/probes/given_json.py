@@ -1,6 +1,7 @@
 """REST bodies, read as the server reads them: one, a list of them, or one after another."""
 
 import base64
+import contextlib
 import functools
 import json
 import re
@@ -104,7 +105,9 @@ def _bare(value: Json, signature: Signature) -> Tensors:
     try:
         return _rows([value], signature)
     except MisfitError:
-        return _columns(value, signature)
+        with contextlib.suppress(MisfitError):
+            return _columns(value, signature)
+        raise
 
 
 def _by_name(value: Json, signature: Signature) -> dict[str, Json]:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from validator.core import protos
-from validator.savedmodel.graph import Ref
+from validator.savedmodel.graph import Program, Ref
+from validator.savedmodel.ops import Trait, traits
 from validator.savedmodel.origins import UNKNOWN, Kind, Origin
+from validator.savedmodel.packages import is_core_op
 from validator.savedmodel.reach import Reach, Reacher
+from validator.savedmodel.summary import Mark, Summary
 
 INIT_SIGNATURE = "__saved_model_init_op"
 LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
@@ -17,16 +20,30 @@ LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
 class Loading:
     restore: Reach
     init: Reach
+    placed: Summary  # never run, perhaps, but enough to fail the load
 
 
-def reach_loading(meta_graph: protos.Message, reacher: Reacher) -> Loading:
+def reach_loading(meta_graph: protos.Message, program: Program, reacher: Reacher) -> Loading:
     assets = {ref: _asset(name) for ref, name in asset_tensors(meta_graph).items()}
     saver = meta_graph.saver_def
     checkpoint = {Ref.parse(saver.filename_tensor_name): Origin(Kind.CHECKPOINT)}
     return Loading(
         restore=reacher.run([f"^{saver.restore_op_name}"], {**assets, **checkpoint}),
         init=reacher.run([f"^{name}" for name in _init_ops(meta_graph)], assets),
+        placed=_foreign_nodes(program),
     )
+
+
+def _foreign_nodes(program: Program) -> Summary:
+    """A new session needs a kernel for each node of the main graph, reachable or not."""
+    summary = Summary()
+    for op, node in {node.op: node for node in program.main.nodes.values()}.items():
+        is_python = Trait.PYTHON in traits(op)
+        if is_python or not (op in program.functions or is_core_op(op)):
+            summary.marks[Mark.OP][op] = program.main.site(node)
+        if is_python:
+            summary.marks[Mark.PYTHON][op] = program.main.site(node)
+    return summary
 
 
 def asset_tensors(meta_graph: protos.Message) -> dict[Ref, str]:

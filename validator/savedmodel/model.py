@@ -120,7 +120,7 @@ class SavedModel:
     tags: frozenset[str]
     exporter: str | None  # the TensorFlow version that wrote it
     signatures: Mapping[str, Signature]  # without the loader's own, such as __saved_model_init_op
-    loading: Needs  # of the restore and init ops
+    loading: Needs  # of the restore and init ops, and of any Python or foreign op in the main graph
     faults: tuple[FileFault, ...]
     escaping_links: Mapping[Path, Path]  # symbolic link -> its target, outside the folder or absolute
     has_warmup: bool

@@ -20,6 +20,7 @@ class Judge:
 
     def __init__(self, program: Program, loading: Loading, signatures: Sequence[Reach]) -> None:
         self._restore, self._init = loading.restore.summary, loading.init.summary
+        self._placed = loading.placed
         self._signatures = [reach.summary for reach in signatures]
         self._random = Randomness(program, frozenset({Trait.RANDOM}))
         self._reseeded = Randomness(program, frozenset({Trait.RANDOM, Trait.SEEDED}))
@@ -35,7 +36,7 @@ class Judge:
 
     def loading(self) -> Needs:
         both = Summary()
-        for summary in (self._restore, self._init):
+        for summary in (self._restore, self._init, self._placed):
             both.include(summary, compiled_as=None)
             both.uses.update(summary.uses)
         return self._needs(both, {}, _samples(site for _, site in _uses(both, Trait.WRITES)), ())
@@ -62,7 +63,9 @@ class Judge:
         )
 
     def opens_checkpoint(self) -> bool:
-        return any(use.target.kind is Kind.CHECKPOINT for use, _ in _uses(self._restore, Trait.FILES))
+        """With nothing to restore, the server optimizes the restore op away and never looks at the files."""
+        reads = any(use.target.kind is Kind.CHECKPOINT for use, _ in _uses(self._restore, Trait.FILES))
+        return reads and any(_uses(self._restore, Trait.WRITES))
 
     def opened_assets(self) -> list[str]:
         summaries = (self._restore, self._init, *self._signatures)

@@ -1,5 +1,6 @@
 """Which outputs depend on a random op or a clock."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
 from validator.savedmodel import ops
@@ -39,10 +40,10 @@ class Randomness:
             ref = Ref.parse(tensor)
             return found.get(_EVERY) or found.get(calls[ref.node].result_number(ref))
 
-        todo = list(names)[::-1]
+        todo = deque(names)
         running, queued = set(todo), set(todo)
         while todo:
-            name = todo.pop()
+            name = todo.popleft()
             queued.remove(name)
             node = body.nodes[name]
             if call := self._program.call(node):
@@ -50,9 +51,10 @@ class Randomness:
             found = self._node(body, node, call, [cause_of(text) for text in data_inputs(node)])
             if found.keys() - causes.get(name, {}).keys():
                 causes[name] = {**found, **causes.get(name, {})}
-                later = {edge.node.name for edge in body.consumers.get(name, ())} & running - queued
-                todo[:0] = sorted(later)  # only loops and unsorted graphs come back to a node
-                queued |= later
+                users = dict.fromkeys(edge.node.name for edge in body.consumers.get(name, ()))
+                again = [user for user in users if user in running and user not in queued]
+                todo.extend(again)  # only loops and unsorted graphs come back to a node
+                queued.update(again)
         return cause_of
 
     def _node(self, body: Body, node: Node, call: Call | None, inputs: list[Site | None]) -> _Causes:

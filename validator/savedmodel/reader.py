@@ -35,7 +35,7 @@ def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
     names = sorted(set(meta_graph.signature_def).difference(LOADER_SIGNATURES))
     definitions = {name: meta_graph.signature_def[name] for name in names}
     reached = {name: _reach(reacher, definition) for name, definition in definitions.items()}
-    judge = Judge(program, reach_loading(meta_graph, reacher), list(reached.values()))
+    judge = Judge(program, reach_loading(meta_graph, program, reacher), list(reached.values()))
     found = (
         faults.variables_fault(folder, needed=judge.needs_checkpoint(), opened=judge.opens_checkpoint()),
         faults.assets_fault(folder, judge.opened_assets()),

@@ -17,7 +17,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[2]
-_MACHINERY = ("__init__", "__main__", "saving", "trial")
+_MACHINERY = ("__init__", "__main__", "editing", "saving", "trial")
 
 
 def model_path(name):

@@ -152,19 +152,23 @@ def tf1_vocabulary(path):
 
 
 def resaved(path):
-    """A TF1 model inside a TF2 one, as with TensorFlow Hub."""
-    with tempfile.TemporaryDirectory() as folder:
-        tf1_vocabulary(f"{folder}/old")
-        old = tf.saved_model.load(f"{folder}/old")
+    """A loaded model inside a new one, as with TensorFlow Hub."""
+    with tempfile.TemporaryDirectory() as folder, text_file("vocab.txt", "red\ngreen\n") as file:
+        table = tf.lookup.StaticHashTable(
+            tf.lookup.TextFileInitializer(file, tf.string, -2, tf.int64, -1), -1
+        )
+        vectors = tf.Variable([1.0, 2.0])
+        save(folder, lambda word: tf.gather(vectors, table[word]), [table, vectors], word=strings(None))
+        old = tf.saved_model.load(folder)
         save(path, lambda word: old.signatures["serving_default"](word), [old], word=strings(None))
 
 
 def tf1_fed_midway(path):
-    """The signature feeds a tensor that training computed in Python, at random; and there is a TF1 loop."""
+    """The signature feeds a tensor that training drew at random; and there is a TF1 loop."""
     with tf1_session() as session:
         v1.disable_control_flow_v2()
         try:
-            batch = tf.ensure_shape(v1.py_func(abs, [tf.random.normal([2, 3])], tf.float32), [None, 3])
+            batch = tf.random.normal([v1.placeholder(tf.int32, []), 3])
             weight = v1.Variable(2.0, name="weight", use_resource=True)
             (y,) = _loop(lambda x: [tf.sin(x) * weight], batch)
         finally:
@@ -180,3 +184,11 @@ def tf1_local_variable(path):
             1.0, name="offset", use_resource=False, collections=[v1.GraphKeys.LOCAL_VARIABLES]
         )
         save_tf1(path, session, v1.saved_model.predict_signature_def({"x": x}, {"y": x + offset}))
+
+
+def tf1_stray_python(path):
+    """No signature reaches the Python op, but it is in the main graph, so a real server cannot load it."""
+    with tf1_session() as session:
+        x = v1.placeholder(tf.float32, [None, 3], name="x")
+        v1.py_func(abs, [x], tf.float32)
+        save_tf1(path, session, v1.saved_model.predict_signature_def({"x": x}, {"y": x + 1}))
