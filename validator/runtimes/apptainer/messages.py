@@ -17,9 +17,11 @@ def complaint(lines: Iterable[str]) -> str | None:
     return next((shorten(match[1], 600) for match in matches if match), None)
 
 
-def engine_failure(code: int, lines: Iterable[str], engine: str) -> ValidatorError | None:
+def engine_failure(code: int, lines: list[str], engine: str) -> ValidatorError | None:
     """The error to raise if the program never ran."""
     why = complaint(lines) if code in (1, 255) else None
+    if code in (2, 126, 127) and any("\x7fELF" in line for line in lines[:1]):
+        why = "exec format error"  # the engine hands what the kernel rejects to the shell, as a script
     if why is None:
         return None
     if "cgroup" in why or re.search("unknown flag: --(memory|cpus)", why):

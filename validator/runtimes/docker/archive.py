@@ -1,8 +1,9 @@
 """Tar streams to and from a daemon, never whole in memory."""
 
 import os
+import stat
 import tarfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -12,13 +13,14 @@ from validator.runtimes.files import CHUNK, Copy
 END = bytes(2 * tarfile.BLOCKSIZE)
 
 
-def pack(source: Path, name: str, covered: Collection[Path] = ()) -> Iterator[bytes]:
+def pack(source: Path, name: str, nested: Mapping[str, Path]) -> Iterator[bytes]:
     """`source` as an archive's `name`, with links, modes and owners as a bind mount would show them.
 
-    Paths that other mounts cover are left out.
+    Of the mounts `nested` in it, by relative path, only the folders that they are mounted on are included.
     """
     try:
-        yield from _pack(source, name, covered)
+        yield from _pack(source, name, {source / inner for inner in nested})
+        yield from (header(path, f"{name}/{inner}") for inner, path in nested.items() if path.is_dir())
     except OSError as error:
         raise UnavailableError(
             f"Cannot copy {error.filename or source} into the container: {error.strerror}."
@@ -56,24 +58,36 @@ def chunks(stream: IO[bytes], length: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _pack(path: Path, name: str, covered: Collection[Path]) -> Iterator[bytes]:
-    found = path.lstat()
-    member = tarfile.TarInfo(name)
-    member.mode, member.mtime = found.st_mode & 0o7777, int(found.st_mtime)
-    member.uid, member.gid = found.st_uid, found.st_gid
-    if path.is_symlink():
-        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+def header(path: Path, name: str) -> bytes:
+    """The entry for a file, folder or link, without its content."""
+    return _member(path, name).tobuf()
+
+
+def _pack(path: Path, name: str, covered: set[Path]) -> Iterator[bytes]:
+    member = _member(path, name)
+    if member.issym():
         yield member.tobuf()
-    elif path.is_dir():
-        member.type = tarfile.DIRTYPE
+    elif member.isdir():
         yield member.tobuf()
-        for entry in sorted(path.iterdir()):
-            if entry not in covered:
-                yield from _pack(entry, f"{name}/{entry.name}", covered)
+        for entry in sorted(set(path.iterdir()) - covered):
+            yield from _pack(entry, f"{name}/{entry.name}", covered)
     elif path.is_file():
-        member.size = found.st_size
         with path.open("rb") as file:
             yield member.tobuf()
             yield from chunks(file, member.size)
         if padding := -member.size % tarfile.BLOCKSIZE:
             yield bytes(padding)
+
+
+def _member(path: Path, name: str) -> tarfile.TarInfo:
+    found = path.lstat()
+    member = tarfile.TarInfo(name)
+    member.mode, member.mtime = stat.S_IMODE(found.st_mode), int(found.st_mtime)
+    member.uid, member.gid = found.st_uid, found.st_gid
+    if stat.S_ISLNK(found.st_mode):
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+    elif stat.S_ISDIR(found.st_mode):
+        member.type = tarfile.DIRTYPE
+    else:
+        member.size = found.st_size
+    return member

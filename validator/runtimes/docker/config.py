@@ -14,13 +14,13 @@ from validator.runtimes.launches import command_of, mount_option
 
 
 def container_config(
-    engine: DockerEngine, image: ImageInfo, launch: Launch, route: Route, mounts: list[dict[str, Any]]
+    engine: DockerEngine, image: ImageInfo, launch: Launch, route: Route, mounts: dict[str, Any]
 ) -> dict[str, Any]:
     """The body of a create request. The image goes by its id: a tag may move during the run."""
     command = command_of(launch, image)
     ports = [f"{port}/tcp" for port in launch.ports]
     host: dict[str, Any] = {
-        "Mounts": mounts,
+        **mounts,
         "LogConfig": {"Type": "none"},  # we read an attached stream; a flood must not fill the daemon's disk
         **_limits(engine, launch.resources),
     }

@@ -14,7 +14,7 @@ from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
 from validator.runtimes import host, procfs
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.docker.route import OVERRIDE, Route
+from validator.runtimes.docker.route import OVERRIDE, Route, container_around
 from validator.runtimes.interface import Exit, Instance, Launch
 from validator.runtimes.output import STDERR, STDOUT, Log, Output
 
@@ -164,7 +164,7 @@ class ContainerInstance(Instance):
     def _visible_pids(self) -> list[int]:
         """The container's processes, if they are in our /proc, where arguments keep their bounds."""
         pid = (self._details or self._inspect())["State"].get("Pid")
-        return procfs.family(pid) if pid and self._id in procfs.read(pid, "cgroup") else []
+        return procfs.family(pid) if pid and container_around(pid) == self._id else []
 
 
 def split_command(line: str, known: tuple[str, ...]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount
-from validator.runtimes.docker.archive import END, pack
+from validator.runtimes.docker.archive import END, header, pack
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.docker.files import path_stat
 from validator.runtimes.launches import missing_mount_points
@@ -23,54 +23,74 @@ def can_bind(engine: DockerEngine, mounts: list[Mount]) -> bool:
     return not _selinux_enforces()  # files would have to be relabelled
 
 
-def bound(mounts: list[Mount]) -> list[dict[str, Any]]:
-    return [
+def bound(mounts: list[Mount]) -> dict[str, Any]:
+    """The part of HostConfig that binds them."""
+    binds = [
         {"Type": "bind", "Source": str(mount.source), "Target": mount.target, "ReadOnly": mount.read_only}
         for mount in mounts
     ]
+    return {"Mounts": binds}
 
 
-def volumes(mounts: list[Mount]) -> list[dict[str, Any]]:
+def to_be_copied(engine: DockerEngine, mounts: list[Mount]) -> dict[str, Any]:
     """An empty volume for each folder, to hide what the image has there. They go with the container."""
-    return [
+    folders = [mount for mount in mounts if mount.source.is_dir()]
+    empty = {m.target: "notmpcopyup" for m in folders if _stays_empty_on_podman(engine, m, mounts)}
+    volumes = [
         {"Type": "volume", "Target": mount.target, "VolumeOptions": {"NoCopy": True}}
-        for mount in mounts
-        if mount.source.is_dir()
+        for mount in folders
+        if mount.target not in empty
     ]
+    return {"Mounts": volumes, "Tmpfs": empty}
 
 
 def shows_our_files(engine: DockerEngine, container: str, mount: Mount, deadline: Deadline) -> bool:
     """The daemon's machine may have other files at the same path; they will differ in their time."""
     theirs = path_stat(engine, container, mount.target, deadline)
     if theirs is None:
-        return False
+        return engine.is_podman and not mount.source.is_dir()  # it cannot look at a mounted file
     return abs(_seconds(theirs["mtime"]) - mount.source.stat().st_mtime) < 1e-5
 
 
-def copy_in(
-    engine: DockerEngine, container: str, mount: Mount, mounts: list[Mount], deadline: Deadline
-) -> None:
-    if not engine.is_podman:  # Docker refuses a link that leaves the folder that it is given
-        folder, name = "/", mount.target.lstrip("/")
-    elif mount.source.is_dir():  # Podman looks for a volume only at that folder
-        folder, name = mount.target, "."
-    else:
-        folder, name = _existing_folder(engine, container, mount.target, deadline)
-    covered = {mount.source / posixpath.relpath(other.target, mount.target) for other in mounts}
-    pieces = (piece for piece in pack(mount.source, name, covered) if deadline.remaining())
-    engine.call(
-        f"copy {mount.source} in", partial(engine.api.put_archive, container, folder, pieces), deadline
-    )
+def copy_in(engine: DockerEngine, container: str, mounts: list[Mount], deadline: Deadline) -> None:
+    for mount in mounts:
+        if _stays_empty_on_podman(engine, mount, mounts):
+            continue
+        if not engine.is_podman:  # Docker refuses a link that leaves the folder that it is given
+            folder, name = "/", mount.target.lstrip("/")
+        elif mount.source.is_dir():  # Podman looks for a volume only at that folder
+            folder, name = mount.target, "."
+        else:
+            folder, name = _existing_folder(engine, container, mount.target, deadline)
+        pieces = (piece for piece in pack(mount.source, name, _inside(mount, mounts)) if deadline.remaining())
+        request = partial(engine.api.put_archive, container, folder, pieces)
+        engine.call(f"copy {mount.source} in", request, deadline)
 
 
 def restore_owners(engine: DockerEngine, container: str, mounts: list[Mount], deadline: Deadline) -> None:
     """When it is attached to, Podman gives each volume to the container's user, who could then read it."""
     for mount in mounts:
-        if engine.is_podman and mount.source.is_dir():
-            top = next(pack(mount.source, ".")) + END
-            engine.call(
-                "set a mount's owner", partial(engine.api.put_archive, container, mount.target, top), deadline
+        if engine.is_podman and mount.source.is_dir() and not _stays_empty_on_podman(engine, mount, mounts):
+            request = partial(
+                engine.api.put_archive, container, mount.target, header(mount.source, ".") + END
             )
+            engine.call("set a mount's owner", request, deadline)
+
+
+def _inside(outer: Mount, mounts: list[Mount]) -> dict[str, Path]:
+    """The sources of the mounts below `outer`, by their path from it."""
+    below = (mount for mount in mounts if mount.target.startswith(f"{outer.target}/"))
+    return {posixpath.relpath(mount.target, outer.target): mount.source for mount in below}
+
+
+def _stays_empty_on_podman(engine: DockerEngine, mount: Mount, mounts: list[Mount]) -> bool:
+    """Podman ignores NoCopy, and fills a volume that is empty at the start with what the image has there."""
+    if not engine.is_podman or _inside(mount, mounts):
+        return False
+    try:
+        return not any(mount.source.iterdir())
+    except OSError:
+        return False
 
 
 def _existing_folder(engine: DockerEngine, container: str, path: str, deadline: Deadline) -> tuple[str, str]:

@@ -52,6 +52,13 @@ def find_route(engine: DockerEngine) -> Route:
     return _route_to(chosen, route.may_share_files) if chosen else route
 
 
+def container_around(pid: int | str) -> str | None:
+    """The container whose network a process is in: /etc/hostname comes from a folder named after it."""
+    mounts = procfs.read(pid, "mountinfo")
+    found = re.search(r"/([0-9a-f]{64})/(userdata/)?hostname /etc/hostname ", mounts)
+    return found[1] if found else None
+
+
 def _route_to(name: str, may_share_files: bool) -> Route:
     try:
         found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
@@ -85,11 +92,7 @@ def _peer(path: str) -> int | None:
 
 
 def _own_container(engine: DockerEngine) -> dict[str, Any]:
-    """An engine mounts /etc/hostname from a folder named after the container whose network we are in."""
-    mount = re.search(
-        r"/([0-9a-f]{64})/(userdata/)?hostname /etc/hostname ", procfs.read("self", "mountinfo")
-    )
-    if mount:
+    if container := container_around("self"):
         with suppress(APIError):
-            return dict(engine.api.inspect_container(mount[1]))
+            return dict(engine.api.inspect_container(container))
     return {}

@@ -8,7 +8,7 @@ from typing import Any
 from docker.errors import APIError
 
 from validator.core.deadline import Deadline
-from validator.core.deployment import Mount
+from validator.core.deployment import Mount, Resources
 from validator.core.progress import Progress
 from validator.runtimes.docker import mounts as mounting
 from validator.runtimes.docker.config import container_config, run_command
@@ -104,15 +104,16 @@ class DockerRuntime(Runtime):
         """One attempt, whose leavings go on `stack`."""
         engine, route = self._engine, self._route
         bind = bool(mounts) and route.may_share_files and mounting.can_bind(engine, mounts)
-        specs = mounting.bound(mounts) if bind else mounting.volumes(mounts)
+        specs = mounting.bound(mounts) if bind else mounting.to_be_copied(engine, mounts)
         config = container_config(engine, self._info, launch, route, specs)
         with engine.errors("start the container"), self._refusals(route, binding=bind):
             container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
-        for mount in mounts:
-            if not bind:
-                mounting.copy_in(engine, container, mount, mounts, deadline)
-            elif not mounting.shows_our_files(engine, container, mount, deadline):
-                raise self._copy_from_now_on()
+        if engine.is_podman:
+            _require_limits(engine, container, launch.resources, deadline)
+        if not bind:
+            mounting.copy_in(engine, container, mounts, deadline)
+        elif not all(mounting.shows_our_files(engine, container, mount, deadline) for mount in mounts):
+            raise self._copy_from_now_on()
         instance = stack.enter_context(closing(ContainerInstance(engine, container, launch, route, deadline)))
         self._step(stack, lambda: instance.attach(output), route, deadline)
         if not bind:
@@ -143,6 +144,16 @@ class DockerRuntime(Runtime):
         route = self._route
         self._route = replace(route, may_share_files=False, doubtful=route.host.startswith("127."))
         return _Retry()
+
+
+def _require_limits(engine: DockerEngine, container: str, wanted: Resources, deadline: Deadline) -> None:
+    """Where it has no control groups to use, rootless Podman drops limits without telling the client."""
+    if wanted.memory is None and wanted.cpus is None:
+        return
+    details = engine.call("inspect the container", lambda: engine.api.inspect_container(container), deadline)
+    given = details["HostConfig"]
+    if (wanted.memory and not given.get("Memory")) or (wanted.cpus and not given.get("CpuQuota")):
+        raise refusal("Limitation discarded; rootless Podman needs cgroup v2.")
 
 
 def _accepted(created: dict[str, Any]) -> str:
