@@ -112,6 +112,10 @@ def test_a_consequence_is_blocked_by_the_root_cause():
     assert (consequence.status, consequence.blocked_by) == ("skip", "xla.enabled")
 
 
+def test_a_password_in_a_url_does_not_reach_the_report():
+    assert "hunter2" not in repr(run("Could not find base path https://me:hunter2@host/m for servable m"))
+
+
 def test_a_harmless_line_that_matters_warns():
     assert outline("No warmup data file found at /m\nDeadline Exceeded")[1] == (
         "log.errors",

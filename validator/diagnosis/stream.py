@@ -53,12 +53,12 @@ class LogReader:
             self._take(pending)
 
     def _take(self, block: str) -> None:
-        """Tally whole lines. Deep in a long log, lines that differ only in digits are judged once."""
+        """Tally whole lines. Deep in a long log, lines that differ only in numbers are judged once."""
         first, lines = self.lines + 1, block.split("\n")
         self.lines += len(lines)
         shapes: list[str] | list[bytes] = lines
         if self.lines > _EXACT_LINES:
-            shapes = block.encode(errors="replace").translate(None, b"0123456789").split(b"\n")
+            shapes = block.encode(errors="replace").translate(None, b"0123456789abcdef").split(b"\n")
         at, tally = 0, self.triage.tally
         for shape, count in Counter[str | bytes](shapes).items():  # in order of first appearance
             at = shapes.index(shape, at)  # type: ignore[arg-type]

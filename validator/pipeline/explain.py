@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from validator.core.findings import Basis, Finding, Status
+from validator.core.redact import redact
 from validator.core.report import Report, Target, Verdict
 from validator.core.text import shorten
 from validator.diagnosis.diagnosis import Entry, Kind
@@ -28,7 +29,8 @@ def explain(stream: BinaryIO, name: str) -> Report:
         notes.append(
             "A clean log does not show that requests work: many faults appear only at the first one."
         )
-    return Report(verdict, verdict.exit_code, _unique(findings), "explain", Target(notes=tuple(notes)))
+    report = Report(verdict, verdict.exit_code, _unique(findings), "explain", Target(notes=tuple(notes)))
+    return redact(report, {})
 
 
 def _is_failure(kind: Kind) -> bool:
