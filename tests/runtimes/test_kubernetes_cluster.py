@@ -177,6 +177,20 @@ def test_the_example_serves_at_the_restricted_level_and_gets_no_traffic(namespac
             assert all("app" not in pod["metadata"]["labels"] for pod in namespace.pods())
 
 
+def test_the_address_outlasts_the_server(prepared, deadline):
+    runtime, _ = prepared()
+    launch = Launch(mounts=(Mount(model_path("affine"), "/models/model"),), ports=(8501,))
+    with runtime.start(launch, deadline) as instance:
+        until(lambda: is_serving(instance, "model"), deadline)
+        with socket.create_connection(instance.address(8501)) as connection:
+            with suppress(UnavailableError):  # the shell may die with the server
+                instance._shell.ask(f"kill -s KILL {instance._processes()[-1].pid}", deadline)
+            assert connection.recv(1) == b""
+        assert until(instance.exit, deadline) == Exit(137)
+        with socket.create_connection(instance.address(8501)) as connection:
+            assert connection.recv(1) == b""
+
+
 def test_the_restricted_level_refuses_default_settings_and_a_lax_template(prepared, namespace):
     administer("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     with pytest.raises(UnavailableError, match="violates PodSecurity"):
@@ -249,12 +263,7 @@ def test_nested_mounts_keep_links_and_modes_for_a_confined_user(prepared, tmp_pa
 def test_a_claim_is_mounted_read_only_and_a_missing_one_is_named(prepared, namespace, tmp_path, deadline):
     (tmp_path / "volume/ranker").mkdir(parents=True)
     (tmp_path / "volume/ranker/1").write_text("model")
-    size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(tmp_path / "volume")}}
-    namespace.create("PersistentVolume", namespace.name, spec=size | volume)
-    request = {"volumeName": namespace.name, "resources": {"requests": {"storage": "1Gi"}}}
-    namespace.create("PersistentVolumeClaim", "models", spec=size | request)
-    namespace.kubectl("wait", "--for=jsonpath={.status.phase}=Bound", "pvc/models", "--timeout=100s")
+    namespace.claim("models", tmp_path / "volume")
     runtime, _ = prepared()
     launch = script("cat /m/1; ! touch /m/2 2>/dev/null", claims=(Claim("models", "/m", "ranker"),))
     assert output_of(runtime, launch, deadline) == ["model"]

@@ -47,6 +47,15 @@ class Namespace:
         manifest = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
         self.kubectl("create", "-f-", stdin=json.dumps(manifest))
 
+    def claim(self, name, folder):
+        """Make a volume claim that holds a folder of this machine."""
+        kind = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        volume = {"capacity": {"storage": "1Gi"}, "hostPath": {"path": str(folder)}}
+        self.create("PersistentVolume", self.name, spec=kind | volume)
+        request = {"volumeName": self.name, "resources": {"requests": {"storage": "1Gi"}}}
+        self.create("PersistentVolumeClaim", name, spec=kind | request)
+        self.kubectl("wait", "--for=jsonpath={.status.phase}=Bound", f"pvc/{name}", "--timeout=100s")
+
     def pods(self):
         return json.loads(self.kubectl("get", "pods", "--output=json"))["items"]
 

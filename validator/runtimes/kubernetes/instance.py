@@ -17,7 +17,7 @@ from validator.runtimes.kubernetes.tunnel import Tunnel
 from validator.runtimes.output import STDOUT, Log
 
 _QUESTION_PATIENCE = 15  # seconds
-_STATUS_LAG = 5.0  # seconds by which the Pod's status may trail the end of its log
+_STATUS_LAG = 5.0  # seconds by which the Pod's status may trail the program's end
 
 
 class PodLog:
@@ -95,7 +95,7 @@ class PodInstance(Instance):
     def _ending(self) -> Exit | None:
         ended = status.exit_of(self._pod.current(), self._container)
         failure = next((tunnel.failure for tunnel in self._tunnels.values() if tunnel.failure), None)
-        if ended or (self._log.stream.exit_code() is None and failure is None):
+        if ended or not (failure or self._seems_over()):
             return ended
         # Either the program has ended and the status will say so, or a connection was cut.
         limit = time.monotonic() + _STATUS_LAG
@@ -107,6 +107,17 @@ class PodInstance(Instance):
             raise failure
         self._log.revive()
         return None
+
+    def _seems_over(self) -> bool:
+        """Signs that come sooner than the Pod's status, lest a crash be taken for a lost connection."""
+        if self._log.stream.exit_code() is not None:
+            return True
+        if any(time.monotonic() - tunnel.last_hang_up < _STATUS_LAG for tunnel in self._tunnels.values()):
+            try:
+                self._shell.ask(":", self._deadline)
+            except UnavailableError:
+                return True
+        return False
 
     def _processes(self) -> list[Process]:
         if self._exit is None:

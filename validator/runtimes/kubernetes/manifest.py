@@ -24,11 +24,9 @@ RECEIVED = f"{STAGE}/received"
 # The API does not show an image's ENTRYPOINT and CMD, so two containers start the image, one with its CMD and
 # one with MARKER in its place, and a third reads their command lines. The dynamic loader holds each of them
 # before its first instruction: it waits to read a library from a standard input that stays silent.
-WITH_CMD, WITH_MARKER, MARKER = (
-    "validate-serving-cmd",
-    "validate-serving-entrypoint",
-    "validate-serving-marker",
-)
+WITH_CMD = "validate-serving-cmd"
+WITH_MARKER = "validate-serving-entrypoint"
+MARKER = "validate-serving-marker"
 HELD = "VALIDATE_SERVING_HELD"  # a variable that names the container
 
 _PULL_POLICIES = {"missing": "IfNotPresent", "always": "Always", "never": "Never"}

@@ -4,6 +4,7 @@
 Ours stays put, and relays to whichever `kubectl` is running.
 """
 
+import math
 import re
 import socket
 import threading
@@ -27,6 +28,7 @@ class Tunnel:
         self._listener.settimeout(0.2)
         self.address: tuple[str, int] = self._listener.getsockname()
         self.failure: ValidatorError | None = None  # why kubectl cannot forward, if it cannot
+        self.last_hang_up = -math.inf  # when a connection last ended, by time.monotonic
         self._closed = threading.Event()
         self._said = b""
         self._forward = Follower(
@@ -62,6 +64,7 @@ class Tunnel:
                 requests = threading.Thread(target=_pump, args=(client, server), daemon=True)
                 requests.start()
                 _pump(server, client)
+                self.last_hang_up = time.monotonic()
                 with suppress(OSError):
                     client.shutdown(socket.SHUT_RDWR)
                 requests.join()

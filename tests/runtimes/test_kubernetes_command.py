@@ -1,0 +1,90 @@
+"""`validate-serving --runtime kubernetes`, from the command line to the report, with the least Role."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from tests.runtimes.support import eventually
+from tests.support.cluster import EXAMPLES, administer, new_namespace
+from tests.support.models import model_path
+
+
+@pytest.fixture
+def namespace():
+    namespace = new_namespace()
+    yield namespace
+    left = namespace.pods()
+    namespace.remove()
+    assert not left
+
+
+@pytest.fixture
+def validate(namespace, image):
+    """Starts a validation."""
+
+    def start(model, *options):
+        command = ["validate-serving", *namespace.arguments, "--image", image, "--model", model_path(model)]
+        run = subprocess.Popen(
+            [*command, "--no-reference", "--json", "-", *options],
+            env=os.environ | namespace.environment,
+            stdout=subprocess.PIPE,
+        )
+        stack.enter_context(run)
+        stack.callback(run.terminate)
+        return run
+
+    with ExitStack() as stack:
+        yield start
+
+
+def report_of(run, code):
+    report = json.loads(run.communicate()[0])
+    assert run.returncode == code, [check for check in report["checks"] if check["status"] != "pass"]
+    return report
+
+
+def test_a_fault_is_found_and_its_fix_is_tried(validate):
+    report = report_of(validate("jit"), 1)
+    failures = [
+        (check["id"], check["fix_verified"]) for check in report["checks"] if check["status"] == "fail"
+    ]
+    assert failures == [("xla.enabled", True)]
+    cpu = report["platforms"]["cpu"]
+    assert (cpu["compiler"], cpu["basis"], cpu["enabled"]) == ("registered", "live", False)
+    assert ("--rest_api_port=8501", "image") in [(row["flag"], row["source"]) for row in report["flags"]]
+
+
+def test_four_validations_at_once_each_get_their_own_model(validate):
+    runs = [validate(name) for name in ("affine", "lookup", "embedding", "no_inputs")]
+    assert [report_of(run, 0)["target"]["runtime"] for run in runs] == ["kubernetes"] * 4
+
+
+def test_a_template_supplies_the_flag_and_the_name(validate, namespace):
+    administer("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
+    report = report_of(validate("jit", "--pod-template", EXAMPLES / "deployment.yaml"), 0)
+    assert report["platforms"]["cpu"]["enabled"] is True
+    assert any(check["subject"] == "ranker/1/serving_default" for check in report["checks"])
+
+
+def test_a_model_is_served_from_a_claim(validate, namespace):
+    namespace.claim("models", model_path("jit").parent)
+    report_of(validate("affine", "--model-claim", "models:affine"), 0)
+    report_of(validate("affine", "--model-claim", "models:jit", "--no-verify-fix"), 1)
+
+
+def test_a_pod_that_fits_no_node_is_unverified(validate):
+    assert "Insufficient cpu" in json.dumps(report_of(validate("affine", "--cpus", "999"), 3))
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_nothing_is_left_after_a_signal(validate, namespace, sent, code):
+    run = validate("affine")
+    eventually(lambda: len(namespace.pods()) == 2, 200)
+    run.send_signal(sent)
+    assert run.wait() == code
+    if sent == signal.SIGKILL:
+        eventually(lambda: not namespace.pods(), 100)
