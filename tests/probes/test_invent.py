@@ -79,6 +79,23 @@ def test_the_first_request_is_varied_and_seeded():
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.parametrize(
+    "is_finite",
+    [
+        lambda a, b: a > 273,
+        lambda a, b: a < 0,
+        lambda a, b: (a > 1) & (a < 10),
+        lambda a, b: (b > a) & (a[:, :1] < a[:, -1:]),
+        lambda a, b: (b < a) & (a[:, :1] > a[:, -1:]),
+    ],
+)
+def test_some_request_suits_a_model_with_a_narrow_domain(is_finite):
+    model = read("affine")
+    signature = model.signatures["serving_default"]
+    requests = invent(model, replace(signature, inputs=dict.fromkeys("ab", signature.inputs["x"])))
+    assert any(is_finite(**request.inputs).all() for request in requests)
+
+
 def test_positions_keep_their_strategy():
     for name in ("affine", "variable_length", "lookup"):
         usual, resized = requests_for(name), requests_for(name, batch=3, length=5, seed=2)

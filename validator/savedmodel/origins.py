@@ -49,7 +49,8 @@ def state_of(node: Node, body: Body) -> Origin:
     anonymous = shared.startswith("cd2c89b7-88b7-44c8-ad83-06c2a9158347")  # TensorFlow's ANONYMOUS_NAME
     if anonymous or (body.name and not shared and node.op.startswith("Iterator")):
         return Origin(Kind.TEMPORARY)
-    private = f"{body.name}/{node.name}" if body.name else node.name
+    by_node_name = body.name is None or attribute(node, "use_node_name_sharing").b
+    private = node.name if by_node_name else f"{body.name}/{node.name}"
     return Origin(Kind.STATE, shared or private, node.op)
 
 

@@ -1,7 +1,7 @@
 """Which outputs depend on a random op or a clock."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+import heapq
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from validator.savedmodel import ops
 from validator.savedmodel.graph import MAX_NESTING, Body, Call, Node, Program, Ref, Style, data_inputs
@@ -26,11 +26,12 @@ class Randomness:
     def outputs(self, tensors: Mapping[str, str], reached: frozenset[str]) -> dict[str, Site]:
         """`tensors` maps names to tensors of the main graph, of which only the `reached` nodes run."""
         main = self._program.main
-        nodes = sorted((name for name in reached if name in main.nodes), key=main.order.__getitem__)
-        cause_of = self._spread(main, nodes, ())
+        cause_of = self._spread(main, {name for name in reached if name in main.nodes}, ())
         return {name: cause for name, tensor in tensors.items() if (cause := cause_of(tensor))}
 
-    def _spread(self, body: Body, names: Iterable[str], given: Iterable[str]) -> Callable[[str], Site | None]:
+    def _spread(
+        self, body: Body, running: Collection[str], given: Iterable[str]
+    ) -> Callable[[str], Site | None]:
         causes: dict[str, _Causes] = {name: {_EVERY: _PASSED_IN} for name in given}
         calls: dict[str, Call] = {}
 
@@ -40,10 +41,12 @@ class Randomness:
             ref = Ref.parse(tensor)
             return found.get(_EVERY) or found.get(calls[ref.node].result_number(ref))
 
-        todo = deque(names)
-        running, queued = set(todo), set(todo)
+        # A heap in the exporter's order, so that only loops and unsorted graphs come back to a node.
+        queued = {name for name in running if self._may_start(body.nodes[name])}
+        queued.update(edge.node.name for name in causes for edge in body.consumers.get(name, ()))
+        todo = sorted((body.order[name], name) for name in queued)
         while todo:
-            name = todo.popleft()
+            _, name = heapq.heappop(todo)
             queued.remove(name)
             node = body.nodes[name]
             if call := self._program.call(node):
@@ -51,11 +54,14 @@ class Randomness:
             found = self._node(body, node, call, [cause_of(text) for text in data_inputs(node)])
             if found.keys() - causes.get(name, {}).keys():
                 causes[name] = {**found, **causes.get(name, {})}
-                users = dict.fromkeys(edge.node.name for edge in body.consumers.get(name, ()))
-                again = [user for user in users if user in running and user not in queued]
-                todo.extend(again)  # only loops and unsorted graphs come back to a node
-                queued.update(again)
+                for user in (edge.node.name for edge in body.consumers.get(name, ())):
+                    if user in running and user not in queued:
+                        queued.add(user)
+                        heapq.heappush(todo, (body.order[user], user))
         return cause_of
+
+    def _may_start(self, node: Node) -> bool:
+        return bool(ops.traits(node.op) & self._sources or self._program.call(node))
 
     def _node(self, body: Body, node: Node, call: Call | None, inputs: list[Site | None]) -> _Causes:
         if ops.traits(node.op) & self._sources and not node.op.startswith("StatelessRandomGet"):

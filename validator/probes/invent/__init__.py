@@ -85,9 +85,9 @@ class _Plan:
         sizes = [math.prod(check_size(shapes[name], slot.dtype)) for name, slot in self._slots.items()]
         check_size((sum(sizes),), "uint8")
         inputs = {}
-        for name, fill in self._fillers.items():
+        for turn, (name, fill) in enumerate(self._fillers.items()):
             random = np.random.default_rng([abs(seed), zlib.crc32(name.encode())])
-            inputs[name] = fill(Draw(strategy, random, batch, length), shapes[name])
+            inputs[name] = fill(Draw(strategy, random, batch, length, turn / len(shapes)), shapes[name])
         if strategy.heed_sizes:
             inputs.update(self._defaults)
         return {**inputs, **self._structure(strategy, shapes, length)}
@@ -99,7 +99,11 @@ class _Plan:
             name: part for name, part in self._components.items() if part.doubtful == strategy.second_guess
         }
         parts = parts or {name: part for name, part in self._components.items() if not part.doubtful}
-        open_ended = (name for name, slot in self._slots.items() if slot.shape and slot.shape[0] is None)
+        open_ended = (
+            name
+            for name, slot in self._slots.items()
+            if slot.shape and slot.shape[0] is None and shapes[name]
+        )
         rows = next((shapes[name][0] for name in open_ended if name not in self._components), 1)
         structure = {}
         for name, component in parts.items():

@@ -118,7 +118,8 @@ def _window(step: Step) -> Axis | None:
         for name in ("strides", "dilations", "ksize")
     )
     span = ((_at(kernel, axis.number - 1 - first) or pool) - 1) * dilation + 1
-    step.demands.picture |= axis.rank == 4 and axis.added <= (axis.rank - axis.added >= 3)  # not a 1-D one
+    across = _at(step.shape(0), (5 if first else 3) - axis.number)  # 1 when it stands in for a 1-D one
+    step.demands.picture |= axis.rank == 4 and across != 1
     step.demands.stride = max(step.demands.stride, min(axis.stride * stride, 128))
     if text_attribute(node, "padding") != "VALID":
         span = stride = min(stride, 128 // axis.stride or 1)

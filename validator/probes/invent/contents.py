@@ -64,8 +64,9 @@ class Contents:
             nearest.setdefault(use.op.type, (use, separator))
         if nearest.keys() & PARSERS.keys():
             return [example_writer(self, place)]
-        # Where a graph tells formats apart, JPEG is the one that it is surest to take.
-        uses = sorted(nearest.values(), key=lambda found: "Jpeg" not in found[0].op.type)
+        # Where a graph tells formats apart, JPEG is the one that it is surest to take. And what a graph
+        # compares words with is most often only the mark of padding.
+        uses = [nearest[op] for op in sorted(nearest, key=lambda op: ("Jpeg" not in op, op == "Equal"))]
         decoded = [
             self._joined(DECODERS[use.op.type](self, name, use.op), use, separator)
             for use, separator in uses

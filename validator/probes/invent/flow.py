@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from validator.core.tensors import Tensor, from_proto
+from validator.core.tensors import Tensor, dtype_name, from_proto
 from validator.savedmodel import ops
 from validator.savedmodel.graph import (
     MAX_NESTING,
@@ -240,7 +240,7 @@ def _recorded_shape(node: Node, ref: Ref) -> Shape | None:
         return shape_from(attribute(node, "value").tensor.tensor_shape)
     if node.op in ops.VARIABLES or node.op in ("Placeholder", "EnsureShape"):
         return shape_from(node.attr["shape"].shape) if "shape" in node.attr else None
-    if attribute(node, "T").type == 20:  # a handle passed along: its own shape is a scalar's
+    if dtype_name(attribute(node, "T").type) == "resource":  # a handle passed along: its own shape is a scalar's
         return None
     shapes = attribute(node, "_output_shapes").list.shape
     return shape_from(shapes[ref.position]) if ref.position < len(shapes) else None

@@ -18,6 +18,9 @@ _FLOATS = {
     Values.MILD: (0.1, 0.9),
     Values.SIGNED: (-1, 1),
     Values.LARGE: (2, 100),
+    Values.HUGE: (1990, 2020),
+    Values.RISING: (1, 9),
+    Values.FALLING: (1, 9),
     Values.NEGATIVE: (-5, -0.1),
     Values.ONES: (1, 1),
     Values.ZEROS: (0, 0),
@@ -28,7 +31,7 @@ _MOST_ID = 1000
 
 _ROLES = {
     "mask": r"mask(s|_\d+)?$|keep_prob",
-    "zeros": r"token_type|type_ids|segment_ids|training|learning_phase",
+    "zeros": r"token_type|type_ids|segment_ids|^(is_)?training$|learning_phase",
     "positions": r"position(_id)?s$",
     "limit": r"max_(new_)?(len|tokens|steps)",
     "length": r"(^|_)(len|lens|length|lengths)$",
@@ -80,18 +83,24 @@ class Numbers:
 
     def _whole_range(self, kind: Values, shape: tuple[int, ...]) -> tuple[int, int]:
         low, high = map(int, _INTEGERS[kind])
-        if self.below is None:
-            return (0, 255) if self.dtype == "uint8" and len(shape) > 2 and low != high else (low, high)
-        if kind in (Values.MILD, Values.LARGE):
-            low, high = _SPECIAL_TOKENS if self.below > 4 * _SPECIAL_TOKENS else 0, _MOST_ID
-        high = min(high, self.below - 1, 127 if self.dtype.endswith("int8") else high)
+        if self.below is None and self.dtype == "uint8" and len(shape) > 2 and low != high:  # pixels
+            return 0, 255
+        if self.below is not None:
+            if kind in (Values.MILD, Values.LARGE):
+                low, high = _SPECIAL_TOKENS if self.below > 4 * _SPECIAL_TOKENS else 0, _MOST_ID
+            high = min(high, self.below - 1)
+        high = min(high, 127) if self.dtype.endswith("int8") else high
         return min(low, high), high
 
 
 def _rounded(draw: Draw, shape: tuple[int, ...]) -> Tensor:
     """Few digits keep a request short, and readable when it is shown."""
     low, high = _FLOATS[draw.strategy.values]
-    return np.asarray(np.round(low + (high - low) * draw.random.random(shape), 3))
+    fractions = draw.random.random(shape)
+    if draw.strategy.values in (Values.RISING, Values.FALLING):
+        rising = draw.turn + np.sort(fractions, axis=None).reshape(shape) / 10
+        fractions = rising if draw.strategy.values is Values.RISING else 1 - rising
+    return np.asarray(np.round(low + (high - low) * fractions, 3))
 
 
 def numbers_for(name: str, dtype: str, uses: Iterable[Use], flow: Flow, tables: Tables) -> Numbers:

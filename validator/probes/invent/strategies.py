@@ -15,6 +15,9 @@ class Values(Enum):
     MILD = auto()  # between 0 and 1, where log, sqrt and acos all have answers
     SIGNED = auto()
     LARGE = auto()
+    HUGE = auto()  # years, kelvins, prices
+    RISING = auto()  # within a tensor and from one input to the next, as a box's corners do
+    FALLING = auto()
     NEGATIVE = auto()
     ONES = auto()
     ZEROS = auto()
@@ -40,13 +43,13 @@ STRATEGIES = (
     Strategy("signed values", Values.SIGNED, length=16, side=64, items=2, rank=1, variant=1),
     Strategy("ones", Values.ONES, length=4, side=256, items=3, rank=0, variant=2, second_guess=True),
     Strategy("larger values, several rows", Values.LARGE, length=32, side=128, rows=4, items=4, variant=3),
-    Strategy("zeros, short", Values.ZEROS, length=1, side=32, rank=1, variant=4),
-    Strategy("a long input", length=128, side=299, samples=32000, items=8, rank=3, variant=5),
+    Strategy("zeros", Values.ZEROS, length=1, side=32, rank=1, variant=4),
+    Strategy("rising values", Values.RISING, length=128, side=299, samples=32000, items=8, rank=3, variant=5),
     Strategy("three of everything", length=3, side=28, rows=3, items=3, rank=4, variant=6, heed_sizes=False),
     Strategy("negative values", Values.NEGATIVE, length=2, side=96, rows=2, items=2, variant=7),
     Strategy("other readings", length=10, side=384, items=10, rank=1, second_guess=True, heed_sizes=False),
-    Strategy("many rows", length=64, side=64, rows=64, items=5, rank=1, variant=8, heed_sizes=False),
-    Strategy("a very long input", length=512, side=512, samples=48000, items=128, rank=3, variant=9),
+    Strategy("values in the thousands", Values.HUGE, length=64, side=48, rows=64, items=5, variant=8),
+    Strategy("falling values", Values.FALLING, length=512, side=512, samples=48000, items=128, variant=9),
     Strategy("a signal", Values.SIGNED, length=16000, side=640, rows=16000, items=16, rank=1, variant=10),
 )
 
@@ -59,6 +62,7 @@ class Draw:
     random: np.random.Generator
     batch: int
     length: int | None
+    turn: float = 0.0  # this input's place among the inputs, from 0 up to 1
 
 
 Filler = Callable[[Draw, tuple[int, ...]], Tensor]
