@@ -177,6 +177,8 @@ def _proofs(argument: Argument, line: CommandLine, run: Run) -> Iterator[str]:
     if name == "rest_api_port" and run.has_rest:
         yield "REST answered on this port"
     calls = (call for trial in run.trials for call in trial.calls())
+    if name == "enable_serialization_as_tensor_content" and any(call.reply.packed for call in calls):
+        yield "gRPC replies hold tensor_content"
     if name == "rest_api_timeout_in_ms" and any(call.reply.status == "HTTP 504" for call in calls):
         yield "a slower request got HTTP 504"
     if (

@@ -6,8 +6,10 @@ from dataclasses import replace
 from validator.checks.catalogue import CHECKS
 from validator.checks.check import Check, lines
 from validator.checks.facts import SERVER, Facts, Fault, Obstacle
+from validator.checks.flag_table import flag_table
 from validator.core.errors import BrokenError
 from validator.core.findings import Basis, Finding, Status
+from validator.core.report import Effect
 
 # Faults in the files, which make the server fail to load in words that point elsewhere.
 _BEHIND_A_FAILED_LOAD = (
@@ -77,6 +79,7 @@ class _Ledger:
     def __init__(self, facts: Facts) -> None:
         self._by_check: dict[str, dict[str, Finding]] = {check.id: {} for check in CHECKS}
         self._requires = {check.id: check.requires for check in CHECKS}
+        self._has_rejected_flag = any(judged.effect is Effect.REJECTED for judged in flag_table(facts))
         self._explained_by: dict[str, str] = {}
         self._models = {served.subject for served in facts.models}
         self._model_of = {subject: served.subject for subject, served, _ in facts.signatures()}
@@ -90,6 +93,8 @@ class _Ledger:
         suspects = [known.check]
         if fault.at_start and known.check.startswith(("model.", "server.ready")):
             suspects = [*_BEHIND_A_FAILED_LOAD[:3], known.check, *_BEHIND_A_FAILED_LOAD[3:]]
+        elif fault.at_start and known.check == "flags.config" and self._has_rejected_flag:
+            suspects = ["flags.effect"]
         for suspect in suspects:
             if predicted := [
                 f for f in self._about(suspect, fault.subject) if f.status is Status.FAIL or f.blocked_by
@@ -110,7 +115,7 @@ class _Ledger:
                 known.check,
                 fault.subject,
                 Status.FAIL,
-                known.summary,
+                known.summary.removesuffix("."),
                 Basis.LIVE,
                 known.cause,
                 known.fix,

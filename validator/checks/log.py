@@ -40,7 +40,7 @@ def errors(facts: Facts) -> Iterator[Finding]:
     yield problem(
         Status.WARN,
         SERVER,
-        known.summary if known else "The server logged an error that we do not know",
+        known.summary.removesuffix(".") if known else "The server logged an error that we do not know",
         Basis.LIVE,
         cause=known.cause if known else "Every request was answered, so it may be harmless.",
         fix=known.fix if known else "Read the lines below.",

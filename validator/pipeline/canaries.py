@@ -31,7 +31,8 @@ def ops_in_doubt(facts: Facts) -> list[str]:
 def _ops(facts: Facts) -> list[str]:
     needs = [*(served.model.loading for served in facts.models), *(s.needs for _, _, s in facts.signatures())]
     ops = {op for need in needs for op in need.ops} - {site.op for need in needs for site in need.python_ops}
-    return sorted(op for op in ops if not op.startswith("Xla"))  # both kinds have checks of their own
+    # Python and XLA ops have checks of their own, and a Const with no value stops a model from loading.
+    return sorted(op for op in ops if not op.startswith("Xla") and op != "Const")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ They are read leniently, to learn what to mount and probe. Whether one is valid 
 say, since its fields differ between releases.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -78,10 +79,11 @@ def with_base_paths(text: str, moved: Mapping[str, str]) -> str:
 
 
 def batching(text: str) -> Batching:
-    module = "tensorflow_serving.servables.tensorflow.session_bundle_config_pb2"
-    parameters = _parse(text, module, "BatchingParameters")
-    size = parameters.max_batch_size.value or Batching.max_batch_size
-    return Batching(size, parameters.pad_variable_length_inputs)
+    # tensorflow-serving-api does not ship BatchingParameters, and we need only two of its fields.
+    text = re.sub(r"#.*", "", text)
+    size = re.search(r"\bmax_batch_size[\s:]*[{<]\s*value\s*:\s*(\d{1,9})", text)
+    pads = re.search(r"\bpad_variable_length_inputs\s*:\s*(true|True|t|1)\b", text)
+    return Batching(int(size[1]) if size else Batching.max_batch_size, bool(pads))
 
 
 def metrics_path(text: str) -> str | None:

@@ -24,6 +24,7 @@ class Reply:
     seconds: float = 0
     size: int = 0  # bytes on the wire
     version: int | None = None  # the version that answered, if the protocol says
+    packed: bool = False  # gRPC sent the numbers as `tensor_content`
     valid_text: bool = True  # false if a JSON reply was not UTF-8
 
     @property

@@ -103,7 +103,8 @@ def read_prediction(content: bytes) -> Reply:
     response = _api("predict", "PredictResponse").FromString(content)
     outputs = {name: from_proto(tensor) for name, tensor in response.outputs.items()}
     spec = response.model_spec
-    return Reply(OK, outputs, version=spec.version.value if spec.HasField("version") else None)
+    packed = any(tensor.tensor_content for tensor in response.outputs.values())
+    return Reply(OK, outputs, version=spec.version.value if spec.HasField("version") else None, packed=packed)
 
 
 def _read_classes(content: bytes) -> Reply:

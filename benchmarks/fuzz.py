@@ -1,0 +1,85 @@
+"""Fuzz the parsers that we wrote: any exception but their own kinds of refusal is a find.
+
+Usage: python benchmarks/fuzz.py TARGET [libFuzzer options, such as -max_total_time=60] [CORPUS...]
+
+Needs atheris. Each find belongs in tests/test_fuzz_finds.py.
+"""
+
+import contextlib
+import io
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["validator"]):
+    from validator.core.errors import ValidatorError
+    from validator.core.report import Source
+    from validator.image import shell
+    from validator.pipeline.explain import explain
+    from validator.probes.given import load_inputs
+    from validator.probes.invent import invent
+    from validator.savedmodel.reader import read_model
+    from validator.serving import configs, flags, metrics, releases, rest, usage
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SERVE = frozenset({"serve"})
+SIGNATURES = read_model(EXAMPLES / "model" / "1", SERVE).signatures
+
+
+def model(data: bytes, folder: Path) -> None:
+    (folder / "saved_model.pb").write_bytes(data)
+    saved = read_model(folder, SERVE)
+    for signature in saved.signatures.values():
+        next(invent(saved, signature), None)
+
+
+def inputs(data: bytes, folder: Path) -> None:
+    (folder / "inputs").write_bytes(data)
+    load_inputs(folder / "inputs", SIGNATURES)
+
+
+def log(data: bytes, _: Path) -> None:
+    explain(io.BytesIO(data), "log")
+
+
+def text(data: bytes, _: Path) -> None:
+    """`--help`, metrics, config files, entrypoint scripts, command lines and REST replies."""
+    words = data.decode(errors="surrogateescape")
+    usage.parse_flags(words)
+    releases.release_of(usage.parse_versions(words)[0])
+    metrics.parse(words).launches("CPU")
+    metrics.parse(words).compilations  # noqa: B018
+    configs.model_entries(words)
+    configs.batching(words)
+    list(shell.commands(words, ["a"], {"A": "b c"}))
+    line = flags.parse([(word, Source.USER) for word in words.split(" ")[:20]], releases.flags_of(None))
+    line.number("rest_api_port")
+    for dtypes in ({"y": "int8"}, {"y": "string", "z": "float32"}):
+        rest.read_reply(200, data, lambda reply, dtypes=dtypes: rest.read_outputs(reply, dtypes))
+
+
+TARGETS: dict[str, Callable[[bytes, Path], None]] = {
+    "model": model,
+    "inputs": inputs,
+    "log": log,
+    "text": text,
+}
+
+
+def main() -> None:
+    target = TARGETS[sys.argv.pop(1)]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def one(data: bytes) -> None:
+            with contextlib.suppress(ValidatorError):
+                target(data, Path(folder))
+
+        atheris.Setup(sys.argv, one)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Timing whole commands, and the memory of their first process."""
+
+import contextlib
+import json
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+VALIDATOR = (sys.executable, "-m", "validator")
+XLA = "--xla_cpu_compilation_enabled=true"
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    megabytes: float  # the peak resident size of the process itself, without its children
+    code: int
+    output: str
+
+    @property
+    def report(self) -> Any:
+        return json.loads(self.output)
+
+
+def once(command: Sequence[object]) -> Measured:
+    with tempfile.TemporaryFile("w+") as output:
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
+            time.sleep(0.01)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        return Measured(seconds, peak / 1024, process.returncode, output.read())
+
+
+def median(command: Sequence[object], repeats: int, code: int = 0) -> Measured:
+    """A command that ends otherwise than it should has measured nothing."""
+    runs = sorted((once(command) for _ in range(repeats)), key=lambda run: run.seconds)
+    if wrong := [run for run in runs if run.code != code]:
+        raise SystemExit(f"{command} ended with {wrong[0].code}:\n{wrong[0].output}")
+    return Measured(
+        statistics.median(run.seconds for run in runs),
+        max(run.megabytes for run in runs),
+        code,
+        runs[0].output,
+    )

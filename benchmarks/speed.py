@@ -1,0 +1,91 @@
+"""The validator's cost beside the floors, as a Markdown table.
+
+Usage: python benchmarks/speed.py IMAGE MODELS [ROW...]
+
+MODELS is the folder that export_models.py filled. The rows are small, resnet50, bart_generate and image.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from measuring import VALIDATOR, XLA, Measured, median
+
+from validator.core.deadline import Deadline
+from validator.core.deployment import Deployment
+from validator.core.progress import silent
+from validator.pipeline.stage import open_stage
+from validator.probes.invent import invent
+from validator.runtimes.select import select_runtime
+from validator.savedmodel.reader import read_model
+from validator.serving.rest import request_body
+
+HERE = Path(__file__).parent
+FLOOR = (sys.executable, HERE / "floors.py")
+PATIENT = "--rest_api_timeout_in_ms=900000"
+
+
+def row(work: str, ours: Measured, floor: float | None, target: str) -> None:
+    against = f"{floor:.1f} s | {ours.seconds / floor:.2f}" if floor else " | "
+    print(f"| {work} | {ours.seconds:.2f} s | {against} | {target} | {ours.megabytes:.0f} MB |", flush=True)
+
+
+def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
+    small, large = name == "small", name == "bart_generate"
+    repeats, flags = (5, []) if small else (1, [PATIENT, XLA]) if large else (3, [])
+    model = read_model(base / "1", frozenset({"serve"}))
+    request = next(invent(model, model.signatures["serving_default"]))
+    body = scratch / "body.json"
+    body.write_text(json.dumps(request_body(request.signature, request.inputs)))
+    ours = (*VALIDATOR, "--model", base, "--image", image)
+    serve = median((*FLOOR, "serve", base, body, image, *flags), repeats).seconds
+    python = median((*FLOOR, "python", base, body), repeats).seconds
+    row(
+        f"{name}: default run",
+        median((*ours, "--", *flags), repeats),
+        serve + python,
+        "1.0 x" if small else "1.5 x",
+    )
+    if small:
+        row("small: `--no-reference`", median((*ours, "--no-reference"), repeats), serve, "2 x")
+        row(
+            "small: `inspect --model`", median((*VALIDATOR, "inspect", "--model", base), repeats), None, "1 s"
+        )
+        row("`--help`", median((*VALIDATOR, "--help"), repeats), None, "0.3 s")
+    if large:
+        row(f"{name}: `--fail-fast`, no XLA flag", median((*ours, "--fail-fast"), 3, code=1), None, "3 s")
+
+
+def first_look(image: str) -> None:
+    """All that is read from an image that is not in the cache, against streaming the files that are scanned."""
+    deployment, streamed = Deployment(image=image), []
+    with tempfile.TemporaryDirectory() as os.environ["VALIDATE_SERVING_CACHE"], ExitStack() as stack:
+        start = time.perf_counter()
+        stage = open_stage(select_runtime(deployment), deployment, Deadline(900), silent, stack)
+        read = stage.view.read
+        stage.view.read = lambda path: streamed.append(path) or read(path)
+        stage.look_closer(stage.look(deployment), "cpu")
+        seconds = time.perf_counter() - start
+    floor = median((*FLOOR, "stream", image, *streamed), 3)
+    work = f"First look at an image ({int(floor.output) / 1e9:.1f} GB scanned)"
+    print(f"| {work} | {seconds:.2f} s | {floor.seconds:.1f} s | {seconds / floor.seconds:.2f} | 1.5 x | |")
+
+
+def main(image: str, models: str, *rows: str) -> None:
+    print("| Work | Time | Floor | Ratio | Target | Main process |\n|---|---|---|---|---|---|")
+    median((*VALIDATOR, "inspect", "--image", image), 1)  # fills the cache
+    for name in rows or ("small", "resnet50", "bart_generate", "image"):
+        if name == "image":
+            first_look(image)
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            base = HERE.parent / "examples" / "model" if name == "small" else Path(models, name)
+            model_rows(name, base.resolve(), image, Path(scratch))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
