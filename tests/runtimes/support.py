@@ -3,6 +3,7 @@
 import socket
 import time
 import urllib.request
+from functools import cache
 from pathlib import Path
 
 from tests.support.runtimes import Target, busybox, on_engine, tiny_image
@@ -26,6 +27,7 @@ FILES = {
 }
 
 
+@cache
 def standard_image():
     config = {
         "Entrypoint": ["/bin/busybox", "echo"],
@@ -35,6 +37,7 @@ def standard_image():
     return tiny_image("standard", FILES, **config)
 
 
+@cache
 def target_for(engine):
     return Target("process", str(busybox())) if engine == "process" else on_engine(engine, standard_image())
 

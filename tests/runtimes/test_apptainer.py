@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from tests.runtimes.support import await_line, fetch, free_port, shell, target_for, tool
-from tests.support.runtimes import Target, busybox, image_archive
+from tests.support.runtimes import Target, busybox, image_archive, on_engine, tiny_image
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.runtimes import procfs
 from validator.runtimes.apptainer.cache import cached_image
 from validator.runtimes.apptainer.metadata import RUNSCRIPT, assignments
+from validator.runtimes.apptainer.program import Program
 from validator.runtimes.apptainer.runtime import NETWORK
 from validator.runtimes.interface import Launch
 
@@ -131,6 +132,17 @@ def test_a_file_that_is_no_image_says_what_it_is(target, tmp_path, content, mess
 def test_a_path_that_is_no_image_is_misuse(target, image):
     with pytest.raises(UsageError, match=r"such|not a sandbox"), Target("auto", image).prepared():
         pass
+
+
+@pytest.mark.engine
+def test_a_sif_that_cannot_be_mounted_is_unpacked_once(target, monkeypatch):
+    monkeypatch.setattr(Program, "can_mount_sif", False)
+    sif = on_engine("apptainer-sif", tiny_image("plain", Cmd=["/bin/busybox", "echo", "plain"]))
+    for first in (True, False):
+        said = []
+        with sif.prepared("never", said.append) as (runtime, _):
+            assert runtime.run_once(Launch(), Deadline(60)).stdout == "plain\n"
+        assert bool(said) == first
 
 
 def test_the_cache_keeps_a_version_while_it_is_in_use_and_mends_a_damaged_one(tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def test_the_next_run_removes_what_a_dead_run_left_and_spares_a_live_one(engine,
             assert processes_with(run.server)
         kill_with_lifelines(run.process)
         with target.prepared():
-            eventually(lambda: not run.leftovers(), 10)
+            eventually(lambda: not run.leftovers())
 
 
 def test_containers_of_runs_out_of_sight_go_only_when_overdue(docker_client):

@@ -45,8 +45,8 @@ def python_module(name: str) -> tuple[str, ...]:
     """
     home = str(Path(__file__).resolve().parents[2])
     program = (
-        "import runpy, sys; "
+        "import sys; "
         f"sys.path[:] = [*filter(None, sys.path), {home!r}]; "
-        f"runpy.run_module({name!r}, run_name='__main__', alter_sys=True)"
+        f"import runpy; runpy.run_module({name!r}, run_name='__main__', alter_sys=True)"
     )
     return (sys.executable, "-c", program)

@@ -15,6 +15,7 @@ from validator.runtimes.apptainer.cache import cached_image
 from validator.runtimes.apptainer.messages import complaint
 from validator.runtimes.apptainer.program import Program, scrubbed_environment
 from validator.runtimes.apptainer.reference import ARCHIVES, DAEMON, TRANSPORTS, is_path
+from validator.runtimes.apptainer.sif import find_unsquashfs, read_sif
 from validator.runtimes.child import start_child
 from validator.runtimes.host import fingerprint
 
@@ -74,10 +75,8 @@ class Fetcher:
         scratch, prefix = destination.parent.parent, self.program.prefix
         env = scrubbed_environment() | {"TMPDIR": str(scratch), f"{prefix}_TMPDIR": str(scratch)}
         env[f"{prefix}_CACHEDIR"] = str(scratch)
-        options = ["--sandbox", "--disable-cache", *(["--fix-perms"] if os.getuid() else [])]
-        command = [self.program.path, "--nocolor", "build", *options, str(destination), source]
         last: list[str] = []
-        with start_child(command, env) as child:
+        with start_child(self._command(source, destination), env) as child:
             while True:
                 ended, lines = child.exit(), child.new_lines()
                 last = [*last, *lines][-20:]
@@ -89,6 +88,15 @@ class Fetcher:
         if ended.code:
             why = complaint(last) or shorten(" ".join(last[-3:]))
             raise UnavailableError(f"{self.program.title} cannot get {source}: {why}")
+
+    def _command(self, source: str, destination: Path) -> list[str]:
+        # The engine unpacks a SIF from inside a container, which is what some of these machines cannot do.
+        offset = read_sif(Path(source)).offset if is_path(source) else None
+        if offset is not None and (unsquashfs := find_unsquashfs(self.program, self.deadline)):
+            options = ["-no-progress", "-no-xattrs", "-no-exit-code"]  # only root can make its devices
+            return [unsquashfs, *options, "-offset", str(offset), "-dest", str(destination), source]
+        options = ["--sandbox", "--disable-cache", *(["--fix-perms"] if os.getuid() else [])]
+        return [self.program.path, "--nocolor", "build", *options, str(destination), source]
 
     def _in_daemon(self, name: str) -> tuple[str, str]:
         """The image's id tells whether the tag has moved since it was converted."""

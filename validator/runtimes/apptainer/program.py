@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
@@ -32,6 +33,15 @@ class Program:
     def prefix(self) -> str:
         """What the names of its own variables begin with."""
         return "APPTAINER" if self.is_apptainer else "SINGULARITY"
+
+    @property
+    def can_mount_sif(self) -> bool:
+        """If not, it unpacks the whole image again for every container."""
+        home = Path(self.path).resolve().parent.parent
+        if os.getuid() == 0 or any(home.glob(f"lib*/{self.prefix.lower()}/bin/starter-suid")):
+            return True
+        has_fuse = self.version >= ((1, 1) if self.is_apptainer else (4, 1))
+        return has_fuse and os.access("/dev/fuse", os.R_OK | os.W_OK)
 
     @property
     def has_no_eval(self) -> bool:

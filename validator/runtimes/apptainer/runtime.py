@@ -113,8 +113,10 @@ class ApptainerRuntime(Runtime):
                     yield found
 
     def _open_sif(self, deadline: Deadline) -> bool:
+        """Whether the image can be run and read as it is."""
         sif = read_sif(self._local.path)
-        if sif.offset is not None and (unsquashfs := find_unsquashfs(self._program, deadline)):
+        usable = sif.offset is not None and self._program.can_mount_sif
+        if usable and (unsquashfs := find_unsquashfs(self._program, deadline)):
             self._sif = (unsquashfs, sif)
         return self._sif is not None
 

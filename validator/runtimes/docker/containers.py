@@ -77,16 +77,22 @@ def remove(engine: DockerEngine, container: str, seconds: float = _PATIENCE) -> 
 
 
 def remove_run(engine: DockerEngine, run: str) -> None:
-    for container in engine.api.containers(all=True, filters={"label": f"{RUN}={run}"}):
+    for container in _labelled(engine, f"{RUN}={run}"):
         remove(engine, container["Id"])
 
 
 def sweep(engine: DockerEngine) -> None:
     """Remove the containers of runs that are known to be dead, or that are out of sight and long overdue."""
-    with suppress(APIError):  # Podman cannot list while another run is removing
-        for container in engine.api.containers(all=True, filters={"label": RUN}):
-            if _is_abandoned(container):
-                remove(engine, container["Id"])
+    for container in _labelled(engine, RUN):
+        if _is_abandoned(container):
+            remove(engine, container["Id"])
+
+
+def _labelled(engine: DockerEngine, label: str) -> list[dict[str, Any]]:
+    for _ in range(5):
+        with suppress(APIError):  # Podman's listing fails if another run removes a container meanwhile
+            return list(engine.api.containers(all=True, filters={"label": label}))
+    return []
 
 
 def _is_abandoned(container: dict[str, Any]) -> bool:

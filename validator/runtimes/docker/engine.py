@@ -24,23 +24,27 @@ from validator.runtimes.task import Task
 T = TypeVar("T")
 
 FAILURES = (DockerException, OSError, urllib3.exceptions.HTTPError)  # requests' errors are OSErrors
-_GREETING_SECONDS = 4
+# A local socket with no daemon refuses at once, and one that accepts may only now be starting its daemon.
+# A distant host that is down says nothing.
+_LOCAL_SECONDS, _DISTANT_SECONDS = 30, 4
 _CALL_SECONDS = 120
+_SOCKETS = Path("/tmp")  # TMPDIR may be too long for a socket's path
 
 
 class _DirectClient(docker.APIClient):
     """Ignores HTTP_PROXY: a proxy cannot carry an attached stream, and we must reach that host anyway."""
 
-    trust_env = property(lambda _self: False, lambda _self, _value: None)  # type: ignore[assignment]
+    trust_env = property(lambda _self: False, lambda _self, _value: None)
 
 
 class DockerEngine:
     """A daemon that has answered. `api` and `client` are the SDK's two levels, on one connection."""
 
-    def __init__(self, settings: dict[str, Any], seconds: float = _GREETING_SECONDS) -> None:
+    def __init__(self, settings: dict[str, Any]) -> None:
         self.url: str = settings.get("base_url") or f"unix://{endpoints.DEFAULT_SOCKET}"
         self.resources = ExitStack()
         self.is_private = False
+        seconds = _LOCAL_SECONDS if "unix" in self.url.partition(":")[0] else _DISTANT_SECONDS
         self.api: Any = _DirectClient(**settings, timeout=seconds, use_ssh_client=True)
         self.resources.callback(self.api.close)
         self.api.timeout = _CALL_SECONDS
@@ -140,7 +144,7 @@ def _connect_podman() -> DockerEngine:
     program = shutil.which("podman")
     if program is None:
         raise UnavailableError("Podman is not on PATH.", "Install it, or set CONTAINER_HOST to its socket.")
-    sweep()
+    sweep(_SOCKETS)
     with ExitStack() as stack:
         engine = _start_service(program, stack)
         engine.is_private = True
@@ -150,7 +154,7 @@ def _connect_podman() -> DockerEngine:
 
 def _start_service(program: str, stack: ExitStack) -> DockerEngine:
     """Podman needs no daemon, so most machines have none: run one for as long as `stack` lasts."""
-    folder = stack.enter_context(scratch_folder(Path("/tmp")))  # a socket's path must be short
+    folder = stack.enter_context(scratch_folder(_SOCKETS))
     url = f"unix://{folder}/podman.sock"
     try:
         service = stack.enter_context(
@@ -159,11 +163,11 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
     except OSError as error:
         raise UnavailableError(f"Cannot run {program}: {error.strerror}.") from error
     record_group(folder, service.pid)
-    patience = Deadline(30)
+    patience = Deadline(_LOCAL_SECONDS)
     with suppress(DeadlineError):
         while service.exit() is None:
             with suppress(*FAILURES):
-                return DockerEngine({"base_url": url}, patience.remaining())
+                return DockerEngine({"base_url": url})
             patience.sleep(0.02)
     said = shorten(" ".join(service.new_lines()[-3:])) or "it said nothing."
     raise UnavailableError(f"Podman's service did not start: {said}", "Check that `podman info` works.")
