@@ -46,6 +46,7 @@ def _graph_file(folder: Path) -> Path:
 def _require(path: Path, kind: str) -> None:
     if path.is_dir() if kind == "folder" else path.is_file():
         return
+    path.lstat()  # with nothing there at all, it is the path that is wrong, not the model
     if path.is_symlink() and not path.exists():
         message = f"{path} is a link to {path.readlink()}, which does not exist."
         fix = "Copy the model with its links resolved (`cp -rL`), or fetch what they point to."

@@ -240,7 +240,9 @@ def _recorded_shape(node: Node, ref: Ref) -> Shape | None:
         return shape_from(attribute(node, "value").tensor.tensor_shape)
     if node.op in ops.VARIABLES or node.op in ("Placeholder", "EnsureShape"):
         return shape_from(node.attr["shape"].shape) if "shape" in node.attr else None
-    if dtype_name(attribute(node, "T").type) == "resource":  # a handle passed along: its own shape is a scalar's
+    if (
+        dtype_name(attribute(node, "T").type) == "resource"
+    ):  # a handle passed along: its own shape is a scalar's
         return None
     shapes = attribute(node, "_output_shapes").list.shape
     return shape_from(shapes[ref.position]) if ref.position < len(shapes) else None
