@@ -20,7 +20,11 @@ from validator.core.deployment import Cluster, Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError
 from validator.core.progress import silent
 from validator.runtimes.interface import Claim, Exit, Launch
+from validator.runtimes.kubernetes.kubectl import Kubectl
+from validator.runtimes.kubernetes.manifest import Blueprint
+from validator.runtimes.kubernetes.pod import sweep
 from validator.runtimes.kubernetes.runtime import KubernetesRuntime
+from validator.runtimes.kubernetes.template import Template
 
 
 @pytest.fixture
@@ -399,6 +403,15 @@ def test_pods_are_deleted_after_sigkill(holder, namespace, deadline):
     assert [0 < pod["spec"]["activeDeadlineSeconds"] < 2100 for pod in namespace.pods()] == [True, True]
     holder.kill()
     until(lambda: not namespace.pods(), deadline)
+
+
+def test_a_pod_that_nobody_deletes_ends_by_itself(namespace, image, deadline):
+    kubectl, blueprint = Kubectl(Cluster(namespace.name)), Blueprint(Template(), image, "never")
+    pod = blueprint.manifest(blueprint.serving(script("sleep 600")), "orphan", "machine-1-1", 5)
+    namespace.kubectl("create", "-f-", stdin=json.dumps(pod))
+    until(lambda: namespace.pods()[0]["status"].get("reason") == "DeadlineExceeded", deadline)
+    sweep(kubectl, deadline)
+    assert not namespace.pods()
 
 
 def test_the_sweep_takes_only_what_a_dead_run_left(holder, prepared, namespace, image, deadline):

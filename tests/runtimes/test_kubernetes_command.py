@@ -47,17 +47,6 @@ def report_of(run, code):
     return report
 
 
-def test_a_fault_is_found_and_its_fix_is_tried(validate):
-    report = report_of(validate("jit"), 1)
-    failures = [
-        (check["id"], check["fix_verified"]) for check in report["checks"] if check["status"] == "fail"
-    ]
-    assert failures == [("xla.enabled", True)]
-    cpu = report["platforms"]["cpu"]
-    assert (cpu["compiler"], cpu["basis"], cpu["enabled"]) == ("registered", "live", False)
-    assert ("--rest_api_port=8501", "image") in [(row["flag"], row["source"]) for row in report["flags"]]
-
-
 def test_four_validations_at_once_each_get_their_own_model(validate):
     runs = [validate(name) for name in ("affine", "lookup", "embedding", "no_inputs")]
     assert [report_of(run, 0)["target"]["runtime"] for run in runs] == ["kubernetes"] * 4

@@ -90,6 +90,11 @@ def cluster_options():
 
 
 def load_image(name):
-    """Copy an image from Docker to the node."""
-    subprocess.run(["sh", "-c", 'docker save "$0" | ctr -n k8s.io images import -', name], check=True)
+    """Copy an image from Docker to the node, unless it is there."""
+    load = """
+        ctr -n k8s.io content ls -q | grep -qx "$(docker image inspect --format '{{.Id}}' "$0")" &&
+        ctr -n k8s.io images ls -q | grep -qF "$0" ||
+        docker save "$0" | ctr -n k8s.io images import -
+    """
+    subprocess.run(["sh", "-c", load, name], check=True)
     return name
