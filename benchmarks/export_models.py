@@ -42,7 +42,9 @@ def generator(name: str, path: Path) -> None:
     @tf.function(input_signature=tokens)
     def generate(input_ids: tf.Tensor, attention_mask: tf.Tensor) -> dict[str, tf.Tensor]:
         return {
-            "tokens": model.generate(input_ids, attention_mask=attention_mask, min_length=0, max_length=16)
+            "tokens": model.generate(
+                input_ids, attention_mask=attention_mask, min_length=0, max_length=16, no_repeat_ngram_size=0
+            )
         }
 
     module = tf.Module()

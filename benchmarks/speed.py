@@ -61,7 +61,7 @@ def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
 
 
 def first_look(image: str) -> None:
-    """All that is read from an image that is not in the cache, against streaming the files that are scanned."""
+    """All that is read from an uncached image, against streaming the files that are scanned."""
     deployment, streamed = Deployment(image=image), []
     with tempfile.TemporaryDirectory() as os.environ["VALIDATE_SERVING_CACHE"], ExitStack() as stack:
         start = time.perf_counter()

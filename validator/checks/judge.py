@@ -53,23 +53,18 @@ def _run(check: Check, facts: Facts) -> list[Finding]:
 
 
 def _from_obstacle(obstacle: Obstacle) -> Finding:
-    error, broken = obstacle.error, isinstance(obstacle.error, BrokenError)
-    summary, *evidence = error.message.strip().splitlines() or [""]
-    first, _, rest = summary.partition(". ")
-    status, basis = (
-        (Status.FAIL, Basis.MODEL if obstacle.check.startswith(("model", "flags")) else Basis.LIVE)
-        if broken
-        else (Status.UNVERIFIED, None)
+    """An error's first sentence says what is wrong, the rest of that line why, and later lines show it."""
+    error, check = obstacle.error, obstacle.check
+    first, *evidence = error.message.strip().splitlines() or [""]
+    summary, _, cause = first.partition(". " if ". " in first.partition(": ")[0] else ": ")
+    finding = Finding(check, obstacle.subject, Status.UNVERIFIED, summary.rstrip(".:"), cause=cause or first)
+    finding = replace(
+        finding, fix=error.fix or "Put that right, and run again.", evidence=lines(evidence[-12:])
     )
-    return Finding(
-        obstacle.check,
-        obstacle.subject,
-        status,
-        first.removesuffix("."),
-        basis,
-        rest or summary,
-        error.fix,
-        lines(evidence[-12:]),
+    if not isinstance(error, BrokenError):
+        return finding
+    return replace(
+        finding, status=Status.FAIL, basis=Basis.LIVE if check.startswith("image.") else Basis.MODEL
     )
 
 

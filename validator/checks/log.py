@@ -7,9 +7,10 @@ from validator.checks.facts import SERVER, Facts, Run
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import LogNote
 from validator.core.text import shorten
-from validator.diagnosis.diagnosis import Kind
+from validator.diagnosis.diagnosis import Entry, Kind
 
 _MAX_NOTES = 50
+_STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}
 
 
 @check(
@@ -49,21 +50,15 @@ def errors(facts: Facts) -> Iterator[Finding]:
 
 
 def log_notes(run: Run | None) -> tuple[LogNote, ...]:
-    notes = []
-    for entry in run.log[:_MAX_NOTES] if run else ():
-        if (known := entry.diagnosis) is None:
-            status, explanation = Status.UNVERIFIED, "An error that we do not know."
-        else:
-            status = (
-                Status.FAIL
-                if known.kind is Kind.FAULT
-                else Status.PASS
-                if known.kind is Kind.HARMLESS
-                else Status.SKIP
-            )
-            explanation = known.cause
-        notes.append(LogNote(status, shorten(entry.line, 500), entry.count, explanation))
-    return tuple(notes)
+    return tuple(map(_note, run.log[:_MAX_NOTES])) if run else ()
+
+
+def _note(entry: Entry) -> LogNote:
+    line, known = shorten(entry.line, 500), entry.diagnosis
+    if known is None:
+        return LogNote(Status.UNVERIFIED, line, entry.count, "An error that we do not know.")
+    status = Status.WARN if entry.matters else _STATUSES.get(known.kind, Status.SKIP)
+    return LogNote(status, line, entry.count, f"{known.summary} {known.cause}")
 
 
 CHECKS = (errors,)

@@ -69,7 +69,9 @@ def predict_command(
         lead = ()  # as with `docker run`, flags replace the CMD, unless it is what names the server
     if (call := trace(*lead, _PASSED)) is None:
         words = (*info.entrypoint, *lead)
-        return ServerCommand(lead, own, None, words[len(_until_first_flag(words)) :], env=env)
+        return ServerCommand(
+            lead, own, None, words[len(_until_first_flag(words)) :], forwards=bool(words), env=env
+        )
     arguments = tuple(word for word in call.arguments if shell.UNKNOWN not in word)
     command = ServerCommand(lead, own, call.program, env=call.env)
     return command.as_observed(arguments, [_PASSED])

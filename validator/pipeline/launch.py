@@ -95,7 +95,8 @@ def _wait(launched: Launched, insist: bool) -> bool:
         launched.image = replace(launched.image, command=command)
         added = plan.added if command.forwards else ()
         launched.plan = replace(plan, line=command_line(launched.image, added), added=added)
-        as_planned = _essentials(launched.plan.line) == _essentials(plan.line)
+        pairs = ((launched.plan.line, plan.line), (command_line(launched.image), launched.survey.line))
+        as_planned = all(_essentials(real) == _essentials(predicted) for real, predicted in pairs)
         return as_planned or not insist
 
     name = plan.entries[0].name if plan.entries else "model"

@@ -104,7 +104,7 @@ def _group(screen: Screen, group: Group, report: Report, verbose: bool) -> None:
 
 def _advice(screen: Screen, group: Group, verbose: bool) -> None:
     first = group.first
-    if first.cause:
+    if first.cause and first.cause.rstrip(".") != first.summary:
         _facts(screen, [("Cause", first.cause)], _INDENT)
     if first.fix or group.trial:
         trial = f" ({group.trial})" if group.trial else ""

@@ -34,7 +34,7 @@ class BuildLog:
         return "\n  ".join((f"The build failed{where}:", *self.output))
 
     def failure(self, fix: str | None = None) -> BrokenError:
-        return BrokenError(self.describe(), fix)
+        return BrokenError(self.describe(), fix or "Correct that step of the definition.")
 
 
 def plain(line: str) -> str:

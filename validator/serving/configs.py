@@ -4,6 +4,7 @@ They are read leniently, to learn what to mount and probe. Whether one is valid 
 say, since its fields differ between releases.
 """
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from validator.core import protos
 from validator.serving import metrics
 
 _MODEL_CONFIG = ("tensorflow_serving.config.model_server_config_pb2", "ModelServerConfig")
+_TRUE = r"(true|True|t|1)\b"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,10 @@ class Batching:
 
 
 def model_entries(text: str) -> list[ModelEntry]:
-    config = _parse(text, *_MODEL_CONFIG)
+    """As many as can be read."""
+    config = protos.message(*_MODEL_CONFIG)()
+    with contextlib.suppress(text_format.ParseError, ValueError, RecursionError):
+        text_format.Merge(text.lstrip("\N{BYTE ORDER MARK}"), config, allow_unknown_field=True)
     return [_entry(model) for model in config.model_config_list.config]
 
 
@@ -78,24 +83,20 @@ def with_base_paths(text: str, moved: Mapping[str, str]) -> str:
     return text
 
 
+# tensorflow-serving-api ships neither of the next two messages, and we need only two fields of each.
+
+
 def batching(text: str) -> Batching:
-    # tensorflow-serving-api does not ship BatchingParameters, and we need only two of its fields.
-    text = re.sub(r"#.*", "", text)
-    size = re.search(r"\bmax_batch_size[\s:]*[{<]\s*value\s*:\s*(\d{1,9})", text)
-    pads = re.search(r"\bpad_variable_length_inputs\s*:\s*(true|True|t|1)\b", text)
-    return Batching(int(size[1]) if size else Batching.max_batch_size, bool(pads))
+    size = _field(text, r"max_batch_size[\s:]*[{<]\s*value\s*:\s*(\d{1,9})")
+    pads = _field(text, rf"pad_variable_length_inputs\s*:\s*{_TRUE}")
+    return Batching(int(size or Batching.max_batch_size), bool(pads))
 
 
 def metrics_path(text: str) -> str | None:
-    config = _parse(text, "tensorflow_serving.config.monitoring_config_pb2", "MonitoringConfig")
-    prometheus = config.prometheus_config
-    return str(prometheus.path or metrics.DEFAULT_PATH) if prometheus.enable else None
+    path = _field(text, r"""path\s*:\s*["'](/[^"'\n]*)""")
+    return path or metrics.DEFAULT_PATH if _field(text, rf"enable\s*:\s*{_TRUE}") else None
 
 
-def _parse(text: str, module: str, name: str) -> protos.Message:
-    """As much of the message as can be read."""
-    message = protos.message(module, name)()
-    try:
-        return text_format.Merge(text.lstrip("\N{BYTE ORDER MARK}"), message, allow_unknown_field=True)
-    except (text_format.ParseError, ValueError, RecursionError):
-        return message
+def _field(text: str, pattern: str) -> str | None:
+    match = re.search(rf"\b{pattern}", re.sub(r"#.*", "", text))
+    return match[1] if match else None

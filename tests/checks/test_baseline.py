@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.support.running import finding
+from validator.checks.facts import Facts, Served
+from validator.checks.judge import judge
+from validator.core.deployment import Deployment
+from validator.core.options import Options
+from validator.savedmodel.model import Method, Needs, SavedModel, Signature, TensorSpec
+
+
+def spec(*shape, dtype="float32"):
+    return TensorSpec("t:0", dtype, shape)
+
+
+def model(signature):
+    return SavedModel("v1", frozenset(), None, {signature.name: signature}, Needs(), (), {}, False, None)
+
+
+OLD = Signature(
+    "serving_default", Method.PREDICT, {"x": spec(None, 3)}, {"y": spec(None, 2), "z": spec(None)}, Needs()
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "breaks"),
+    [
+        ({}, None),
+        ({"inputs": {"x": spec(None, None)}}, None),
+        ({"outputs": {**OLD.outputs, "extra": spec(None)}}, None),
+        ({"name": "predict"}, "signature serving_default is gone"),
+        ({"inputs": {"x": spec(1, 3)}}, "input x changed"),
+        ({"inputs": {"x": spec(None, 3, dtype="float64")}}, "input x changed"),
+        ({"inputs": {**OLD.inputs, "mask": spec(None)}}, "input mask is new"),
+        ({"inputs": {"features": spec(None, 3)}}, "input x is gone"),
+        ({"outputs": {"y": spec(None, 2)}}, "output z is gone"),
+        ({"outputs": {"y": spec(None, 5), "z": spec(None)}}, "output y changed"),
+    ],
+)
+def test_a_change_fails_if_clients_would_break(change, breaks):
+    served = Served("model", 2, model(replace(OLD, **change)))
+    result = finding(
+        judge(Facts(Deployment(), Options(), models=(served,), baseline=model(OLD))), "model.baseline"
+    )
+    assert result.status == ("fail" if breaks else "pass")
+    assert breaks is None or breaks in result.cause
+
+
+def test_a_second_output_changes_the_shape_of_rest_replies():
+    lone = replace(OLD, outputs={"y": spec(None, 2)})
+    facts = Facts(Deployment(), Options(), models=(Served("model", 2, model(OLD)),), baseline=model(lone))
+    assert "REST" in finding(judge(facts), "model.baseline").cause

@@ -1,0 +1,25 @@
+"""The facts of official GPU images, laid over whichever CPU server really runs."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from validator.image.cuda import CudaFiles
+from validator.image.facts import ServerFacts
+from validator.pipeline.stage import Stage
+from validator.serving import releases
+
+FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "gpu_images.json").read_text())
+
+
+def with_facts_of(tag, image):
+    known = FIXTURES[tag]
+    flags = releases.flags_of(releases.release_of(known["version"]))
+    server = ServerFacts(known["version"], known["tensorflow"], flags, 0)
+    return replace(image, server=server, cuda=CudaFiles(**known["cuda"]))
+
+
+def pose_as(tag, monkeypatch):
+    look = Stage.look
+    monkeypatch.setattr(Stage, "look", lambda stage, deployment: with_facts_of(tag, look(stage, deployment)))
+    monkeypatch.setattr(Stage, "look_closer", lambda _stage, image, _platform: image)

@@ -1,0 +1,104 @@
+"""A recording of a real server, as the facts that a run against it would have gathered."""
+
+import json
+from dataclasses import replace
+
+from google.protobuf import json_format
+
+from validator.checks.facts import Facts, Run, Served
+from validator.core import protos
+from validator.core.deployment import Deployment
+from validator.core.options import Options
+from validator.core.tensors import from_proto
+from validator.diagnosis.match import diagnose
+from validator.diagnosis.triage import Triage
+from validator.image.command import ServerCommand
+from validator.image.facts import ImageFacts, ServerFacts
+from validator.pipeline.plan import command_line
+from validator.probes.request import Origin, Request
+from validator.probes.server import Ports
+from validator.probes.trial import Call, Exchange, Trial
+from validator.runtimes.interface import Exit, ImageInfo
+from validator.savedmodel.reader import read_model
+from validator.serving import rest, rpc, usage
+from validator.serving.reply import NO_CONNECTION, Address, Reply
+
+STOCK = ("--port=8500", "--rest_api_port=8501", "--model_name=model", "--model_base_path=/models/model")
+PREDICT = "tensorflow_serving.apis.predict_pb2"
+
+
+def load(recordings, name):
+    return json.loads((recordings / "2.19.1" / f"{name}.json").read_text())
+
+
+def server_facts(recordings):
+    versions = usage.parse_versions("\n".join(load(recordings, "version")["stdout"]))
+    return ServerFacts(*versions, usage.parse_flags("\n".join(load(recordings, "help")["stdout"])), 0)
+
+
+def grpc_inputs(call):
+    request = json_format.ParseDict(call["request"], protos.message(PREDICT, "PredictRequest")())
+    return {name: from_proto(value) for name, value in request.inputs.items()}
+
+
+def grpc_reply(call):
+    if call["status"] != "OK":
+        return Reply(
+            NO_CONNECTION if call["status"] == "UNAVAILABLE" else call["status"], error=call["response"]
+        )
+    response = json_format.ParseDict(call["response"], protos.message(PREDICT, "PredictResponse")())
+    return rpc.read_prediction(response.SerializeToString())
+
+
+def rest_reply(call, signature):
+    if call["status"] is None:
+        return Reply(NO_CONNECTION)
+    dtypes = {name: spec.dtype for name, spec in signature.outputs.items()}
+    return rest.read_reply(
+        call["status"], call["response"].encode(), lambda reply: rest.read_outputs(reply, dtypes)
+    )
+
+
+def facts_of(recordings, name):
+    recorded = load(recordings, name)
+    flags, env = tuple(recorded["flags"]), recorded["environment"]
+    command = ServerCommand(flags=flags, program="tensorflow_model_server", before=STOCK, env=env)
+    image = ImageFacts(ImageInfo("sha256:recorded"), command, server_facts(recordings))
+    model = read_model(
+        recordings / "models" / recorded["model"].partition("/")[0] / "1", frozenset({"serve"})
+    )
+    triage = Triage()
+    for line in (*recorded["stderr"], *recorded["stdout"]):
+        triage.feed(line)
+    ready = (
+        any(call["status"] not in (None, "UNAVAILABLE") for call in recorded["calls"])
+        or recorded["ready_line_within_10s"]
+    )
+    ended = None if recorded["exit_code"] is None else Exit(recorded["exit_code"])
+    run = Run(ready, Ports(8500, 8501), ended, tuple(triage.entries()), has_rest=ready)
+    if ready and (trial := _trial(recorded, model)):
+        died = ended and (trial.subject, trial.exchanges[0].first)
+        run = replace(run, trials=(trial,), last_call=died)
+    return Facts(
+        Deployment(flags=flags, env=env),
+        Options(),
+        models=(Served("model", 1, model),),
+        image=image,
+        platform="cpu",
+        command_line=command_line(image),
+        run=run,
+    )
+
+
+def _trial(recorded, model):
+    signature = model.signatures.get("serving_default")
+    grpc = next((call for call in recorded["calls"] if call.get("grpc") == "Predict"), None)
+    web = next((call for call in recorded["calls"] if call.get("rest", "").endswith(":predict")), None)
+    if signature is None or web is None:
+        return None
+    request = Request(signature.name, grpc_inputs(grpc) if grpc else {}, Origin.INVENTED, "recorded")
+    replies = {"gRPC": grpc_reply(grpc)} if grpc else {}
+    replies["REST"] = rest_reply(web, signature)
+    first, *others = (Call(how, request, reply, diagnose(reply.error)) for how, reply in replies.items())
+    exchange = Exchange(first, others[0] if others and first.reply.ok else None)
+    return Trial("model/1/serving_default", Address("model", 1), model, signature, [exchange], finished=True)
