@@ -3,13 +3,14 @@ import pytest
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment, Mount
 from validator.image.view import ImageView
+from validator.runtimes.interface import ImageInfo
 from validator.runtimes.select import select_runtime
 
 
 @pytest.fixture
 def host():
     """This machine's own files."""
-    with ImageView(select_runtime(Deployment()), None, (), Deadline(300)) as view:
+    with ImageView(select_runtime(Deployment()), ImageInfo(None), (), Deadline(300)) as view:
         yield view
 
 
@@ -23,7 +24,7 @@ def rooted(tmp_path):
             (tmp_path / name).write_text(text)
         return ImageView(
             select_runtime(Deployment(image="unused", runtime="docker")),
-            None,
+            ImageInfo(None),
             [Mount(tmp_path, "/")],
             Deadline(60),
         )

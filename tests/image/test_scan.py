@@ -5,6 +5,7 @@ import io
 import platform
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def test_the_cuda_wheel_has_both_compilers_in_a_library_that_another_loads(host)
 def test_a_cpu_build_has_only_the_cpu_compiler(image):
     with closing(select_runtime(Deployment(image=image))) as runtime:
         info = runtime.prepare("never", silent, Deadline(60))
-        with ImageView(runtime, None, (), Deadline(300)) as view:
+        with ImageView(runtime, replace(info, digest=None), (), Deadline(300)) as view:
             found = scan("/usr/bin/tensorflow_model_server", info.env, view)
     assert (found.cpu_compiler, found.cuda_compiler, found.cuda_device) == (True, False, False)
 

@@ -21,8 +21,8 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError
 from validator.runtimes import owner
+from validator.runtimes.archive import unpack
 from validator.runtimes.child import start_child
-from validator.runtimes.docker.archive import unpack
 from validator.runtimes.docker.route import OVERRIDE
 from validator.runtimes.files import Copy
 from validator.runtimes.interface import Launch

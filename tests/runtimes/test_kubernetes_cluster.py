@@ -239,7 +239,8 @@ def test_a_template_brings_its_volumes_and_variables_but_shows_no_secret(
         ],
     )
     assert "hush" not in repr(info)
-    assert (info.entrypoint[-2:], info.digest) == (("ranker", "db:$(PASSWORD)"), None)
+    assert info.entrypoint[-2:] == ("ranker", "db:$(PASSWORD)")
+    assert info.digest and info.volumes
     with runtime.files(deadline) as files:
         assert b"".join(files.read("/config/models.config")) == b"a list"
         assert b"".join(files.read("/fetched/model")) == b"weights\n"

@@ -7,6 +7,7 @@ from validator.core.findings import Basis
 from validator.core.report import Compiler, PlatformRow
 from validator.diagnosis.diagnosis import Diagnosis
 from validator.image.facts import ImageFacts
+from validator.probes.canary_models import Route
 from validator.serving import releases
 from validator.serving.flags import CPU_XLA, GPU_XLA
 
@@ -27,7 +28,8 @@ def platform_table(facts: Facts) -> dict[str, PlatformRow]:
 
 def _live(facts: Facts, platform: str) -> PlatformRow | None:
     canaries = [canary for canary in facts.canaries if canary.platform == platform]
-    evidence = tuple(dict.fromkeys(line for canary in canaries for line in canary.evidence))
+    by_route = {canary.route: canary for canary in reversed(canaries)}
+    evidence = tuple(line for route in Route if route in by_route for line in by_route[route].evidence)
     if any(canary.reply.ok and canary.compiled for canary in canaries):
         return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
     for canary in canaries:

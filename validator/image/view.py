@@ -16,7 +16,7 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Mount
 from validator.core.files import cache_folder, write_whole
 from validator.core.version import __version__
-from validator.runtimes.interface import FileInfo, ImageFiles, Runtime
+from validator.runtimes.interface import FileInfo, ImageFiles, ImageInfo, Runtime
 
 MAX_TEXT_BYTES = 1 << 20
 _CHUNK = 4 << 20
@@ -26,11 +26,15 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
     """The image under the user's mounts. Only what lies in the image itself is remembered."""
 
     def __init__(
-        self, runtime: Runtime, digest: str | None, mounts: Sequence[Mount], deadline: Deadline
+        self, runtime: Runtime, info: ImageInfo, mounts: Sequence[Mount], deadline: Deadline
     ) -> None:
         self._runtime, self._deadline = runtime, deadline
         self.mounts = sorted(mounts, key=lambda mount: len(mount.target), reverse=True)
-        self._path = _cache_file(digest) if digest else None
+        self._changing = (*info.volumes, *(mount.target for mount in mounts))
+        # What can be seen depends on who looks.
+        self._path = (
+            _cache_file(f"{info.digest} {runtime.name} {info.user} {info.volumes}") if info.digest else None
+        )
         self._known = _load(self._path) if self._path else {}
         self._learned = False
         self._opened: ImageFiles | None = None
@@ -65,7 +69,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
 
     def is_mounted(self, path: str) -> bool:
         """Whether the path's content can change while the image's digest stays the same."""
-        return not self._runtime.shares_files and self.on_host(path) is not None
+        return any(PurePosixPath(posixpath.normpath(path)).is_relative_to(place) for place in self._changing)
 
     def stat(self, path: str) -> FileInfo | None:
         if host := self.on_host(path):
@@ -79,7 +83,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
             info = self._files().stat(path)
             return [info.path, info.is_dir, info.size] if info else None
 
-        found = self.remember(f"stat {path}", find)
+        found = self._about(path, "stat", find)
         return FileInfo(*found) if found else None
 
     def first_file(self, paths: Sequence[str]) -> FileInfo | None:
@@ -100,7 +104,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
 
         if self.on_host(info.path):
             return find()
-        found: str | None = self.remember(f"text {path}", find, lambda text: not text or text[:2] == "#!")
+        found: str | None = self._about(path, "text", find, lambda text: not text or text[:2] == "#!")
         return found
 
     def names(self, path: str) -> list[str]:
@@ -111,7 +115,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
             with contextlib.suppress(OSError):
                 return sorted(child.name for child in host.iterdir())
             return []
-        return list(self.remember(f"names {path}", lambda: sorted(self._files().names(path))))
+        return list(self._about(path, "names", lambda: sorted(self._files().names(path))))
 
     def read(self, path: str) -> Iterator[bytes]:
         host = self.on_host(path)
@@ -121,6 +125,11 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
 
     def copy(self, path: str, destination: Path) -> None:
         self._files().copy(path, destination)
+
+    def _about(
+        self, path: str, kind: str, find: Callable[[], Any], keep: Callable[[Any], bool] = lambda _: True
+    ) -> Any:
+        return find() if self.is_mounted(path) else self.remember(f"{kind} {path}", find, keep)
 
     def _files(self) -> ImageFiles:
         with self._lock:
@@ -136,8 +145,8 @@ def _read_host(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _cache_file(digest: str) -> Path:
-    return cache_folder() / "facts" / f"{_checksum(f'{__version__} {digest}')}.json"
+def _cache_file(key: str) -> Path:
+    return cache_folder() / "facts" / f"{_checksum(f'{__version__} {key}')}.json"
 
 
 def _checksum(text: str) -> str:

@@ -12,9 +12,8 @@ from validator.image.view import ImageView
 from validator.pipeline.stage import Stage, open_to_all
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import Layout, ModelError
+from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.configs import ModelEntry
-
-WARMUP_FILE = PurePosixPath("assets.extra/tf_serving_warmup_requests")
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def open_stage(
     """All that it opens is closed with `stack`."""
     stack.callback(runtime.close)
     info = runtime.prepare(deployment.pull, progress, deadline)
-    view = stack.enter_context(ImageView(runtime, info.digest, deployment.mounts, deadline))
+    view = stack.enter_context(ImageView(runtime, info, deployment.mounts, deadline))
     return Stage(runtime, info, view, stack.enter_context(scratch_folder()), deadline, progress)
 
 

@@ -9,12 +9,12 @@ from validator.checks.facts import Facts, Warmup
 from validator.core.errors import UsageError
 from validator.core.files import cache_folder, write_whole
 from validator.pipeline.launch import launch
-from validator.pipeline.placement import WARMUP_FILE
 from validator.pipeline.plan import Survey
 from validator.pipeline.stage import Stage, open_to_all
 from validator.probes.given import warmup_file
 from validator.probes.request import Origin, Request
 from validator.probes.trial import Trial
+from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.rest import request_body
 
 _MAX_RECORDS = 1000  # the server refuses a file with more

@@ -64,17 +64,16 @@ def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: str |
     if reply.ok and not _is_right(reply, route):
         reply = Reply(MALFORMED, error="the canary's answer is wrong")
     diagnosis = None if reply.ok else diagnose(reply.error)
-    first_line = reply.error.partition("\n")[0]
-    evidence = [f"{route} canary: {'answered' if reply.ok else first_line}"]
-    compiled = None
+    compiled, proof = None, ""
     if before and after and after.compilations:
         compiled = after.compilations > before.compilations
-        evidence.append(f"xla_compilations went from {before.compilations} to {after.compilations}")
-    elif not announced and (line := server.saw("Compiled cluster using XLA")):
-        compiled = True
-        evidence.append(f"log: {line}")
+        proof = "the counter rose" if compiled else "no compilation was counted"
+    elif not announced and server.saw("Compiled cluster using XLA"):
+        compiled, proof = True, "the log says so"
     if reply.ok and route is Route.ON_DEMAND:  # the op has no kernel but XLA's
-        compiled = True
+        compiled, proof = True, ""
+    outcome = ("compiled" if compiled else "answered") if reply.ok else reply.error.partition("\n")[0]
+    evidence = [f"{route} canary: {outcome}" + (f" ({proof})" if proof and reply.ok else "")]
     if platform is None and (found := _placement(server, diagnosis, before, after)):
         platform = found[0]
         evidence.append(found[1])

@@ -26,6 +26,7 @@ class ImageInfo:
     leaked_env: tuple[str, ...] = ()  # host variables that we keep out and a plain run would let in
     notes: tuple[str, ...] = ()  # for the report, such as which engine and daemon were picked
     resources: Resources = field(default_factory=Resources)  # what a Pod template sets by itself
+    volumes: tuple[str, ...] = ()  # where a Pod template lays files over the image's
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from docker.utils import decode_json_header
 
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
-from validator.runtimes.docker.archive import chunks, inner_path, unpack
+from validator.runtimes.archive import chunks, inner_path, unpack
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.files import MOST_ENTRIES, Copy, TreeFiles
 from validator.runtimes.interface import FileInfo

@@ -8,7 +8,7 @@ from typing import Any
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount
-from validator.runtimes.docker.archive import END, header, pack
+from validator.runtimes.archive import END, header, pack
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.docker.files import path_stat
 from validator.runtimes.launches import missing_mount_points

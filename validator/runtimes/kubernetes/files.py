@@ -9,7 +9,7 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Mount
 from validator.core.errors import UnavailableError
 from validator.core.text import shorten
-from validator.runtimes.docker.archive import END, pack
+from validator.runtimes.archive import END, pack
 from validator.runtimes.files import CHUNK, TreeFiles
 from validator.runtimes.interface import FileInfo
 from validator.runtimes.kubernetes.manifest import RECEIVED, RECEIVER, STAGE

@@ -70,9 +70,6 @@ def inspect(pod: Pod, blueprint: Blueprint, deadline: Deadline) -> ImageInfo:
     current = pod.current()
     digest = image_id(current, blueprint.container)
     notes = [f"Using Kubernetes namespace {current['metadata']['namespace']}.", *template.notes]
-    if _has_filled_volumes(template):
-        notes.append(f"The image is {digest}. Nothing is cached, because the template's volumes can change.")
-        digest = None
     return ImageInfo(
         digest=digest,
         entrypoint=entrypoint,
@@ -83,6 +80,7 @@ def inspect(pod: Pod, blueprint: Blueprint, deadline: Deadline) -> ImageInfo:
         host_architecture=_ARCHITECTURES.get(machine, machine or None),
         notes=tuple(notes),
         resources=template.resources,
+        volumes=tuple(mount["mountPath"] for mount in template.container.get("volumeMounts", [])),
     )
 
 
@@ -104,12 +102,6 @@ def as_executed(process: Process) -> tuple[str, ...]:
 
 def _has_settled(pod: Json, container: str) -> bool:
     return status.has_started(pod, container) or status.start_failure(pod, container) is not None
-
-
-def _has_filled_volumes(template: Template) -> bool:
-    mounted = {mount["name"] for mount in template.container.get("volumeMounts", [])}
-    volumes = [volume for volume in template.pod.get("volumes", []) if volume["name"] in mounted]
-    return any("emptyDir" not in volume or template.pod.get("initContainers") for volume in volumes)
 
 
 def _environment(shell: Shell, pid: int | str, deadline: Deadline) -> dict[str, str]:
