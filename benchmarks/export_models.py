@@ -39,12 +39,15 @@ def generator(name: str, path: Path) -> None:
     model = TFAutoModelForSeq2SeqLM.from_pretrained(name)
     tokens = [tf.TensorSpec([1, 32], tf.int32, name=key) for key in ("input_ids", "attention_mask")]
 
+    # These steps of generation cannot be traced into a graph.
+    turned_off = dict.fromkeys(
+        ("min_length", "no_repeat_ngram_size", "forced_bos_token_id", "forced_eos_token_id")
+    )
+
     @tf.function(input_signature=tokens)
     def generate(input_ids: tf.Tensor, attention_mask: tf.Tensor) -> dict[str, tf.Tensor]:
         return {
-            "tokens": model.generate(
-                input_ids, attention_mask=attention_mask, min_length=0, max_length=16, no_repeat_ngram_size=0
-            )
+            "tokens": model.generate(input_ids, attention_mask=attention_mask, max_length=16, **turned_off)
         }
 
     module = tf.Module()

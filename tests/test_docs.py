@@ -68,7 +68,7 @@ def checkout(tmp_path, monkeypatch, image):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("command", commands())
+@pytest.mark.parametrize("command", list(commands()))
 def test_a_command_ends_as_the_manual_says(checkout, image, command):
     """With exit 0, unless its comment names another."""
     done = subprocess.run(["bash", "-c", OFFICIAL.sub(image, command)], capture_output=True, text=True)

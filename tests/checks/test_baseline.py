@@ -29,6 +29,7 @@ OLD = Signature(
         ({}, None),
         ({"inputs": {"x": spec(None, None)}}, None),
         ({"outputs": {**OLD.outputs, "extra": spec(None)}}, None),
+        ({"inputs": {**OLD.inputs, "top": spec()}, "optional": {"top"}}, None),
         ({"name": "predict"}, "signature serving_default is gone"),
         ({"inputs": {"x": spec(1, 3)}}, "input x changed"),
         ({"inputs": {"x": spec(None, 3, dtype="float64")}}, "input x changed"),

@@ -18,6 +18,7 @@ from validator.image.command import ServerCommand
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.image.scan import Scan
+from validator.pipeline.models import batching_of
 from validator.pipeline.plan import command_line
 from validator.probes.server import Ports
 from validator.runtimes.interface import ImageInfo
@@ -101,7 +102,28 @@ def test_the_gpu_flag_before_2_18_is_ignored():
     failure = finding(
         judge(facts_for("affine", "2.14.0-gpu", ["--xla_gpu_compilation_enabled=true"])), "flags.effect"
     )
-    assert failure.status == "fail" and "2.18" in failure.cause
+    assert failure.status == "fail" and "2.18" in failure.fix and failure.change is None
+
+
+def test_a_session_config_asks_for_clustering_too():
+    config = {
+        "tensorflow_session_config_file": "graph_options { optimizer_options { global_jit_level: ON_1 } }"
+    }
+    assert found(judge(replace(facts_for("affine", flags=()), config_texts=config)), "fail") == [
+        "xla.enabled"
+    ]
+    assert "xla.unused" not in found(judge(replace(facts_for("affine"), config_texts=config)), "warn")
+
+
+def test_a_flag_that_is_only_the_nearest_is_not_tried():
+    failure = finding(judge(facts_for("affine", flags=["--grpc_port=9000"])), "flags.effect")
+    assert failure.change is None and failure.fix.startswith("If you meant")
+
+
+def test_per_model_batching_without_a_file_batches_nothing():
+    facts = facts_for("affine", flags=["--enable_batching", "--enable_per_model_batching_parameters"])
+    assert batching_of(facts.models[0].model, facts.command_line, {}) is None
+    assert "nothing is batched" in finding(judge(facts), "flags.effect").cause
 
 
 @pytest.mark.parametrize(

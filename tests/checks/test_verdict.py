@@ -40,6 +40,15 @@ def test_exit_codes(findings, options, code):
     assert exit_code(kept, options, complete=False) == (code or 3)
 
 
+def test_a_failure_that_blocks_a_selected_check_counts():
+    blocked, options = (
+        Finding("probe.answer", "s", Status.SKIP, "", blocked_by=FAIL.id),
+        Options(select=("probe",)),
+    )
+    assert exit_code(with_waivers([FAIL, blocked], options), options) == 1
+    assert exit_code(with_waivers([FAIL], options), options) == 0
+
+
 def test_a_check_that_crashes_is_unverified(monkeypatch):
     monkeypatch.setattr(judging, "CHECKS", (*CHECKS, Check("log.broken", "", (), lambda _: 1 / 0)))
     (finding,) = judging.judge(Facts(Deployment(), Options()))

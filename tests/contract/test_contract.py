@@ -5,13 +5,13 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.runtimes.support import eventually
 from tests.support.cluster import administer, cluster_options, load_image
 from tests.support.models import model_path
 from tests.support.running import COMMAND, XLA, cli, copy_of
@@ -114,13 +114,6 @@ def processes_with(mark):
         if mark.encode() in words and b"--no-reference" not in words:
             found.append(words)
     return found
-
-
-def eventually(condition):
-    end = time.monotonic() + 120
-    while not condition() and time.monotonic() < end:
-        time.sleep(0.05)
-    return condition()
 
 
 @on("docker", "apptainer")

@@ -1,15 +1,22 @@
 """Whatever goes wrong around a run, it ends with the right verdict and a whole report."""
 
 import json
+import os
 import socket
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.runtimes.support import eventually
 from tests.support.models import model_path
 from tests.support.running import assert_passes, cli, finding, found, run, the_failure, words
+from tests.support.runtimes import containers, on_engine
 from validator.core.files import cache_folder
+from validator.runtimes import owner
+from validator.runtimes.child import start_child
 
 NO_REST = ["--rest_api_port=0"]
 
@@ -157,3 +164,59 @@ def test_a_damaged_cache_is_a_miss(bad_server, tmp_path, monkeypatch, damage):
     entry.write_bytes(damage)
     assert misbehave(bad_server, "none").target.server_version == "2.19.1"
     assert entry.read_bytes() != damage
+
+
+def test_parallel_runs_share_a_cache(bad_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("VALIDATE_SERVING_CACHE", str(tmp_path / "cache"))
+    with ThreadPoolExecutor(4) as pool:
+        reports = list(pool.map(lambda _: misbehave(bad_server, "none"), range(4)))
+    assert [report.exit_code for report in reports] == [0] * 4
+    assert [path.suffix for path in cache_folder().rglob("*") if path.is_file()] == [".json"]
+
+
+def test_a_fix_that_cannot_be_tried_leaves_the_verdict(bad_server):
+    report = misbehave(
+        bad_server, "none", flags=[*NO_REST, "--model_base_path", "gs://bucket/m"], verify_fix=True
+    )
+    assert the_failure(report, "flags.effect").fix_verified is None
+
+
+def test_rows_that_affect_each_other_fail_whether_or_not_requests_meet(bad_server):
+    report = misbehave(bad_server, "mix-rows", flags=[*NO_REST, "--enable_batching"])
+    assert "two requests as one batch" in words(the_failure(report, "server.batching"))
+
+
+def test_secrets_in_a_pasted_log_are_masked():
+    log = (
+        "E0000 00:00:1 1 a.cc:1] cannot fetch https://h/m?X-Amz-Signature=0badc0de with API_KEY=hunter2222\n"
+    )
+    outcome = cli("explain", "--json", "-", input=log)
+    assert (
+        "cannot fetch" in outcome.stdout
+        and "0badc0de" not in outcome.stdout
+        and "hunter2" not in outcome.stdout
+    )
+
+
+@pytest.mark.engine
+def test_an_engine_that_goes_away_is_never_a_pass(image, tmp_path_factory, monkeypatch):
+    target, path = on_engine("podman", image), tmp_path_factory.mktemp("p") / "s"
+    mark = f"label=validate-serving.owner={owner.mark()}"
+    local = dict(os.environ)
+    monkeypatch.setenv("CONTAINER_HOST", f"unix://{path}")
+    with start_child(["podman", "system", "service", "-t0", f"unix://{path}"], local) as service:
+        eventually(path.exists)
+
+        def stop_the_engine(step):
+            if step == "Running canaries":
+                service.kill()
+
+        report = run(
+            "affine", image, runtime="podman", progress=stop_the_engine, allow_unverified=["image", "server"]
+        )
+    monkeypatch.delenv("CONTAINER_HOST")
+    subprocess.run(["podman", "rm", "--force", "--time=0", *containers(target, mark)], capture_output=True)
+    assert (report.verdict, report.exit_code) == ("unverified", 3)
+    assert finding(report, "probe.answer").status == "pass" and "Podman" in words(
+        finding(report, "image.available")
+    )

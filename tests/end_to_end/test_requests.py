@@ -77,6 +77,41 @@ def test_every_version_and_label_is_probed_once_the_labels_are_allowed(image, tm
     assert finding(report, "probe.answer", "a/2/serving_default").status == "pass"
 
 
+def test_the_model_that_was_given_is_the_one_that_is_validated(image, tmp_path):
+    mounts = [f"{model_path('affine')}:/models/a"]
+    one = write_models_config(tmp_path / "one.config", {"a": "/models/a"})
+    the_failure(run("not_finite", image, mounts=mounts, flags=[one]), "probe.finite")
+    two = write_models_config(tmp_path / "two.config", {"a": "/models/a", "b": "/models/a"})
+    with pytest.raises(UsageError, match="none of the models"):
+        run("not_finite", image, mounts=mounts, flags=[two])
+
+
+def test_waivers_leave_no_signature_unasked_and_every_model_is_compared(image, tmp_path):
+    models = {"z": model_path("affine"), "y": model_path("py_function"), "x": model_path("lookup")}
+    flags = [write_models_config(tmp_path / "models.config", models)]
+    report = run(None, image, flags=flags, fail_fast=True, ignore=["model.python"], reference=True)
+    compared = [
+        check.subject[0]
+        for check in report.checks
+        if (check.id, check.status) == ("parity.reference", "pass")
+    ]
+    assert (report.exit_code, compared) == (0, ["z", "x"])
+
+
+def test_a_batching_file_beside_the_versions_is_read(image, tmp_path):
+    base = copy_of("embedding", tmp_path / "m")
+    (base / "batching").write_text("pad_variable_length_inputs: true")
+    (tmp_path / "metrics").write_text("prometheus_config { enable: true }")
+    flags = [
+        "--enable_batching",
+        "--batching_parameters_file=/models/model/batching",
+        "--monitoring_config_file=/models/model/metrics",
+    ]
+    report = run(base, image, flags=flags, mounts=[f"{tmp_path / 'metrics'}:/models/model/metrics"])
+    assert report.exit_code == 0, report.failures
+    assert {row.effect for row in report.flags if "monitoring" in row.flag} == {"effective"}
+
+
 def test_a_typo_in_the_config_file(image, tmp_path):
     (tmp_path / "models.config").write_text(
         'model_config_list { config { name: "a" basepath: "/models/a" } }'

@@ -3,7 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from validator.probes.compare import Tolerance, compare
+from validator.core import protos
+from validator.probes.compare import Tolerance, coarsest_float, compare
 
 F32 = np.float32
 
@@ -54,3 +55,10 @@ def test_padding_is_told_from_a_changed_answer():
     alone = {"y": F32([[1, 2]])}
     assert compare({"y": F32([[1, 2, 0]])}, alone, Tolerance())[0].padded
     assert not compare({"y": F32([[1, 3, 0]])}, alone, Tolerance())[0].padded
+
+
+def test_a_final_cast_to_float64_adds_no_precision():
+    meta = protos.message("tensorflow.core.protobuf.meta_graph_pb2", "MetaGraphDef")()
+    assert coarsest_float(meta) == "float64"
+    meta.graph_def.node.add(op="Cast", attr={"SrcT": {"type": 1}, "DstT": {"type": 2}})
+    assert coarsest_float(meta) == "float32"

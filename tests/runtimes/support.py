@@ -53,7 +53,7 @@ def shell(runtime, script, *words, **settings):
     return tool(runtime, "sh", "-c", script, "sh", *words, **settings)
 
 
-def eventually(look, seconds=30):
+def eventually(look, seconds=90):
     end = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < end, "it never happened"

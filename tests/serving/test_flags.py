@@ -87,7 +87,7 @@ def test_the_release_table_matches_every_tag(recordings):
 def test_version_policies(policy, served):
     text = (
         "# a comment\r\nmodel_config_list "
-        f'{{ config {{ name: "a" newer_field: 1 model_version_policy {{ {policy} }} }} }}'
+        f'{{ config {{ name: "a" base_path: "/a" newer_field: 1 model_version_policy {{ {policy} }} }} }}'
     )
     (entry,) = configs.model_entries(text)
     assert entry.served([9, 1, 3]) == served

@@ -93,3 +93,13 @@ def test_a_reply_that_claims_a_trillion_elements_is_refused():
     proto.tensor_shape.dim[0].size = 10**12
     with pytest.raises(ValueError, match="size limit"):
         from_proto(proto)
+
+
+def test_strings_that_come_as_tensor_content():
+    proto = to_proto(np.array([b"", b""], object))
+    del proto.string_val[:]
+    proto.tensor_content = b"\x01\x82\x01a" + b"b" * 130
+    assert from_proto(proto).tolist() == [b"a", b"b" * 130]
+    proto.tensor_content = proto.tensor_content[:-1]
+    with pytest.raises(ValueError, match="stated lengths"):
+        from_proto(proto)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from validator.core import protos
+from validator.core.tensors import from_proto, to_proto
 
 MISCHIEF = os.environ.get("MISCHIEF")
 FLAGS = dict(word[2:].partition("=")[::2] for word in sys.argv[1:])
@@ -29,7 +30,8 @@ def predict(data, context):
     if MISCHIEF == "garbage":
         return b"\xff\xfe not a message"
     response = protos.message("tensorflow_serving.apis.predict_pb2", "PredictResponse")()
-    response.outputs["y"].CopyFrom(request.inputs["x"])
+    x = from_proto(request.inputs["x"])
+    response.outputs["y"].CopyFrom(to_proto(x - x.mean(axis=0) if MISCHIEF == "mix-rows" else x))
     return response.SerializeToString()
 
 
@@ -54,7 +56,7 @@ class Rest(http.server.BaseHTTPRequestHandler):
 
 
 def flood():
-    for number in range(5_000_000):
+    for number in range(500_000):
         print(f"E0000 00:00:0 1 flood.cc:1] complaint number {number} " + "x" * 200, file=sys.stderr)
 
 

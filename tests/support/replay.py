@@ -101,4 +101,6 @@ def _trial(recorded, model):
     replies["REST"] = rest_reply(web, signature)
     first, *others = (Call(how, request, reply, diagnose(reply.error)) for how, reply in replies.items())
     exchange = Exchange(first, others[0] if others and first.reply.ok else None)
-    return Trial("model/1/serving_default", Address("model", 1), model, signature, [exchange], finished=True)
+    return Trial(
+        "model/1/serving_default", Address("model", 1), model, signature, None, [exchange], finished=True
+    )

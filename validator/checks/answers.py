@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from validator.checks.facts import Facts
 from validator.core.tensors import Tensors, dtype_of
-from validator.probes.compare import Mismatch, Tolerance, coarsest_float, compare
+from validator.probes.compare import Mismatch, Tolerance, compare
 from validator.probes.trial import Call, Trial
 
 
@@ -26,7 +26,7 @@ def differences(
         return found
     # Only now is it worth a walk over the graph, to see how precisely the model computes.
     mixed = facts.command_line is not None and facts.command_line.text("mixed_precision") == "bfloat16"
-    precision = "bfloat16" if mixed else coarsest_float(trial.model.meta_graph)
+    precision = "bfloat16" if mixed else trial.precision
     return compare(got, expected, replace(tolerance, precision=precision), skip)
 
 

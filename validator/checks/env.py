@@ -91,17 +91,12 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
         return None
     if any(canary.route is Route.CLUSTER and canary.compiled for canary in facts.canaries):
         return None
-    if (
-        facts.platform == "cpu"
-        and environment.asks_for_clustering(env)
-        and not environment.allows_cpu_clustering(env)
-    ):
+    if facts.platform == "cpu" and facts.clustering.asked and not facts.clustering.allowed_on_cpu:
         return (
             "--tf_xla_auto_jit alone clusters nothing on a CPU.",
             "Add --tf_xla_cpu_global_jit to it, and give the server an XLA flag.",
         )
-    session_jit = "global_jit_level" in facts.config_texts.get("tensorflow_session_config_file", "")
-    if environment.allows_cpu_clustering(env) and not (environment.asks_for_clustering(env) or session_jit):
+    if facts.clustering.allowed_on_cpu and not facts.clustering.asked:
         return (
             "--tf_xla_cpu_global_jit alone turns no clustering on.",
             "Add --tf_xla_auto_jit=2 to it, and give the server an XLA flag.",

@@ -17,6 +17,7 @@ from validator.probes.trial import Call, Trial
 from validator.runtimes.interface import Exit
 from validator.savedmodel.model import SavedModel, Signature
 from validator.serving.configs import Batching
+from validator.serving.environment import Clustering, clustering
 from validator.serving.flags import CommandLine
 
 SERVER = "server"
@@ -40,6 +41,7 @@ class Served:
     version: int
     model: SavedModel
     labels: tuple[str, ...] = ()
+    batching: Batching | None = None
     lost_links: Mapping[Path, Path] = field(default_factory=dict)  # those that the server cannot follow
 
     @property
@@ -116,7 +118,6 @@ class Facts:
     gpus_requested: bool = False
     command_line: CommandLine | None = None
     config_texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the content of its file
-    batching: Batching | None = None
     misdirection: Misdirection | None = None
     notes: tuple[str, ...] = ()
     run: Run | None = None
@@ -128,6 +129,13 @@ class Facts:
     @property
     def env(self) -> Mapping[str, str]:
         return self.image.command.env if self.image else self.deployment.env
+
+    @property
+    def clustering(self) -> Clustering:
+        session = (
+            self.config_texts.get(f"{kind}_config_file", "") for kind in ("tensorflow_session", "platform")
+        )
+        return clustering(self.env, "\n".join(session))
 
     @property
     def trials(self) -> tuple[Trial, ...]:

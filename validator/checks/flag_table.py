@@ -7,7 +7,7 @@ from validator.checks.facts import Facts, Run
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
 from validator.core.report import Compiler, Effect, FlagRow, Source
-from validator.serving.flags import CPU_XLA, XLA_FLAGS, Argument, CommandLine
+from validator.serving.flags import CPU_XLA, GPU_XLA, NO_SUCH_FLAG, XLA_FLAGS, Argument, CommandLine
 
 # flag -> the log line that shows it at work, if the flag is on
 _MILESTONES = {
@@ -75,18 +75,30 @@ def _mistaken(argument: Argument, _line: CommandLine, facts: Facts) -> Judged | 
     name = argument.text.partition("=")[0]
     rejections = _logged(facts, "bad-flag-value", name)
     complaints = _logged(facts, "unknown-argument", name, argument.text, *argument.words)
-    guessed = (
-        facts.image and not facts.image.server.flags and argument.reason == "the server has no such flag"
-    )
+    guessed = facts.image and not facts.image.server.flags and argument.reason == NO_SUCH_FLAG
     if guessed and not (complaints or rejections or argument.correction):  # a custom build may have it
         return Judged(argument, Effect.ACCEPTED, ("the server's list of flags could not be read",))
-    correction = argument.correction
-    fix = f"Write {correction}." if correction else f"Remove {argument.text}." if correction == "" else None
-    change = None
-    if correction is not None and argument.source is Source.USER:
-        change = Change(add_flags=(correction,) if correction else (), drop_flags=argument.words)
+    fix, change = _remedy(argument, facts)
     effect = Effect.REJECTED if rejections else argument.mistake
     return Judged(argument, effect, (argument.reason or "", *rejections, *complaints), fix, change)
+
+
+def _remedy(argument: Argument, facts: Facts) -> tuple[str | None, Change | None]:
+    correction = argument.correction
+    if (
+        argument.text.startswith(f"--{GPU_XLA}")
+        and facts.platform == "cuda"
+        and correction
+        and CPU_XLA in correction
+    ):
+        return "Use a -gpu image of release 2.18 or later. The CPU flag is no substitute.", None
+    if correction is None:
+        return None, None
+    if argument.guess:
+        return f"If you meant {correction}, write that; if not, remove it.", None
+    change = Change((correction,) if correction else (), argument.words)
+    fix = f"Write {correction}." if correction else f"Remove {argument.text}."
+    return fix, change if argument.source is Source.USER else None
 
 
 def _refused(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
@@ -119,7 +131,7 @@ def _refused(argument: Argument, line: CommandLine, facts: Facts) -> Judged | No
     return None
 
 
-def _outdone(argument: Argument, line: CommandLine, _facts: Facts) -> Judged | None:
+def _outdone(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
     winner = line.last(argument.name or "")
     if winner is not None and winner is not argument:
         conflict = argument.source is Source.USER and winner.value != argument.value
@@ -127,6 +139,14 @@ def _outdone(argument: Argument, line: CommandLine, _facts: Facts) -> Judged | N
             ", and the image adds it after yours" if conflict and winner.source is Source.IMAGE else ""
         )
         return Judged(argument, Effect.OVERRIDDEN, (why,), "Give the flag once.", repeat_of_own=conflict)
+    unbatched = (
+        facts.models and line.on("enable_batching") and not any(served.batching for served in facts.models)
+    )
+    if unbatched and argument.name == "enable_per_model_batching_parameters":
+        why = "no model has a batching_params.pbtxt, so with this flag nothing is batched at all"
+        return Judged(
+            argument, Effect.INERT, (why,), "Put that file in each version's folder, or remove the flag."
+        )
     if why_not := line.cancelled(argument.name or ""):
         return Judged(argument, Effect.INERT, (why_not,), "Remove the flag, or the setting that cancels it.")
     return None

@@ -73,7 +73,7 @@ def links(facts: Facts) -> Iterator[Finding]:
         if served.lost_links or served.model.escaping_links:
             found = served.lost_links or served.model.escaping_links
             yield problem(
-                FAIL if served.lost_links and not _served_well(facts, served) else WARN,
+                FAIL if served.lost_links else WARN,
                 served.subject,
                 "Symbolic links lead out of the model's folder",
                 MODEL,
@@ -83,13 +83,6 @@ def links(facts: Facts) -> Iterator[Finding]:
                 "or mount what the links point to.",
                 evidence=[f"{link} -> {target}" for link, target in list(found.items())[:3]],
             )
-
-
-def _served_well(facts: Facts, served: Served) -> bool:
-    """Links to files that the server never opens do no harm."""
-    prefix = f"{served.subject}/"
-    subjects = {subject for subject, _, _ in facts.signatures() if subject.startswith(prefix)}
-    return bool(subjects) and subjects <= facts.answered
 
 
 def _file_faults(facts: Facts, check_id: str, summary: str) -> Iterator[Finding]:
@@ -251,7 +244,11 @@ def _successor(facts: Facts) -> Served:
 def _breaks(old: Signature, new: Signature) -> Iterator[str]:
     if old.method is not new.method and old.method != "predict":
         yield f"its method changed from {old.method} to {new.method}"
-    yield from (f"input {name} is new, and required" for name in new.inputs if name not in old.inputs)
+    yield from (
+        f"input {name} is new, and required"
+        for name in new.inputs
+        if name not in (*old.inputs, *new.optional)
+    )
     for kind, before, after in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
         for name, was in before.items():
             if (now := after.get(name)) is None:

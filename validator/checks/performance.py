@@ -10,6 +10,7 @@ from validator.checks.facts import SERVER, Facts
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Latency
 from validator.core.text import listing, size
+from validator.diagnosis.diagnosis import Kind
 from validator.probes.trial import Trial
 from validator.serving.rpc import DEFAULT_REPLY_LIMIT
 
@@ -103,6 +104,16 @@ def reply_size(facts: Facts) -> Iterator[Finding]:
 @check("performance.recompile", "A request of a new shape does not wait for XLA to compile again.")
 def recompile(facts: Facts) -> Iterator[Finding]:
     for trial in facts.trials:
+        if (call := trial.reshaped) and call.diagnosis and call.diagnosis.kind is Kind.FAULT:
+            yield problem(
+                WARN,
+                trial.subject,
+                "A request of another shape fails",
+                LIVE,
+                cause=call.diagnosis.cause,
+                fix=call.diagnosis.fix,
+                evidence=[describe(call), call.reply],
+            )
         if trial.reshaped is None or not trial.reshaped.reply.ok or len(trial.compilations) < 3:
             continue
         before, after = trial.compilations[1:3]

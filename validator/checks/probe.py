@@ -8,8 +8,9 @@ from validator.checks.facts import Facts
 from validator.checks.model import not_dense
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_of
-from validator.core.text import listing
+from validator.core.text import listing, size
 from validator.probes.compare import has_inf, has_nan
+from validator.probes.prober import MAX_HELD_BYTES
 from validator.probes.request import Origin
 from validator.probes.trial import Call, Exchange, Trial
 from validator.serving.reply import MALFORMED, NO_CONNECTION
@@ -91,6 +92,16 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             cause=f"The config gives it to version {trial.address.version}.",
             fix="Check version_labels.",
             evidence=astray,
+        )
+    if trial.unsent:
+        return problem(
+            Status.UNVERIFIED,
+            subject,
+            f"{trial.unsent} of your requests were not sent",
+            LIVE,
+            cause=f"The answers to the first {len(trial.exchanges)} reached the limit of "
+            f"{size(MAX_HELD_BYTES)}.",
+            fix="Pass fewer requests.",
         )
     if chosen:
         return passed(

@@ -151,14 +151,14 @@ def batching(facts: Facts) -> Iterator[Finding]:
 
 
 def _crowd(facts: Facts, trial: Trial, crowd: Crowd) -> Finding:
-    assert facts.batching
+    assert trial.batching
     subject = trial.subject
     faulty = [call for call in crowd.alone if call.diagnosis and call.diagnosis.kind is Kind.FAULT]
     overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # our burst, not the model
     refused = [
         call for call, _ in crowd.together if not call.reply.ok and call.reply.status not in overloaded
     ]
-    if crowd.lengths_differ and not facts.batching.pads and facts.batching.max_batch_size > 1:
+    if crowd.lengths_differ and not trial.batching.pads and trial.batching.max_batch_size > 1:
         shown = [refused[0] if refused else "no two lengths met in one batch during this run"]
         return problem(
             FAIL,
@@ -203,7 +203,7 @@ def _crowd(facts: Facts, trial: Trial, crowd: Crowd) -> Finding:
             cause="One request's rows affect another's"
             + (
                 ", or the model does not mask the batcher's padding."
-                if facts.batching.pads
+                if trial.batching.pads
                 else ", as when the model reduces over the first axis."
             ),
             fix="Make each row's answer depend on that row alone, or turn batching off.",

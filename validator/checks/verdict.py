@@ -1,6 +1,6 @@
 """From findings to the exit code."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from validator.core.findings import Finding, Status
@@ -8,15 +8,17 @@ from validator.core.options import Options, covering
 from validator.core.report import Verdict
 
 
-def with_waivers(findings: Iterable[Finding], options: Options) -> tuple[Finding, ...]:
+def with_waivers(findings: Sequence[Finding], options: Options) -> tuple[Finding, ...]:
     """Mark what the user chose not to count. Trouble stays in the report even where it is not selected."""
     kept = []
+    # What keeps a selected check from running counts in its place.
+    blockers = {finding.blocked_by for finding in findings if options.counts(finding.id)}
     for finding in findings:
         quiet = finding.status in (Status.PASS, Status.SKIP)
         if name := covering(options.ignore, finding.id):
             reason = options.ignore[name]
             kept.append(replace(finding, waived=f"ignored: {reason}" if reason else "ignored"))
-        elif not options.counts(finding.id):
+        elif not options.counts(finding.id) and finding.id not in blockers:
             kept += [] if quiet else [replace(finding, waived="not selected")]
         elif finding.status is Status.UNVERIFIED and covering(options.allow_unverified, finding.id):
             kept.append(replace(finding, waived="allowed to stay unverified"))

@@ -11,7 +11,7 @@ from validator.core.report import Compiler, Source
 from validator.core.text import listing
 from validator.probes.canary_models import Route
 from validator.savedmodel.model import Needs
-from validator.serving import environment, releases
+from validator.serving import releases
 from validator.serving.flags import CPU_XLA, GPU_XLA, XLA_FLAGS, Argument
 
 FAIL, WARN = Status.FAIL, Status.WARN
@@ -78,15 +78,15 @@ def compiler(facts: Facts) -> Iterator[Finding]:
             cause, fix = _no_compiler(facts, needs)
             summary = f"The model needs XLA for {_what(needs)}, and the server has no {name} compiler"
             yield problem(FAIL, subject, summary, row.basis, cause=cause, fix=fix, evidence=evidence)
-    if row.compiler is Compiler.MISSING and environment.clusters_on(facts.platform, facts.env):
+    if row.compiler is Compiler.MISSING and facts.clustering.acts_on(facts.platform):
         yield problem(
             WARN,
-            "TF_XLA_FLAGS",
+            SERVER,
             f"Auto-clustering is asked for, and the server has no {name} compiler",
             row.basis,
             cause="Each cluster falls back to ordinary kernels, "
             "so answers are right and XLA's speed is lost.",
-            fix="Use an image that has the compiler, or drop --tf_xla_auto_jit.",
+            fix="Use an image that has the compiler, or stop asking for auto-clustering.",
             evidence=row.evidence,
         )
 
@@ -188,7 +188,7 @@ def enabled(facts: Facts) -> Iterator[Finding]:
             )
     if (
         not on
-        and environment.clusters_on(facts.platform, facts.env)
+        and facts.clustering.acts_on(facts.platform)
         and table[facts.platform].compiler is not Compiler.MISSING
     ):
         for subject, _, signature in facts.signatures():
@@ -196,9 +196,13 @@ def enabled(facts: Facts) -> Iterator[Finding]:
                 not signature.needs.xla
             ):  # on the CPU, an answer shows that this graph was too small to cluster
                 status = WARN if subject in facts.answered and facts.platform == "cpu" else FAIL
-                evidence = [f"TF_XLA_FLAGS={facts.env['TF_XLA_FLAGS']}"]
+                evidence = [f"TF_XLA_FLAGS={value}" for value in [facts.env.get("TF_XLA_FLAGS")] if value]
                 yield _disabled(
-                    facts, subject, "TF_XLA_FLAGS asks for auto-clustering, and XLA is off", status, evidence
+                    facts,
+                    subject,
+                    f"{facts.clustering.asked_by} asks for auto-clustering, and XLA is off",
+                    status,
+                    evidence,
                 )
 
 
@@ -240,7 +244,7 @@ def routes(facts: Facts) -> Iterator[Finding]:
     taken = {
         Route.MUST_COMPILE: any(need.must_compile for need in needs),
         Route.ON_DEMAND: any(need.xla_ops for need in needs),
-        Route.CLUSTER: bool(facts.platform and environment.clusters_on(facts.platform, facts.env)),
+        Route.CLUSTER: facts.clustering.acts_on(facts.platform),
     }
     for route, canary in {
         c.route: c for c in facts.canaries if c.platform == facts.platform and taken[c.route]
@@ -276,9 +280,7 @@ def unused(facts: Facts) -> Iterator[Finding]:
     on_cpu = " --tf_xla_cpu_global_jit" if facts.platform == "cpu" else ""
     compiled = facts.run and facts.run.saw("Compiled cluster using XLA")
     needed = any(s.needs.xla for served in facts.models for s in served.model.signatures.values())
-    if not (
-        needed or compiled or any(_needing_xla(facts)) or environment.clusters_on(facts.platform, facts.env)
-    ):
+    if not (needed or compiled or any(_needing_xla(facts)) or facts.clustering.acts_on(facts.platform)):
         yield problem(
             WARN,
             SERVER,

@@ -22,6 +22,7 @@ _TRIVIAL = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "
 _SHORTEST = 4  # a shorter value is masked only after its name
 _DISTINCTIVE = 8  # a shorter value is masked only as a whole word
 _SETTING = re.compile(r"(?<![\w.-])([\w.-]{1,100})=(?=([^\s,;&]{1,4000}))")
+_IN_TEXT = re.compile(r"""(?<![\w.-])([\w.-]{1,100})(=["']?)([^\s,;&?"']{4,})""")  # as in a pasted log
 # `docker://name:tag@sha256:...` has the same form, and no password.
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@(?!sha256:)|(?<=\.\.\.)$)")
 _URL_TOKEN = re.compile(r"(://)([\w-]{20,500})(?=@(?!sha256:))")
@@ -41,7 +42,7 @@ def looks_secret(name: str, value: str) -> bool:
         return False
     if words[-1] == "credentials" and re.fullmatch(r"/[\w./-]+", value):  # GOOGLE_APPLICATION_CREDENTIALS
         return False
-    return any(_SECRET_WORD.fullmatch(word) for word in words)
+    return words[-2:] == ["amz", "signature"] or any(_SECRET_WORD.fullmatch(word) for word in words)
 
 
 def _flag_settings(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -92,6 +93,7 @@ class _Masker:
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])", MASK, text)
         for key, value in self._short:
             text = re.sub(rf"({re.escape(key)}[= ]['\"]?){re.escape(value)}(?!\w)", rf"\1{MASK}", text)
+        text = _IN_TEXT.sub(lambda m: m[1] + m[2] + MASK if looks_secret(m[1], m[3]) else m[0], text)
         return _URL_TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
 
 

@@ -3,6 +3,7 @@
 A string tensor is an object array of `bytes`. Dtypes go by TensorFlow's Python names.
 """
 
+import io
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -106,8 +107,10 @@ def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
     count = math.prod(shape)
     if min(shape, default=0) < 0 or count * dtype.itemsize > limit:
         raise ValueError(f"a {name} tensor of shape {list(shape)} is beyond the size limit")
-    if name != "string" and (content := proto.tensor_content):
-        return np.frombuffer(content, dtype).reshape(shape)
+    if content := proto.tensor_content:
+        return (
+            _packed_strings(content, count) if name == "string" else np.frombuffer(content, dtype)
+        ).reshape(shape)
     values = _listed_values(proto, name)
     if values.size < count:  # the format repeats the last value, and an empty list means zeros
         last = values[-1] if values.size else (b"" if name == "string" else 0)
@@ -115,6 +118,23 @@ def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
         padding[:] = last
         values = np.concatenate([values, padding])
     return values.reshape(shape)
+
+
+def _packed_strings(content: bytes, count: int) -> Tensor:
+    """Every length as a varint, and then every string."""
+    stream, lengths = io.BytesIO(content), []
+    for _ in range(count):
+        length = 0
+        for shift in range(0, 35, 7):
+            if not (byte := stream.read(1)):
+                raise ValueError("the packed strings are cut short")
+            length |= (byte[0] & 0x7F) << shift
+            if byte[0] < 0x80:
+                break
+        lengths.append(length)
+    if sum(lengths) != len(content) - stream.tell():
+        raise ValueError("the packed strings do not have their stated lengths")
+    return np.array([stream.read(length) for length in lengths], object)
 
 
 def _listed_values(proto: protos.Message, name: str) -> Tensor:

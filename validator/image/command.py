@@ -30,6 +30,7 @@ class ServerCommand:
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     forwards: bool = True
+    certain: bool = False  # we followed every word to the server
     env: Mapping[str, str] = field(default_factory=dict)  # what the server sees, with the scripts' settings
 
     def as_observed(self, arguments: Sequence[str], passed: Sequence[str]) -> "ServerCommand":
@@ -73,7 +74,9 @@ def predict_command(
             lead, own, None, words[len(_until_first_flag(words)) :], forwards=bool(words), env=env
         )
     arguments = tuple(word for word in call.arguments if shell.UNKNOWN not in word)
-    command = ServerCommand(lead, own, call.program, env=call.env)
+    command = ServerCommand(
+        lead, own, call.program, certain=len(arguments) == len(call.arguments), env=call.env
+    )
     return command.as_observed(arguments, [_PASSED])
 
 

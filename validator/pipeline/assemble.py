@@ -1,6 +1,6 @@
 """Putting facts and findings together as a report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from validator.checks.facts import Facts
@@ -19,19 +19,16 @@ _EMBEDDED = (
 )
 
 
-def assemble(facts: Facts, findings: Iterable[Finding], command: str = "validate") -> Report:
+def assemble(facts: Facts, findings: Sequence[Finding], command: str = "validate") -> Report:
     checks = with_waivers(findings, facts.options)
-    cut_short = any(obstacle.check == "server.finished" for obstacle in facts.obstacles)
-    complete = not cut_short and (bool(facts.answered) or command == "inspect")
+    complete = not facts.obstacles and (bool(facts.answered) or command == "inspect")
     verdict, run = Verdict.of(checks), facts.run
     report = Report(
         Verdict.UNVERIFIED if verdict is Verdict.PASS and not complete else verdict,
         exit_code(checks, facts.options, complete=complete),
         checks,
         command,
-        _target(
-            facts, answered=bool(facts.answered) or command == "inspect" or not any(f.waived for f in checks)
-        ),
+        _target(facts, unanswered=not (complete or facts.answered) and not exit_code(checks, facts.options)),
         platforms=platform_table(facts) if facts.image or command != "inspect" else {},
         flags=tuple(judged.row for judged in flag_table(facts)),
         log=log_notes(run),
@@ -44,14 +41,14 @@ def assemble(facts: Facts, findings: Iterable[Finding], command: str = "validate
     return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
 
 
-def _target(facts: Facts, answered: bool) -> Target:
+def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image = facts.deployment, facts.image
     arguments = facts.command_line.arguments if facts.command_line else ()
     notes = [*(image.info.notes if image else ()), *facts.notes]
     if facts.runtime == "embedded":
         notes.insert(0, _EMBEDDED)
-    if not answered:
-        notes.append("The server answered no request, and no waiver makes that a pass.")
+    if unanswered:
+        notes.append("The server answered no request, and that is never a pass.")
     return Target(
         runtime=facts.runtime,
         image=facts.image_name or deployment.image,

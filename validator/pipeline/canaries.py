@@ -14,7 +14,6 @@ from validator.pipeline.stage import Stage
 from validator.probes import canary_models
 from validator.probes.canaries import missing_ops, run_canaries
 from validator.savedmodel.packages import is_core_op
-from validator.serving import environment
 from validator.serving.configs import ModelEntry
 from validator.serving.flags import XLA_FLAGS
 
@@ -83,7 +82,7 @@ class Canaries:
 
     def run(self, launched: Launched, name: str, facts: Facts) -> Run:
         try_gpu = facts.platform == "cuda" or facts.gpus_requested or bool(launched.server.saw("device:GPU:"))
-        clustering = environment.asks_for_clustering(facts.env)
+        clustering = facts.clustering.asked
         found = (
             run_canaries(launched.server, name, try_gpu=try_gpu, clustering=clustering)
             if launched.ready

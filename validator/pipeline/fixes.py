@@ -56,7 +56,7 @@ def _worked(
     finding: Finding, before: Sequence[Finding], after: Sequence[Finding] | None, last: Gatherer
 ) -> bool | None:
     """True if the server now answers, and only failures with some other cause remain."""
-    if after is None:
+    if after is None or (last.facts.run is None and not last.facts.obstacles and not last.facts.misdirection):
         return None
     unrelated = {(f.id, f.subject) for f in before if f.status is Status.FAIL and not f.change}
     if any(

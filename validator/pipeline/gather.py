@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from validator.checks.judge import judge
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError, ValidatorError
-from validator.core.findings import Status
+from validator.core.findings import Finding, Status
 from validator.core.options import Options
 from validator.core.progress import Progress
 from validator.core.report import Source
@@ -81,7 +81,8 @@ class Gatherer:
         options = replace(self.facts.options, reference=False, write_warmup=None, max_latency_ms=None)
         other = Gatherer(deployment, options, self._deadline, self._progress, self._stack)
         other.stage, other._shelf = self.stage, self._shelf
-        with other._guarded("image.available"):
+        # A fix that we cannot try is no misuse by the user.
+        with suppress(UsageError), other._guarded("image.available"):
             other._serve(self.stage, thorough=False)
         return other
 
@@ -134,15 +135,18 @@ class Gatherer:
         assert self.facts.image
         survey = take_survey(stage, self.facts.image, self.facts.deployment)
         self._adopt(stage, self.facts.image, survey)
-        if self.facts.obstacles or (self.facts.misdirection and not survey.placements) or self._should_stop():
+        if self.facts.obstacles or (self.facts.misdirection and not survey.placements):
+            return
+        # Only a CUDA target needs the slow look at the image before it can be judged.
+        if self.facts.platform == "cpu" and self._is_convicted():
             return
         self._look_closer(stage)
-        if self._should_stop() or not self._may_run(stage):
+        if self._is_convicted() or not self._may_run(stage):
             return
         canaries = Canaries.write(stage, self.facts)
         with SecondOpinion(self.facts.options, self._deadline) as opinion:
             # A model that is known to fail is unlikely to need it, and a latency gate needs the CPU.
-            if self.facts.models and self.facts.options.max_latency_ms is None and not self._failed():
+            if self.facts.models and self.facts.options.max_latency_ms is None and not self._failures():
                 opinion.warm_up(self.facts.models[0].model)
             self._progress("Waiting for the server to load the model")
             with launch(stage, self.facts.image, self.facts.deployment, survey) as launched:
@@ -164,14 +168,7 @@ class Gatherer:
         if not line.text("model_config_file"):
             layout = survey.placements[0].layout if deployment.model and survey.placements else None
             misdirection = find_misdirection(stage, survey.entries[0].base_path, deployment, layout)
-        batching = (
-            configs.batching(texts.get("batching_parameters_file", ""))
-            if line.on("enable_batching")
-            else None
-        )
-        self._add(
-            image=image, command_line=line, config_texts=texts, batching=batching, misdirection=misdirection
-        )
+        self._add(image=image, command_line=line, config_texts=texts, misdirection=misdirection)
         self._add(notes=tuple(placement_notes(stage, survey)))
         self._adopt_models(
             survey.placements, line.tags, () if misdirection and not survey.placements else survey.obstacles
@@ -183,6 +180,10 @@ class Gatherer:
         in_container = self.stage is not None and not self.stage.runtime.shares_files
         models, unreadable = self._shelf.served(
             placements, tags, self.facts.deployment.mounts if in_container else None
+        )
+        line, texts = self.facts.command_line, self.facts.config_texts
+        models = tuple(
+            replace(served, batching=reading.batching_of(served.model, line, texts)) for served in models
         )
         self._add(models=models, obstacles=(*obstacles, *unreadable))
         reading.require_signatures(models, self.facts.options)
@@ -256,12 +257,20 @@ class Gatherer:
         if (folder := self.facts.options.write_warmup) and self.survey and not self._should_stop():
             self._add(warmup=takeaways.write_warmup(stage, self.facts, self.survey, folder))
 
-    def _failed(self) -> bool:
+    def _failures(self) -> list[Finding]:
         counts = self.facts.options.counts
-        return any(finding.status is Status.FAIL and counts(finding.id) for finding in judge(self.facts))
+        return [
+            finding for finding in judge(self.facts) if finding.status is Status.FAIL and counts(finding.id)
+        ]
 
     def _should_stop(self) -> bool:
-        return self.facts.options.fail_fast and self._failed()
+        return self.facts.options.fail_fast and bool(self._failures())
+
+    def _is_convicted(self) -> bool:
+        """Whether to stop before the launch. A guess at the server's command line convicts nobody."""
+        assert self.facts.image
+        sure = self.facts.on_host or self.facts.image.command.certain
+        return self.facts.options.fail_fast and any(sure or f.family == "model" for f in self._failures())
 
     def _add(self, **found: Any) -> None:
         self.facts = replace(self.facts, **found)

@@ -16,6 +16,9 @@ from validator.probes.request import Request
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import ModelError, SavedModel
 from validator.savedmodel.reader import read_model
+from validator.serving import configs
+from validator.serving.configs import Batching
+from validator.serving.flags import CommandLine
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Shelf:
                     continue
                 labels = tuple(label for label, version in entry.labels.items() if version == number)
                 lost = {} if mounts is None else lost_links(model.escaping_links, placement, mounts)
-                models.append(Served(entry.name, number, model, labels, lost))
+                models.append(Served(entry.name, number, model, labels, lost_links=lost))
         return tuple(models), tuple(obstacles)
 
     def _model(self, folder: Path, tags: frozenset[str]) -> SavedModel:
@@ -50,6 +53,20 @@ class Shelf:
             self.progress("Reading the model")
             self._read[folder, tags] = read_model(folder, tags)
         return self._read[folder, tags]
+
+
+def batching_of(model: SavedModel, line: CommandLine | None, texts: Mapping[str, str]) -> Batching | None:
+    """How the server batches this model's requests, if it does."""
+    if "batching_parameters" in (platform := texts.get("platform_config_file", "")):
+        return configs.batching(platform)
+    if line is None or not line.on("enable_batching"):
+        return None
+    if not line.on("enable_per_model_batching_parameters"):
+        return configs.batching(texts.get("batching_parameters_file", ""))
+    try:
+        return configs.batching((model.path / "batching_params.pbtxt").read_text(errors="replace"))
+    except OSError:  # then the model is not batched at all
+        return None
 
 
 def read_baseline(path: Path, tags: frozenset[str]) -> SavedModel:
@@ -80,18 +97,21 @@ def given_requests(models: Sequence[Served], options: Options) -> Mapping[str, l
 
 
 def _fitted(path: Path, models: Sequence[Served], chosen: Sequence[str]) -> Iterator[tuple[str, Request]]:
-    errors, callable_models = [], [served for served in models if served.model.signatures]
-    for served in callable_models:
+    misfits: dict[str, UsageError] = {}
+    fitting: set[str] = set()
+    for served in (served for served in models if served.model.signatures):
         signatures = {name: s for name, s in served.model.signatures.items() if not chosen or name in chosen}
         try:
-            yield from (
-                (f"{served.subject}/{request.signature}", request)
-                for request in load_inputs(path, signatures)
-            )
+            requests = load_inputs(path, signatures)
         except UsageError as error:
-            errors.append(error)
-    if errors and len(errors) == len(callable_models):
-        raise errors[0]
+            prefix = f"For {served.subject}: " if len(models) > 1 else ""
+            misfits.setdefault(served.name, UsageError(prefix + error.message, error.fix))
+            continue
+        fitting.add(served.name)
+        yield from ((f"{served.subject}/{request.signature}", request) for request in requests)
+    # A file is meant for every version of a model, if it is meant for one.
+    if misfit := next((error for name, error in misfits.items() if name in fitting or not fitting), None):
+        raise misfit
 
 
 def touches_other_files(model: SavedModel) -> str | None:

@@ -15,6 +15,8 @@ from validator.savedmodel.model import Layout, ModelError
 from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.configs import ModelEntry
 
+_LOADED = ("saved_model.pb", "variables", "assets")
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -31,23 +33,31 @@ def place_one(stage: Stage, entry: ModelEntry, model: Path | None) -> Placement:
     if model is None:
         return _already_there(stage, entry)
     layout = find_layout(model)
+    if layout.base is None and len(named := {*entry.specific, *entry.labels.values()}) == 1:
+        layout = Layout(None, dict.fromkeys(named, *layout.versions.values()))  # it is ours to number
     there = stage.view.on_host(entry.base_path)
     mounted = there is not None and layout.base is not None and there.resolve() == layout.base.resolve()
     return Placement(entry, layout, supplied=not mounted)
 
 
 def place_listed(stage: Stage, entry: ModelEntry, model: Path | None, alone: bool) -> Placement:
-    """A config file's model: from a mount, `--model`, the image, or the same path on this machine."""
-    if (there := stage.view.on_host(entry.base_path)) and there.is_dir():
-        return _already_there(stage, entry)
-    names = dict.fromkeys((PurePosixPath(entry.base_path).name, entry.name))
+    """A config file's model: from `--model`, a mount, the image, or the same path on this machine."""
+    names = [name for name in (PurePosixPath(entry.base_path).name, entry.name) if name]
     if model is not None:
-        inside = next((model / name for name in names if name and (model / name).is_dir()), None)
-        if inside or alone or model.name in names:
-            return Placement(entry, find_layout(inside or model), supplied=True)
+        whole = model.absolute()
+        inside = next((model / name for name in names if (model / name).is_dir()), None)
+        named = (whole.parent if whole.name.isdigit() else whole).name in names
+        if inside or alone or named:
+            return place_one(stage, entry, inside or model)
     if not has_versions(stage.view, entry.base_path) and Path(entry.base_path).is_dir():
-        return Placement(entry, find_layout(Path(entry.base_path)), supplied=True)
+        return place_one(stage, entry, Path(entry.base_path))
     return _already_there(stage, entry)
+
+
+def is_placed(model: Path, placements: Sequence[Placement]) -> bool:
+    root = (model.parent if model.is_file() else model).resolve()
+    folders = (folder for placement in placements for folder in placement.layout.versions.values())
+    return any(root == path.resolve() for folder in folders for path in (folder, *folder.parents))
 
 
 def _already_there(stage: Stage, entry: ModelEntry) -> Placement:
@@ -171,15 +181,20 @@ def plain_mounts(placement: Placement) -> list[Mount]:
 
 
 def lost_links(links: Mapping[Path, Path], placement: Placement, mounts: Sequence[Mount]) -> dict[Path, Path]:
-    """Of the links that leave a version's folder, those that dangle in a container."""
+    """Of the links that leave a version's folder, those that the server opens and finds dangling."""
     base = placement.layout.base
+
+    def is_opened(link: Path) -> bool:
+        folders = (folder for folder in placement.layout.versions.values() if folder in link.parents)
+        folder = next(folders, None)
+        return folder is None or link.relative_to(folder).parts[0].startswith(_LOADED)
 
     def survives(link: Path, target: Path) -> bool:
         if link.is_symlink() and not link.readlink().is_absolute():
             return base is not None and link.resolve().is_relative_to(base.resolve())
         return any(target.is_relative_to(mount.target) for mount in mounts)
 
-    return {link: target for link, target in links.items() if not survives(link, target)}
+    return {link: target for link, target in links.items() if is_opened(link) and not survives(link, target)}
 
 
 def require_local(base: str, model: Path) -> None:

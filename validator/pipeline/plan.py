@@ -11,6 +11,7 @@ from validator.checks.facts import Obstacle
 from validator.core.deployment import Deployment, Mount
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.report import Effect, Source
+from validator.core.text import listing
 from validator.image.facts import ImageFacts
 from validator.image.view import MAX_TEXT_BYTES
 from validator.pipeline import placement as placing
@@ -67,7 +68,7 @@ def command_line(image: ImageFacts, added: Sequence[str] = ()) -> CommandLine:
 def take_survey(stage: Stage, image: ImageFacts, deployment: Deployment) -> Survey:
     """Find the config files and the models."""
     line = command_line(image)
-    texts, mounts = _config_files(stage, line)
+    texts, mounts = _config_files(stage, line, deployment.model)
     listed = bool(line.text("model_config_file"))
     if listed:
         entries = configs.model_entries(texts.get("model_config_file", ""))
@@ -89,6 +90,17 @@ def take_survey(stage: Stage, image: ImageFacts, deployment: Deployment) -> Surv
             obstacles += _absent_versions(placements[-1])
         except (ModelError, UnavailableError) as error:
             obstacles.append(Obstacle(getattr(error, "check", "model.layout"), error, entry.name))
+    if (
+        listed
+        and entries
+        and deployment.model
+        and not (obstacles or placing.is_placed(deployment.model, placements))
+    ):
+        raise UsageError(
+            f"--model {deployment.model} is none of the models in the config file: "
+            f"{listing(entry.name for entry in entries)}.",
+            "Name its folder like one of them, or give the folder that holds them all.",
+        )
     return Survey(line, texts, mounts, tuple(entries), tuple(placements), tuple(obstacles))
 
 
@@ -114,7 +126,9 @@ def _absent_versions(placement: Placement) -> Iterator[Obstacle]:
         )
 
 
-def _config_files(stage: Stage, line: CommandLine) -> tuple[dict[str, str], tuple[Mount, ...]]:
+def _config_files(
+    stage: Stage, line: CommandLine, model: Path | None
+) -> tuple[dict[str, str], tuple[Mount, ...]]:
     """A file of this machine that a flag names is mounted where the flag, unchanged, finds it."""
     texts, mounts = {}, {}
     for flag in FILE_FLAGS:
@@ -122,7 +136,9 @@ def _config_files(stage: Stage, line: CommandLine) -> tuple[dict[str, str], tupl
         if argument is None or not value or "://" in value:
             continue
         inside = posixpath.normpath(posixpath.join(stage.info.workdir, value))
-        if stage.view.stat(inside):
+        if beside := _beside_the_versions(inside, line.text("model_base_path"), model):
+            text: str | None = _read(beside)
+        elif stage.view.stat(inside):
             text = stage.view.text(inside)
         elif argument.source is Source.USER and Path(value).is_file():
             mounts[inside] = Mount(Path(value).resolve(), inside)
@@ -132,6 +148,14 @@ def _config_files(stage: Stage, line: CommandLine) -> tuple[dict[str, str], tupl
         if text is not None:
             texts[flag] = text
     return texts, tuple(mounts.values())
+
+
+def _beside_the_versions(inside: str, base: str, model: Path | None) -> Path | None:
+    """The file, if mounting `--model` at the base path is what puts it there."""
+    if model is None or not base or not PurePosixPath(inside).is_relative_to(base):
+        return None
+    path = model / PurePosixPath(inside).relative_to(base)
+    return path if path.is_file() else None
 
 
 def _read(path: Path) -> str:
@@ -162,7 +186,7 @@ def make_plan(
                 moved[base] = str(folder)
             else:
                 mounts = [
-                    *(mount for mount in mounts if not PurePosixPath(mount.target).is_relative_to(base)),
+                    *(mount for mount in mounts if not _holds_a_model(mount, base)),
                     *ours,
                 ]
     entries = tuple(
@@ -185,6 +209,11 @@ def make_plan(
         resources=deployment.resources,
     )
     return Plan(launch, line, added, passed, ports, entries)
+
+
+def _holds_a_model(mount: Mount, base: str) -> bool:
+    target = PurePosixPath(mount.target)
+    return target == PurePosixPath(base) or (target.name.isdigit() and target.parent == PurePosixPath(base))
 
 
 def _additions(stage: Stage, survey: Survey, entries: Sequence[ModelEntry]) -> Iterator[str]:
@@ -214,12 +243,12 @@ def _redirected(
     stage: Stage, flags: Sequence[str], survey: Survey, moved: Mapping[str, str]
 ) -> tuple[str, ...]:
     """With no mounts to be had, the flag that names the models has to name our folders instead."""
-    listing, base = survey.line.last("model_config_file"), survey.line.last("model_base_path")
-    if moved and listing and listing.value:
+    config, base = survey.line.last("model_config_file"), survey.line.last("model_base_path")
+    if moved and config and config.value:
         copy = stage.new_folder() / "models.config"
         text = configs.with_base_paths(survey.config_texts["model_config_file"], moved)
         copy.write_text(text, errors="surrogateescape")
-        return tuple(f"--model_config_file={copy}" if flag == listing.text else flag for flag in flags)
+        return tuple(f"--model_config_file={copy}" if flag == config.text else flag for flag in flags)
     if base and base.value and base.value in moved:
         return tuple(
             f"--model_base_path={moved[base.value]}" if flag == base.text else flag for flag in flags

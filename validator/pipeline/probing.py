@@ -14,7 +14,6 @@ from validator.probes.prober import Prober, Sampling
 from validator.probes.request import Request
 from validator.probes.trial import Call, Trial
 from validator.savedmodel.model import SavedModel
-from validator.serving import environment
 from validator.serving.reply import Address
 
 _SAMPLING_SECONDS = 0.2  # for all signatures together
@@ -35,14 +34,15 @@ class Probing:
         signatures = sorted(facts.signatures(), key=lambda item: bool(item[2].needs.writes))
         gated = facts.options.max_latency_ms is not None
         sampling = _GATE if gated else Sampling(seconds=_SAMPLING_SECONDS / max(1, len(signatures)))
-        clustering = environment.asks_for_clustering(facts.env)
-        prober = Prober(self.launched.server, sampling, facts.batching, clustering)
+        prober = Prober(self.launched.server, sampling, facts.clustering.asked)
         warmups = {served.subject: _sound_warmup(served.model) for served in facts.models}
         for subject, served, signature in signatures:
             if not_dense(signature):
                 continue
             progress(f"Calling {subject}")
-            trial = Trial(subject, Address(served.name, served.version), served.model, signature)
+            # The versions on a volume claim need not be numbered like the local copy.
+            version = None if facts.deployment.cluster.model_claim else served.version
+            trial = Trial(subject, Address(served.name, version), served.model, signature, served.batching)
             self.trials.append(trial)
             warmup = [request for request in warmups[served.subject] if request.signature == signature.name]
             try:
@@ -50,8 +50,10 @@ class Probing:
             except ServerGoneError as gone:
                 self.last_call = subject, gone.call
                 return
-            if facts.options.fail_fast and replace(facts, run=self.snapshot()).faults:
-                return
+            if facts.options.fail_fast and not trial.answered:
+                faults = replace(facts, run=self.snapshot()).faults
+                if any(facts.options.counts(fault.diagnosis.check) for fault in faults):
+                    return
 
     def observe_flags(self) -> None:
         self.observed = dict(self._observations())

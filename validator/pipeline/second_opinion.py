@@ -33,6 +33,7 @@ class SecondOpinion(ExitStack):
             return f"{op} may touch this machine's files; --trust-model allows that"
         if self._running is None or self._running[0] != model.path:
             self.close()
+            self._tickets.clear()
             self._running = model.path, self.enter_context(start_reference(model))
         return self._running[1]
 
@@ -45,7 +46,8 @@ class SecondOpinion(ExitStack):
                         self._tickets[exchange] = self._running[1].submit(exchange.request)
 
     def collect(self, trials: Sequence[Trial]) -> None:
-        for trial in sorted(trials, key=lambda trial: (trial.address.model, trial.address.version)):
+        loaded = self._running[0] if self._running else None
+        for trial in sorted(trials, key=lambda trial: (trial.model.path != loaded, trial.model.path)):
             for exchange in _worth_asking(trial):
                 if isinstance(reference := self.warm_up(trial.model), str):
                     exchange.expected = Expected(unavailable=reference)

@@ -55,13 +55,13 @@ def compare(
 
 
 def coarsest_float(meta_graph: protos.Message) -> str:
-    """The least precise float that the model casts to: its outputs are no finer, whatever their dtype."""
+    """The least precise float that the model computes in: its outputs are no finer, whatever their dtype."""
     graph = meta_graph.graph_def
     nodes = itertools.chain(graph.node, *(function.node_def for function in graph.library.function))
-    casts = {
-        dtype_name(node.attr["DstT"].type) for node in nodes if node.op == "Cast" and "DstT" in node.attr
-    }
-    return max(casts & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default="float64")
+    casts = [node.attr for node in nodes if node.op == "Cast"]
+    used = {dtype_name(attr["DstT"].type) for attr in casts if "DstT" in attr}
+    used |= {dtype_name(attr["SrcT"].type) for attr in casts if "SrcT" in attr} & {"float32"}
+    return max(used & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default="float64")
 
 
 def has_nan(tensor: Tensor) -> bool:

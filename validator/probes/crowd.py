@@ -26,6 +26,7 @@ def probe(caller: Caller, batching: Batching, *, quick: bool) -> Crowd:
     known = [exchange.first for exchange in trial.answered if exchange.good][: _AT_ONCE // 2]
     alone = [*known, *(caller.predict(request) for request in variations(trial, sizes, 2 if quick else 1))]
     answered = [call for call in alone if call.reply.ok]
+    joined = _joined(caller, answered, batching)
     before = server.metrics()
     together: list[tuple[Call, Call]] = []
     for _ in range(_ROUNDS if quick else 1):
@@ -37,8 +38,33 @@ def probe(caller: Caller, batching: Batching, *, quick: bool) -> Crowd:
         tuple(value.shape[1:] for _, value in sorted(call.request.inputs.items())) for call in answered
     }
     return Crowd(
-        tuple(alone), tuple(together), len(lengths) > 1, batches < len(together) if batches else None
+        tuple(alone), (*together, *joined), len(lengths) > 1, batches < len(together) if batches else None
     )
+
+
+def _joined(caller: Caller, answered: Sequence[Call], batching: Batching) -> list[tuple[Call, Call]]:
+    """Join requests as the batcher would, since whether concurrent ones meet in a batch is luck."""
+    if not answered or not answered[0].request.inputs or not all(_shapes(answered[0].request)):
+        return []
+    lengths = [shape[1:] for shape in _shapes(answered[0].request)]
+    alike = [call for call in answered if [shape[1:] for shape in _shapes(call.request)] == lengths]
+    pair = (alike * 2)[:2]
+    rows = [_shapes(call.request)[0][0] for call in pair]
+    if sum(rows) > batching.max_batch_size:
+        return []
+    first = pair[0].request
+    inputs = {name: np.concatenate([call.request.inputs[name] for call in pair]) for name in first.inputs}
+    whole = caller.predict(
+        replace(first, inputs=inputs, origin=Origin.INVENTED, label="two requests as one batch")
+    )
+    parts = (slice(0, rows[0]), slice(rows[0], None))
+    shares = (
+        {name: value[part] for name, value in whole.reply.outputs.items() if value.ndim} for part in parts
+    )
+    return [
+        (replace(whole, reply=replace(whole.reply, outputs=share)), call)
+        for share, call in zip(shares, pair, strict=True)
+    ]
 
 
 def variations(trial: Trial, sizes: Sequence[int], lengths: int) -> list[Request]:

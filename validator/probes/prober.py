@@ -14,12 +14,14 @@ from validator.probes.request import NoRequestError, Origin, Request
 from validator.probes.server import Server
 from validator.probes.trial import Call, Exchange, Trial
 from validator.savedmodel.model import Method
-from validator.serving.configs import Batching
 from validator.serving.reply import MALFORMED, NO_CONNECTION
 
 _QUICK = 2.0  # seconds; a slower request is not repeated for what is merely good to know
 _SEARCH = 120.0  # seconds to go on looking for a request that the model accepts
 _WARMUP_REQUESTS = 3
+
+MAX_HELD_BYTES = 256 << 20
+"""Of one signature's answers to the user's requests, which are kept to be compared."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,6 @@ class Sampling:
 class Prober:
     server: Server
     sampling: Sampling
-    batching: Batching | None
     clustering: bool  # the environment asks XLA to compile ordinary graphs
 
     def probe(
@@ -60,15 +61,19 @@ class Prober:
             self._repeat(caller, chosen)
             if _steady_seconds(trial, chosen) < _QUICK:
                 self._explore(caller, chosen, counted)
-            if self.batching:
+            if trial.batching:
                 trial.crowd = crowd.probe(
-                    caller, self.batching, quick=_steady_seconds(trial, chosen) < _QUICK
+                    caller, trial.batching, quick=_steady_seconds(trial, chosen) < _QUICK
                 )
         trial.finished = True
 
     def _send_all(self, caller: Caller, requests: Sequence[Request]) -> None:
-        for request in requests:
-            if self._attempt(caller, request) is None:
+        held = 0
+        for sent, request in enumerate(requests, 1):
+            if (exchange := self._attempt(caller, request)) is None:
+                return
+            if (held := held + exchange.first.reply.size) > MAX_HELD_BYTES:
+                caller.trial.unsent = len(requests) - sent
                 return
 
     def _search(self, caller: Caller, warmup: Sequence[Request]) -> None:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from validator.core.tensors import Tensors
 from validator.diagnosis.diagnosis import Diagnosis
-from validator.probes.compare import has_nan
+from validator.probes.compare import coarsest_float, has_nan
 from validator.probes.request import Request
 from validator.savedmodel.model import SavedModel, Signature
+from validator.serving.configs import Batching
 from validator.serving.reply import Address, Reply
 
 
@@ -70,8 +72,10 @@ class Trial:
     address: Address
     model: SavedModel
     signature: Signature
+    batching: Batching | None = None
     exchanges: list[Exchange] = field(default_factory=list)
     no_request: str | None = None  # why none could be invented
+    unsent: int = 0  # of the user's requests, for want of room for their answers
     no_rest: str | None = None  # why REST was not tried
     template: Path | None = None  # a request file for the user to fill in, if none of ours was accepted
     rows: Call | None = None
@@ -82,6 +86,11 @@ class Trial:
     crowd: Crowd | None = None
     labels: Mapping[str, Call] = field(default_factory=dict)
     finished: bool = False
+
+    @cached_property
+    def precision(self) -> str:
+        """Takes a walk over the whole graph."""
+        return coarsest_float(self.model.meta_graph)
 
     @property
     def answered(self) -> list[Exchange]:

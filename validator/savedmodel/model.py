@@ -101,6 +101,7 @@ class Signature:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     needs: Needs
+    optional: frozenset[str] = frozenset()  # inputs that have a default
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ def _signature(
     inputs = {key: _input_spec(definition.inputs[key], program) for key in sorted(definition.inputs)}
     outputs = {key: _spec(definition.outputs[key]) for key in sorted(definition.outputs)}
     needs = judge.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
-    return Signature(name, _METHODS.get(definition.method_name, Method.PREDICT), inputs, outputs, needs)
+    method = _METHODS.get(definition.method_name, Method.PREDICT)
+    return Signature(name, method, inputs, outputs, needs, frozenset(definition.defaults))
 
 
 def _spec(info: protos.Message) -> TensorSpec:

@@ -4,7 +4,6 @@ They are read leniently, to learn what to mount and probe. Whether one is valid 
 say, since its fields differ between releases.
 """
 
-import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -42,11 +41,18 @@ class Batching:
 
 
 def model_entries(text: str) -> list[ModelEntry]:
-    """As many as can be read."""
+    """Empty if the file has a mistake, which the server will name better than we could."""
     config = protos.message(*_MODEL_CONFIG)()
-    with contextlib.suppress(text_format.ParseError, ValueError, RecursionError):
+    try:
         text_format.Merge(text.lstrip("\N{BYTE ORDER MARK}"), config, allow_unknown_field=True)
-    return [_entry(model) for model in config.model_config_list.config]
+    except (text_format.ParseError, ValueError, RecursionError):
+        return []
+    entries = [_entry(model) for model in config.model_config_list.config]
+    return (
+        entries
+        if all(entry.base_path.startswith("/") or "://" in entry.base_path for entry in entries)
+        else []
+    )
 
 
 def _entry(model: protos.Message) -> ModelEntry:

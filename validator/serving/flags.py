@@ -7,6 +7,7 @@ starts all the same. The last of a repeated flag wins, and a value that it canno
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 from validator.core.report import Effect, Source
 from validator.core.text import nearest
@@ -24,6 +25,8 @@ FILE_FLAGS = (
     "ssl_config_file",
     "thread_pool_factory_config_file",
 )
+
+NO_SUCH_FLAG = "the server has no such flag"
 
 _DEFAULTS = {
     "port": "8500",
@@ -59,6 +62,15 @@ class Argument:
     reason: str | None = None
     correction: str | None = None  # what was probably meant; empty if the word should just go
     words: tuple[str, ...] = ()  # the words that make up the mistake; empty on all but the first of them
+
+    @property
+    def guess(self) -> bool:
+        """Whether the correction is merely the nearest flag, and may mean something else."""
+        written, meant = (
+            re.sub(r"[^a-z]", "", text.partition("=")[0].lower())
+            for text in (self.text, self.correction or "")
+        )
+        return self.reason == NO_SUCH_FLAG and SequenceMatcher(None, written, meant).ratio() < 0.85
 
 
 @dataclass(frozen=True)
@@ -194,7 +206,7 @@ def _why_unknown(text: str, known: Mapping[str, str]) -> tuple[str, str | None]:
     if name.startswith("tf_xla_"):
         return "it is no flag of the server, and belongs in the TF_XLA_FLAGS variable", None
     match = nearest(name.replace("-", "_").lower(), known)
-    return "the server has no such flag", f"--{match}{tail}" if match else None
+    return NO_SUCH_FLAG, f"--{match}{tail}" if match else None
 
 
 def _integer(text: str) -> int:
