@@ -75,7 +75,9 @@ def assert_same(got, sent):
 def test_a_tensor_survives_both_protocols(server, sent):
     dtype, address = dtype_of(sent), Address("model")
     assert_same(from_proto(to_proto(sent)), sent)
-    assert_same(server.grpc.predict(address, dtype, {"x": sent}, 60).outputs["y_bytes"], sent)
+    reply = server.grpc.predict(address, dtype, {"x": sent}, 60)
+    assert reply.ok, str(reply)
+    assert_same(reply.outputs["y_bytes"], sent)
     if dtype in rest.DTYPES and sent.size:
         for body in filter(None, (rest.request_body(dtype, {"x": sent}), rest.row_body(dtype, {"x": sent}))):
             reply = server.rest.predict(address, body, {"y_bytes": dtype}, 60)

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -73,7 +72,11 @@ def dtype_number(name: str) -> int:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype({"string": object, "bfloat16": ml_dtypes.bfloat16}.get(name, name))
+    if name == "bfloat16":
+        import ml_dtypes  # takes most of a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(object if name == "string" else name)
 
 
 def dtype_of(tensor: Tensor) -> str:

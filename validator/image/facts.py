@@ -1,6 +1,7 @@
 """What an image offers, found without loading any model."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -65,10 +66,13 @@ def ask_server(
     def find() -> dict[str, Any]:
         facts = ServerFacts()
         for entrypoint, lead in routes:
-            code, text = ask(entrypoint, *lead, "--version")
+            with ThreadPoolExecutor(1) as pool:
+                # Only the program itself is sure to end, rather than start a second server.
+                early = pool.submit(ask, entrypoint, "--help") if entrypoint else None
+                code, text = ask(entrypoint, *lead, "--version")
             version, tensorflow = usage.parse_versions(text)
             if version:
-                flags = usage.parse_flags(ask(entrypoint, *lead, "--help")[1])
+                flags = usage.parse_flags((early.result() if early else ask(entrypoint, *lead, "--help"))[1])
                 return asdict(ServerFacts(version, tensorflow, flags, code))
             facts = ServerFacts(exit_code=code, output=text.strip()[-2000:])
         return asdict(facts)

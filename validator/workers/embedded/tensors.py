@@ -46,12 +46,15 @@ def from_native(handle: int) -> Array:
     api = native.api()
     dtype = dtypes.numbered(api.TF_TensorType(handle)).numpy
     shape = [api.TF_Dim(handle, axis) for axis in range(api.TF_NumDims(handle))]
-    array, data = np.empty(math.prod(shape), dtype), api.TF_TensorData(handle)
+    array = np.empty(math.prod(shape), dtype)
+    if not array.size:  # it has no buffer, and asking for its data would crash
+        return array.reshape(shape)
+    data = api.TF_TensorData(handle)
     if array.dtype == object:
         for index in range(array.size):
             string = data + index * _STRING_STRIDE
             array[index] = ctypes.string_at(api.TF_StringGetDataPointer(string), api.TF_StringGetSize(string))
-    elif array.size:
+    else:
         ctypes.memmove(array.ctypes.data, data, array.nbytes)
     return array.reshape(shape)
 
