@@ -50,9 +50,7 @@ def generator(name: str, path: Path) -> None:
             "tokens": model.generate(input_ids, attention_mask=attention_mask, max_length=16, **turned_off)
         }
 
-    module = tf.Module()
-    module.weights, module.generate = list(model.variables), generate
-    tf.saved_model.save(module, str(path), signatures={"serving_default": generate})
+    tf.saved_model.save(model, str(path), signatures={"serving_default": generate})
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
