@@ -44,6 +44,16 @@ def test_entrypoint_scripts(rooted, script, before, after, forwards):
 
 
 @pytest.mark.parametrize(
+    "script",
+    ["A=x\n" + "A=$A$A\n" * 100, 'set -- "$@" "$@"\n' * 100, "${" * 400_000 + "\n"],
+    ids=["doubling variable", "doubling arguments", "unclosed brackets"],
+)
+def test_a_script_that_is_too_costly_to_follow_leaves_the_command_uncertain(rooted, script):
+    view = rooted({"start": f'#!/bin/sh\n{script}{SERVER} --a=$A "$@"'})
+    assert not predict_command(ImageInfo(None, ("/start",)), [], ENV, view).certain
+
+
+@pytest.mark.parametrize(
     ("entrypoint", "cmd", "flags", "expected"),
     [
         ([SERVER], ["--a"], [], (("--a",), (), ("--a",), True)),

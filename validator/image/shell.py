@@ -28,6 +28,8 @@ _EXPANSION = re.compile(
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _KEYWORDS = frozenset(("then", "else", "do", "{", "export", "readonly", "local", "exec", "env"))
 _SPLIT = "\0"  # marks where an expansion ends one word and starts the next
+_MAX_SCRIPT = 1 << 16  # a longer one is not followed: unclosed brackets take quadratic time
+_MAX_VALUE = 1 << 12  # a longer variable is unknown: `A=$A$A`, repeated, doubles it each time
 
 
 def commands(
@@ -35,15 +37,19 @@ def commands(
 ) -> Iterator[tuple[list[str], dict[str, str]]]:
     """Each simple command's words, and the variables at that point. `arguments` are `$1` onwards."""
     variables = dict(env)
-    for words in _statements(script):
+    for words in _statements(script) if len(script) <= _MAX_SCRIPT else ():
         while words and (words[0] in _KEYWORDS or _ASSIGNMENT.match(words[0])):
             if assignment := _ASSIGNMENT.match(words.pop(0)):
-                variables[assignment[1]] = " ".join(_expand(assignment[2], arguments, variables))
+                variables[assignment[1]] = " ".join(_bounded(_expand(assignment[2], arguments, variables)))
         expanded = [field for word in words for field in _expand(word, arguments, variables)]
         if expanded[:2] == ["set", "--"]:
-            arguments = expanded[2:]
+            arguments = _bounded(expanded[2:])
         elif expanded:
             yield expanded, dict(variables)
+
+
+def _bounded(fields: list[str]) -> list[str]:
+    return fields if len(fields) + sum(map(len, fields)) <= _MAX_VALUE else [UNKNOWN]
 
 
 def _statements(script: str) -> Iterator[list[str]]:
