@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/fuzz.py TARGET [libFuzzer options, such as -max_total_time=60] [CORPUS...]
 
-Needs atheris. Each find belongs in tests/test_fuzz_finds.py.
+Needs atheris. Keep each find as a case in that parser's tests.
 """
 
 import contextlib

@@ -66,6 +66,11 @@ def test_empty_sections_are_left_out():
     )
 
 
+def test_the_embedded_server_is_not_called_tf_serving():
+    report = replace(PASSING, target=replace(PASSING.target, runtime="embedded"))
+    assert "Server    TensorFlow 2.20.0, embedded runtime\n" in printed(report)
+
+
 def test_verbose_adds_passes_the_log_and_every_flag():
     for detail in ("The SavedModel can be read.", "Using InsecureServerCredentials", "gRPC answered there."):
         assert detail in printed(FAILING, verbose=True)

@@ -51,7 +51,8 @@ def _table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]]
 def target_facts(report: Report) -> list[tuple[str, str]]:
     """What was validated, as labels and values."""
     target = report.target
-    version = target.server_version and f"TF Serving {target.server_version}"
+    product = "TensorFlow" if target.runtime == "embedded" else "TF Serving"
+    version = target.server_version and f"{product} {target.server_version}"
     runtime = target.runtime and f"{target.runtime} runtime"
     reason = f" ({target.platform_reason.rstrip('.')})" if target.platform_reason else ""
     facts = [
