@@ -29,7 +29,8 @@ OLD = Signature(
         ({}, None),
         ({"inputs": {"x": spec(None, None)}}, None),
         ({"outputs": {**OLD.outputs, "extra": spec(None)}}, None),
-        ({"inputs": {**OLD.inputs, "top": spec()}, "optional": {"top"}}, None),
+        ({"inputs": {**OLD.inputs, "top": spec()}, "defaults": {"top": None}}, "REST requires it"),
+        ({"defaults": {"x": None}}, None),
         ({"name": "predict"}, "signature serving_default is gone"),
         ({"inputs": {"x": spec(1, 3)}}, "input x changed"),
         ({"inputs": {"x": spec(None, 3, dtype="float64")}}, "input x changed"),
@@ -46,6 +47,12 @@ def test_a_change_fails_if_clients_would_break(change, breaks):
     )
     assert result.status == ("fail" if breaks else "pass")
     assert breaks is None or breaks in result.cause
+
+
+def test_a_default_that_goes_breaks_the_clients_that_relied_on_it():
+    before = model(replace(OLD, defaults={"x": None}))
+    facts = Facts(Deployment(), Options(), models=(Served("model", 2, model(OLD)),), baseline=before)
+    assert "input x has lost its default" in finding(judge(facts), "model.baseline").cause
 
 
 def test_a_second_output_changes_the_shape_of_rest_replies():

@@ -60,5 +60,6 @@ def test_padding_is_told_from_a_changed_answer():
 def test_a_final_cast_to_float64_adds_no_precision():
     meta = protos.message("tensorflow.core.protobuf.meta_graph_pb2", "MetaGraphDef")()
     assert coarsest_float(meta) == "float64"
-    meta.graph_def.node.add(op="Cast", attr={"SrcT": {"type": 1}, "DstT": {"type": 2}})
+    cast = meta.graph_def.node.add(op="Cast")
+    cast.attr["SrcT"].type, cast.attr["DstT"].type = 1, 2
     assert coarsest_float(meta) == "float32"

@@ -244,11 +244,12 @@ def _successor(facts: Facts) -> Served:
 def _breaks(old: Signature, new: Signature) -> Iterator[str]:
     if old.method is not new.method and old.method != "predict":
         yield f"its method changed from {old.method} to {new.method}"
-    yield from (
-        f"input {name} is new, and required"
-        for name in new.inputs
-        if name not in (*old.inputs, *new.optional)
-    )
+    for name in new.inputs:
+        if name not in old.inputs:
+            required = "REST requires it in spite of its default" if name in new.defaults else "required"
+            yield f"input {name} is new, and {required}"
+        elif name in old.defaults and name not in new.defaults:
+            yield f"input {name} has lost its default"
     for kind, before, after in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
         for name, was in before.items():
             if (now := after.get(name)) is None:

@@ -128,8 +128,9 @@ def _from_arrays(path: Path, signatures: Signatures) -> Request:
     arrays = _arrays(path)
 
     def convert(signature: Signature) -> Request:
-        unnamed = list(arrays) == ["arr_0"] and len(signature.inputs) == 1  # as np.savez(file, x) names it
-        named = dict.fromkeys(signature.inputs, arrays["arr_0"]) if unnamed else arrays
+        required = signature.inputs.keys() - signature.defaults.keys() or signature.inputs.keys()
+        unnamed = list(arrays) == ["arr_0"] and len(required) == 1  # as np.savez(file, x) names it
+        named = dict.fromkeys(required, arrays["arr_0"]) if unnamed else arrays
         return Request(signature.name, fit_arrays(named, signature), Origin.GIVEN, path.name)
 
     return for_best_signature(None, signatures, convert)

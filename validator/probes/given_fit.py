@@ -5,13 +5,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from validator.core import protos
 from validator.core.errors import UsageError
-from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, is_inexact, numpy_dtype
+from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
 from validator.core.text import did_you_mean, listing, shorten
 from validator.probes.request import Request
 from validator.savedmodel.model import Signature, TensorSpec
 
 Signatures = Mapping[str, Signature]
+
+MAX_DECODED_BYTES = 256 << 20  # of one file's tensors, each of which may be written as a single value
 
 _DEFAULT = "serving_default"
 
@@ -78,7 +81,9 @@ def check_names(names: Collection[str], signature: Signature) -> None:
         message = f"{signature.name} has no input {shorten(extra[0], 80)}; it takes {_described(signature)}"
         raise MisfitError(message, did_you_mean(extra[0], signature.inputs))
     if missing := [name for name in signature.inputs if name not in names]:
-        raise MisfitError(f"it lacks {listing(missing)}; {signature.name} takes {_described(signature)}")
+        message = f"it lacks {listing(missing)}; {signature.name} takes {_described(signature)}"
+        defaulted = signature.defaults.keys() >= set(missing)
+        raise MisfitError(message, "REST takes no defaults: give every input." if defaulted else None)
 
 
 def check_dtype(spec: TensorSpec) -> None:
@@ -99,7 +104,20 @@ def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:
     raise MisfitError(f"its shape is {list(shape)}, but the signature takes {spec}", fix)
 
 
+def decoded(written: Mapping[str, protos.Message]) -> Tensors:
+    tensors = {}
+    for name in sorted(written):
+        try:
+            tensors[name] = from_proto(written[name], MAX_DECODED_BYTES)
+        except ValueError as error:
+            raise MisfitError(f"input {name} cannot be read: {error}") from error
+    return tensors
+
+
 def fit_arrays(arrays: Tensors, signature: Signature) -> Tensors:
+    """As over gRPC, an input with a default may be left out."""
+    left_out = {name: value for name, value in signature.defaults.items() if name not in arrays}
+    arrays = {**decoded(left_out), **arrays}
     check_names(arrays, signature)
     inputs = {}
     for name, spec in signature.inputs.items():

@@ -8,14 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from validator.core import protos
-from validator.core.tensors import Tensors, from_proto
+from validator.core.tensors import Tensors
 from validator.probes import given_fit as fit
 from validator.probes.given_fit import MisfitError, Signatures, located
 from validator.probes.request import Origin, Request
 from validator.savedmodel import warmup
 from validator.savedmodel.model import SavedModel, Signature
-
-_MAX_LOG_BYTES = 256 << 20  # of one file's tensors, each of which may be written as a single value
 
 
 def requests(data: bytes, file_name: str, signatures: Signatures) -> Iterator[Request]:
@@ -38,8 +36,7 @@ def replayable(log: protos.Message, model: SavedModel) -> Iterator[tuple[str, Te
             yield signature.name, _examples_in(request.input, signature)
         # A record that asks for some outputs only may not suit the others, and we ask for all.
         elif not request.output_filter or set(request.output_filter) == set(signature.outputs):
-            defaults = model.meta_graph.signature_def[signature.name].defaults
-            inputs = _tensors({**defaults, **request.inputs})
+            inputs = fit.decoded({**signature.defaults, **request.inputs})
             fit.check_names(inputs, signature)
             yield signature.name, inputs
 
@@ -71,7 +68,7 @@ def _from_logs(records: Iterator[bytes], file_name: str, signatures: Signatures)
                 request = fit.for_best_signature(name, signatures, convert)
                 if (
                     total := total + sum(tensor.nbytes for tensor in request.inputs.values())
-                ) > _MAX_LOG_BYTES:
+                ) > fit.MAX_DECODED_BYTES:
                     raise MisfitError("the tensors up to here are beyond the size limit", "Give a sample.")
                 yield request
 
@@ -79,17 +76,7 @@ def _from_logs(records: Iterator[bytes], file_name: str, signatures: Signatures)
 def _logged(call: protos.Message, label: str, signature: Signature) -> Request:
     if hasattr(call, "input"):
         return Request(signature.name, _examples_in(call.input, signature), Origin.GIVEN, label)
-    return Request(signature.name, fit.fit_arrays(_tensors(call.inputs), signature), Origin.GIVEN, label)
-
-
-def _tensors(written: dict[str, protos.Message]) -> Tensors:
-    tensors = {}
-    for name in sorted(written):
-        try:
-            tensors[name] = from_proto(written[name], _MAX_LOG_BYTES)
-        except ValueError as error:
-            raise MisfitError(f"input {name} cannot be read: {error}") from error
-    return tensors
+    return Request(signature.name, fit.fit_arrays(fit.decoded(call.inputs), signature), Origin.GIVEN, label)
 
 
 def _examples_in(source: protos.Message, signature: Signature) -> Tensors:

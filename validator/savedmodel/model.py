@@ -101,7 +101,8 @@ class Signature:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     needs: Needs
-    optional: frozenset[str] = frozenset()  # inputs that have a default
+    # TensorProtos for the inputs that a gRPC request may leave out. REST demands every input.
+    defaults: Mapping[str, protos.Message] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

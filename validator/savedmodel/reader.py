@@ -70,7 +70,7 @@ def _signature(
     outputs = {key: _spec(definition.outputs[key]) for key in sorted(definition.outputs)}
     needs = judge.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
     method = _METHODS.get(definition.method_name, Method.PREDICT)
-    return Signature(name, method, inputs, outputs, needs, frozenset(definition.defaults))
+    return Signature(name, method, inputs, outputs, needs, dict(definition.defaults))
 
 
 def _spec(info: protos.Message) -> TensorSpec:

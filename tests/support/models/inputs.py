@@ -299,3 +299,13 @@ def keras_layers(path):
     memory = layers.GRU(2)(layers.Embedding(3, 2, mask_zero=True)(tokens))
     joined = layers.Concatenate()([layers.GlobalAveragePooling2D()(maps), memory])
     keras.Model([picture, tokens], layers.Dense(1)(joined)).export(path)
+
+
+def defaults(path):
+    """Only the default values of `method` and `weights` are accepted."""
+
+    @tf.function(input_signature=[floats(None, 2), strings(), floats(2)], autograph=False)
+    def serve(x, method=tf.constant("greedy"), weights=tf.constant([0.25, 0.75])):  # noqa: B008
+        return {"y": _checked([tf.equal(method, "greedy"), tf.reduce_sum(weights) == 1.0], x * weights)}
+
+    save_all(path, {"serving_default": serve})

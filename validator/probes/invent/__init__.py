@@ -73,7 +73,7 @@ class _Plan:
             )
         self._shaper = Shaper(flow, self._slots)
         self._components = find_components(flow, self._slots, model.meta_graph)
-        self._defaults = _defaults(model, signature, flow)
+        self._defaults = _defaults(signature, flow)
 
     def shapes(
         self, strategy: Strategy, batch: int = 1, length: int | None = None
@@ -113,25 +113,20 @@ class _Plan:
         return structure
 
 
-def _defaults(model: SavedModel, signature: Signature, flow: Flow) -> dict[str, Tensor]:
-    """The author's own values for settings such as `training` or a threshold."""
-    stated = model.meta_graph.signature_def[signature.name].defaults
+def _defaults(signature: Signature, flow: Flow) -> dict[str, Tensor]:
+    """The author's own values for settings such as `training`, a threshold or the name of a method."""
     defaults = {}
     for name, spec in signature.inputs.items():
+        stated = signature.defaults.get(name)
         try:
-            value = (
-                from_proto(stated[name], 1 << 20)
-                if name in stated
-                else flow.constant(flow.place(spec.tensor))
-            )
+            value = flow.constant(flow.place(spec.tensor)) if stated is None else from_proto(stated, 1 << 20)
         except ValueError:
             continue
-        if (
-            value is not None
-            and value.ndim == 0
-            and not spec.shape
-            and dtype_of(value) == spec.dtype != "string"
-        ):
+        if value is None or dtype_of(value) != spec.dtype or value.shape != (spec.shape or ()):
+            continue
+        # Only the signature tells a setting from an example of data, or from an empty stand-in for it.
+        is_setting = value.ndim == 0 and spec.dtype != "string"
+        if is_setting or (stated is not None and b"" not in value.ravel().tolist()):
             defaults[name] = value
     return defaults
 
