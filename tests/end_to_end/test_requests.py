@@ -3,7 +3,9 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.models import model_path
@@ -31,6 +33,15 @@ def test_a_request_of_the_users_that_the_model_refuses_fails(image, tmp_path):
     (tmp_path / "ids.jsonl").write_text('{"instances": [[0, 1]]}\n{"instances": [[0, 9999]]}\n')
     failure = the_failure(run("embedding", image, inputs=tmp_path / "ids.jsonl"), "probe.answer")
     assert "line 2" in words(failure) and "9999" in words(failure)
+
+
+def test_inputs_with_defaults_may_be_left_out_except_from_a_rest_body(image, tmp_path):
+    np.savez(tmp_path / "in.npz", np.ones((1, 2)))
+    assert_passes(run("defaults", image, inputs=tmp_path / "in.npz"))
+    (tmp_path / "body.json").write_text('{"inputs": {"x": [[1, 2]]}}')
+    with pytest.raises(UsageError, match="lacks") as refusal:
+        run("defaults", image, inputs=tmp_path / "body.json")
+    assert "REST takes no defaults" in refusal.value.fix
 
 
 def test_url_safe_base64_is_named_before_any_launch(image, tmp_path):  # R2
@@ -117,6 +128,37 @@ def test_a_typo_in_the_config_file(image, tmp_path):
         'model_config_list { config { name: "a" basepath: "/models/a" } }'
     )
     the_failure(run("affine", image, flags=["--model_config_file=models.config"]), "flags.config")
+
+
+@pytest.mark.parametrize("text", ["\n", "model_config_list {\n# config { base_path: '/m' }\n}"])
+def test_a_config_file_that_lists_no_model(image, tmp_path, text):
+    (tmp_path / "models.config").write_text(text)
+    failure = the_failure(run("affine", image, flags=["--model_config_file=models.config"]), "flags.config")
+    assert "lists no model" in failure.summary
+
+
+@pytest.mark.parametrize(
+    ("make", "flag", "said"),
+    [
+        (Path.touch, "--batching_parameters_file", "is empty"),
+        (Path.mkdir, "--model_config_file", "is a folder"),
+    ],
+)
+def test_an_empty_file_or_a_folder_in_place_of_a_config_file(image, tmp_path, make, flag, said):
+    make(tmp_path / "c")
+    report = run("affine", image, mounts=[f"{tmp_path / 'c'}:/c"], flags=["--enable_batching", f"{flag}=/c"])
+    assert said in the_failure(report, "flags.config").summary
+
+
+def test_a_config_file_that_appears_only_at_the_start_is_unverified(derive):
+    start = (
+        "#!/bin/sh\n"
+        """echo 'model_config_list { config { name: "a" base_path: "/a" model_platform: "tensorflow" } }'"""
+        ' >/tmp/c\nexec tensorflow_model_server --model_config_file=/tmp/c "$@"'
+    )
+    image = derive("COPY start /", 'ENTRYPOINT ["/start"]', files={"start": start})
+    report = run(None, image, mounts=[f"{model_path('affine')}:/a"])
+    assert (report.exit_code, finding(report, "flags.config").status) == (3, "unverified")
 
 
 def test_the_latency_gate_and_the_rest_timeout(image):

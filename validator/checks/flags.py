@@ -9,6 +9,9 @@ from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Compiler, Effect, Source
+from validator.core.text import size
+from validator.image.view import MAX_TEXT_BYTES
+from validator.serving import configs
 from validator.serving.flags import XLA_FLAGS
 
 _SUMMARIES = {
@@ -83,7 +86,11 @@ def _compiler_is_the_finding(facts: Facts) -> bool:
 def config(facts: Facts) -> Iterator[Finding]:
     if facts.command_line is None:
         return
-    for flag, text in facts.config_texts.items():
+    started = facts.run is not None and facts.run.ready
+    texts = dict(facts.config_texts)
+    if started and facts.command_line.text("model_config_file") and not (facts.models or facts.obstacles):
+        yield _no_models(texts.pop("model_config_file", None))
+    for flag, text in texts.items():
         subject = f"--{flag}"
         labels = flag == "model_config_file" and any(served.labels for served in facts.models)
         if text.startswith(("\N{BYTE ORDER MARK}", "\udcff\udcfe", "\udcfe\udcff")) or "\0" in text[:8]:
@@ -96,7 +103,7 @@ def config(facts: Facts) -> Iterator[Finding]:
                 "which the server's parser rejects.",
                 fix="Save it as UTF-8 without a byte-order mark.",
             )
-        elif labels and not facts.command_line.on(_ALLOW_LABELS) and not (facts.run and facts.run.ready):
+        elif labels and not facts.command_line.on(_ALLOW_LABELS) and not started:
             yield problem(
                 Status.FAIL,
                 subject,
@@ -107,8 +114,29 @@ def config(facts: Facts) -> Iterator[Finding]:
                 fix=f"Add --{_ALLOW_LABELS}=true.",
                 change=Change((f"--{_ALLOW_LABELS}=true",)),
             )
-        elif facts.run and facts.run.ready:
+        elif started:
             yield passed(subject, "The server started with this file", Basis.LIVE)
+
+
+def _no_models(text: str | None) -> Finding:
+    """The server has started with a model config in which we found no model."""
+    if text is not None and not configs.names_a_model(text):
+        return problem(
+            Status.FAIL,
+            "--model_config_file",
+            "The model config lists no model",
+            Basis.LIVE,
+            cause="The server starts and opens its ports all the same, and then refuses every request.",
+            fix="Add a model_config_list with a config for each model.",
+        )
+    return problem(
+        Status.UNVERIFIED,
+        "--model_config_file",
+        "The model config could not be read, so no model was probed",
+        None,
+        cause=f"It is remote, made when the container starts, or larger than {size(MAX_TEXT_BYTES)}.",
+        fix="Pass a local copy, with the models to validate, as -- --model_config_file=FILE.",
+    )
 
 
 CHECKS = (effect, config)

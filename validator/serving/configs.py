@@ -55,6 +55,10 @@ def model_entries(text: str) -> list[ModelEntry]:
     )
 
 
+def names_a_model(text: str) -> bool:
+    return _field(text, r"(base_path)\s*:") is not None
+
+
 def _entry(model: protos.Message) -> ModelEntry:
     policy = model.model_version_policy
     every = policy.WhichOneof("policy_choice") in ("all", "specific")

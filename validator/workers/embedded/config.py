@@ -11,7 +11,7 @@ from . import batching
 from .flags import Options
 from .log import log
 from .messages import BatchingParameters, MonitoringConfig
-from .status import file_error, invalid
+from .status import Code, ServingError, file_error, invalid
 
 
 def read_file(path: Path) -> bytes:
@@ -82,8 +82,15 @@ def grpc_arguments(options: Options) -> list[tuple[str, int | str]]:
 
 def _parse(path: str, message: Any) -> Any:
     """With no path, the message keeps its defaults."""
+    if not path:
+        return message
+    # TF Serving maps the file into memory, which fails for these two.
+    if Path(path).is_dir():
+        raise ServingError(Code.NOT_FOUND, f"{path}; No such device")
+    if not (content := read_file(Path(path))):
+        raise invalid(f"{path}; Invalid argument")
     try:
-        return text_format.Parse(read_file(Path(path)), message) if path else message
+        return text_format.Parse(content, message)
     except (text_format.ParseError, UnicodeError) as error:
         log.error("Error parsing text-format %s: %s", message.DESCRIPTOR.full_name, error)
         raise invalid(f"Invalid protobuf file: '{path}'") from error
