@@ -7,6 +7,7 @@ Needs atheris. Keep each find as a case in that parser's tests.
 
 import contextlib
 import io
+import itertools
 import sys
 import tempfile
 from collections.abc import Callable
@@ -17,7 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["validator"]):
     from validator.core.errors import ValidatorError
     from validator.core.report import Source
-    from validator.image import shell
+    from validator.image import elf, shell
     from validator.pipeline.explain import explain
     from validator.probes.given import load_inputs
     from validator.probes.invent import invent
@@ -45,6 +46,10 @@ def log(data: bytes, _: Path) -> None:
     explain(io.BytesIO(data), "log")
 
 
+def binary(data: bytes, _: Path) -> None:
+    elf.linkage(elf.Rereader(iter([data[:100], data[100:]]) for _ in itertools.count()))
+
+
 def text(data: bytes, _: Path) -> None:
     """`--help`, metrics, config files, entrypoint scripts, command lines and REST replies."""
     words = data.decode(errors="surrogateescape")
@@ -65,6 +70,7 @@ TARGETS: dict[str, Callable[[bytes, Path], None]] = {
     "model": model,
     "inputs": inputs,
     "log": log,
+    "binary": binary,
     "text": text,
 }
 

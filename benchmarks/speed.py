@@ -7,6 +7,7 @@ MODELS is the folder that export_models.py filled. The rows are small, resnet50,
 
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -60,17 +61,22 @@ def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
         row(f"{name}: `--fail-fast`, no XLA flag", median((*ours, "--fail-fast"), 3, code=1), None, "3 s")
 
 
-def first_look(image: str) -> None:
-    """All that is read from an uncached image, against streaming the files that are scanned."""
-    deployment, streamed = Deployment(image=image), []
+def look_once(image: str, streamed: set[str]) -> float:
+    """The seconds to read all that we read from an uncached image. Notes the files that are scanned."""
+    deployment = Deployment(image=image)
     with tempfile.TemporaryDirectory() as os.environ["VALIDATE_SERVING_CACHE"], ExitStack() as stack:
         start = time.perf_counter()
         stage = open_stage(select_runtime(deployment), deployment, Deadline(900), silent, stack)
         read = stage.view.read
-        stage.view.read = lambda path: streamed.append(path) or read(path)
-        stage.look_closer(stage.look(deployment), "cpu")
-        seconds = time.perf_counter() - start
-    floor = median((*FLOOR, "stream", image, *streamed), 3)
+        stage.view.read = lambda path: streamed.add(path) or read(path)
+        stage.look_closer(stage.look(deployment, closer_next=True), "cpu")
+        return time.perf_counter() - start
+
+
+def first_look(image: str) -> None:
+    streamed: set[str] = set()
+    seconds = statistics.median(look_once(image, streamed) for _ in range(5))
+    floor = median((*FLOOR, "stream", image, *streamed), 5)
     work = f"First look at an image ({int(floor.output) / 1e9:.1f} GB scanned)"
     print(f"| {work} | {seconds:.2f} s | {floor.seconds:.1f} s | {seconds / floor.seconds:.2f} | 1.5 x | |")
 

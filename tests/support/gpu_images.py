@@ -21,5 +21,7 @@ def with_facts_of(tag, image):
 
 def pose_as(tag, monkeypatch):
     look = Stage.look
-    monkeypatch.setattr(Stage, "look", lambda stage, deployment: with_facts_of(tag, look(stage, deployment)))
+    monkeypatch.setattr(
+        Stage, "look", lambda stage, deployment, **_: with_facts_of(tag, look(stage, deployment))
+    )
     monkeypatch.setattr(Stage, "look_closer", lambda _stage, image, _platform: image)

@@ -1,6 +1,6 @@
 """What an image offers, found without loading any model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -14,6 +14,7 @@ from validator.image.view import ImageView
 from validator.runtimes.interface import ImageInfo, Launch, Runtime
 from validator.serving import releases, usage
 
+_QUESTIONS = ("--version", "--help")
 _PATIENCE = 20  # seconds for `--help`; an entrypoint that drops it starts a server instead
 
 
@@ -46,9 +47,17 @@ class ImageFacts:
 
 
 def ask_server(
-    runtime: Runtime, info: ImageInfo, command: ServerCommand, view: ImageView, deadline: Deadline
+    runtime: Runtime,
+    info: ImageInfo,
+    command: ServerCommand,
+    view: ImageView,
+    deadline: Deadline,
+    meanwhile: Callable[[], object] | None = None,
 ) -> ServerFacts:
-    """Run `--version` and `--help`: on the program itself, or failing that through the entrypoint."""
+    """Run `--version` and `--help`: on the program itself, or failing that through the entrypoint.
+
+    `meanwhile` fills the wait for the image's own program, unless the answers are remembered.
+    """
     program = which(command.program, command.env, info.workdir, view) if command.program else None
     routes: list[tuple[tuple[str, ...] | None, tuple[str, ...]]] = [((program.path,), ())] if program else []
     if command.forwards and (info.entrypoint or command.lead):
@@ -63,23 +72,28 @@ def ask_server(
             return None, ""
         return done.exit.code, f"{done.stdout}\n{done.stderr}"
 
-    def find() -> dict[str, Any]:
+    def find(meanwhile: Callable[[], object] | None) -> dict[str, Any]:
         facts = ServerFacts()
         for entrypoint, lead in routes:
-            with ThreadPoolExecutor(1) as pool:
+            with ThreadPoolExecutor(2) as pool:
                 # Only the program itself is sure to end, rather than start a second server.
-                early = pool.submit(ask, entrypoint, "--help") if entrypoint else None
-                code, text = ask(entrypoint, *lead, "--version")
+                early = {flag: pool.submit(ask, entrypoint, flag) for flag in _QUESTIONS if entrypoint}
+                if early and meanwhile:
+                    meanwhile()
+            code, text = early["--version"].result() if early else ask(None, *lead, "--version")
             version, tensorflow = usage.parse_versions(text)
             if version:
-                flags = usage.parse_flags((early.result() if early else ask(entrypoint, *lead, "--help"))[1])
-                return asdict(ServerFacts(version, tensorflow, flags, code))
+                _, text = early["--help"].result() if early else ask(None, *lead, "--help")
+                return asdict(ServerFacts(version, tensorflow, usage.parse_flags(text), code))
             facts = ServerFacts(exit_code=code, output=text.strip()[-2000:])
         return asdict(facts)
 
     if program and view.is_mounted(program.path):
-        return ServerFacts(**find())
-    return ServerFacts(**view.remember(f"server {routes}", find, keep=lambda found: bool(found["flags"])))
+        return ServerFacts(**find(None))
+    known = view.remember(
+        f"server {routes}", lambda: find(meanwhile), keep=lambda found: bool(found["flags"])
+    )
+    return ServerFacts(**known)
 
 
 def scan_server(info: ImageInfo, command: ServerCommand, view: ImageView) -> Scan:

@@ -5,12 +5,11 @@ A C++ class with virtual methods leaves its mangled name in the binary for RTTI,
 
 import posixpath
 import re
-import struct
-import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from typing import IO
 
+from validator.image import elf
 from validator.image.view import ImageView
 
 _MARKS = {
@@ -57,10 +56,11 @@ def scan(binary: str, env: Mapping[str, str], view: ImageView) -> Scan:
     seen, complete = {binary}, True
     while queue and not found >= {"cpu", "cuda"}:
         path, inherited = queue.pop(0)
-        marks, needed, folders = _read(path, view)
-        found |= marks
-        folders += inherited
-        for name in (name for name in needed if not _THIRD_PARTY.match(name)):
+        if (linkage := _read(path, view, found)) is None:
+            complete = False
+            continue
+        folders = (*_search_folders(path, linkage), *inherited)
+        for name in (name for name in linkage.needed if not _THIRD_PARTY.match(name)):
             library = _library(name, (*folders, *env.get("LD_LIBRARY_PATH", "").split(":")), view)
             if library is None or len(seen) > MAX_LIBRARIES:
                 complete = False
@@ -76,36 +76,33 @@ def scan(binary: str, env: Mapping[str, str], view: ImageView) -> Scan:
     )
 
 
-def marks_in(chunks: Iterable[bytes], copy: IO[bytes]) -> set[str]:
-    """The marks in a stream, which is written to `copy` on the way."""
-    found: set[str] = set()
+def marking(chunks: Iterable[bytes], found: set[str]) -> Iterator[bytes]:
+    """The same chunks. The marks in them are added to `found` on the way."""
     tail = b""
     for chunk in chunks:
-        copy.write(chunk)
         seam = tail + chunk[:_OVERLAP]
         found |= {
             name for name, mark in _MARKS.items() if name not in found and (mark in seam or mark in chunk)
         }
         tail = (tail + chunk[-_OVERLAP:])[-_OVERLAP:]
-    return found
+        yield chunk
 
 
-def _read(path: str, view: ImageView) -> tuple[set[str], list[str], tuple[str, ...]]:
-    """A file's marks, the libraries that it needs, and the folders where it says to look for them."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
+def _read(path: str, view: ImageView, found: set[str]) -> elf.Linkage | None:
+    """Add a file's marks to `found`. The names of its libraries take a second pass, over its beginning."""
 
-    with tempfile.TemporaryFile() as copy:  # the dynamic section can only be read by seeking
-        marks = marks_in(view.read(path), copy)
-        try:
-            segments = ELFFile(copy).iter_segments("PT_DYNAMIC")
-            tags = [tag for segment in segments for tag in segment.iter_tags()]
-        except (ELFError, ValueError, AssertionError, OverflowError, struct.error):
-            return marks, [], ()
-    needed = [tag.needed for tag in tags if hasattr(tag, "needed")]
-    search = ":".join(getattr(tag, "runpath", None) or getattr(tag, "rpath", "") for tag in tags)
+    def passes() -> Generator[Iterator[bytes], None, None]:
+        while True:
+            with closing(view.read(path)) as chunks:
+                yield marking(chunks, found)
+
+    with closing(passes()) as readings:
+        return elf.linkage(elf.Rereader(readings))
+
+
+def _search_folders(path: str, linkage: elf.Linkage) -> list[str]:
     origin = posixpath.dirname(path)
-    return marks, needed, tuple(search.replace("${ORIGIN}", origin).replace("$ORIGIN", origin).split(":"))
+    return linkage.search.replace("${ORIGIN}", origin).replace("$ORIGIN", origin).split(":")
 
 
 def _library(name: str, folders: Iterable[str], view: ImageView) -> str | None:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import posixpath
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -117,7 +117,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
             return []
         return list(self._about(path, "names", lambda: sorted(self._files().names(path))))
 
-    def read(self, path: str) -> Iterator[bytes]:
+    def read(self, path: str) -> Generator[bytes, None, None]:
         host = self.on_host(path)
         for chunk in _read_host(host) if host else self._files().read(path):
             self._deadline.remaining()

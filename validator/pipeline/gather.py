@@ -115,7 +115,7 @@ class Gatherer:
 
     def _look(self, stage: Stage) -> None:
         deployment = self.facts.deployment
-        image = stage.look(deployment)
+        image = stage.look(deployment, closer_next=not self.facts.options.fail_fast)
         gpus = bool(deployment.resources.gpus or stage.info.resources.gpus)
         platform, reason = choose_platform(deployment.platform, gpus, image.cuda.runtime)
         self._add(

@@ -4,14 +4,16 @@ import itertools
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.progress import Progress
 from validator.image import cuda
-from validator.image.command import predict_command
+from validator.image.command import ServerCommand, predict_command
 from validator.image.facts import ImageFacts, ask_server, scan_server
+from validator.image.scan import Scan
 from validator.image.view import ImageView
 from validator.runtimes.interface import ImageInfo, Runtime
 from validator.runtimes.scratch import scratch_folder
@@ -43,25 +45,32 @@ class Stage:
         folder.mkdir()
         return folder
 
-    def look(self, deployment: Deployment) -> ImageFacts:
-        """The quick facts: how the server is started, and what it says of itself."""
+    def look(self, deployment: Deployment, *, closer_next: bool = False) -> ImageFacts:
+        """The quick facts: how the server is started, and what it says of itself.
+
+        With `closer_next`, the scan for `look_closer` is made while the server is being asked.
+        """
         self.progress("Reading the image")
         env = {**self.info.env, **deployment.env}
         command = predict_command(self.info, deployment.flags, env, self.view)
-        server = ask_server(self.runtime, self.info, command, self.view, self.deadline)
+        scan = partial(self._scan, command) if closer_next else None
+        server = ask_server(self.runtime, self.info, command, self.view, self.deadline, scan)
         # The host's CUDA libraries say nothing of where a program on it is meant to run.
         runtime = None if self.runtime.shares_files else cuda.find_runtime(command.env, self.view)
         return ImageFacts(self.info, command, server, cuda.CudaFiles(runtime))
 
     def look_closer(self, image: ImageFacts, platform: str) -> ImageFacts:
         """The facts that, at first sight of an image, take reading the whole server."""
-        self.progress("Looking for XLA's compilers in the server")
         tools = (
             cuda.find_tools(image.cuda.runtime, image.command.env, self.view)
             if platform == "cuda"
             else image.cuda
         )
-        return replace(image, cuda=tools, scan=scan_server(self.info, image.command, self.view))
+        return replace(image, cuda=tools, scan=self._scan(image.command))
+
+    def _scan(self, command: ServerCommand) -> Scan:
+        self.progress("Looking for XLA's compilers in the server")
+        return scan_server(self.info, command, self.view)
 
 
 def open_stage(
