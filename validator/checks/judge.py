@@ -12,14 +12,10 @@ from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Effect
 
 # Faults in the files, which make the server fail to load in words that point elsewhere.
-_BEHIND_A_FAILED_LOAD = (
-    "env.model",
-    "flags.config",
-    "model.links",
-    "model.variables",
-    "model.assets",
-    "model.warmup",
-)
+_BEHIND_A_FAILED_LOAD = ("env.model", "flags.config", "model.links")
+# The same, but suspected only after the check that those words point at.
+_ALSO_BEHIND_A_FAILED_LOAD = ("model.variables", "model.assets", "model.warmup")
+_MOST_EVIDENCE = 9
 
 
 def judge(facts: Facts) -> list[Finding]:
@@ -85,20 +81,13 @@ class _Ledger:
     def add_fault(self, fault: Fault) -> None:
         """Add the server's own word to the finding that predicted it, or else let it stand alone."""
         known = fault.diagnosis
-        suspects = [known.check]
-        if fault.at_start and known.check.startswith(("model.", "server.ready")):
-            suspects = [*_BEHIND_A_FAILED_LOAD[:3], known.check, *_BEHIND_A_FAILED_LOAD[3:]]
-        elif fault.at_start and known.check == "flags.config" and self._has_rejected_flag:
-            suspects = ["flags.effect"]
-        for suspect in suspects:
-            if predicted := [
-                f for f in self._about(suspect, fault.subject) if f.status is Status.FAIL or f.blocked_by
-            ]:
-                for finding in (finding for finding in predicted if finding.status is Status.FAIL):
-                    evidence = (
-                        finding.evidence if len(finding.evidence) > 8 else (*finding.evidence, fault.evidence)
-                    )
-                    self.put(replace(finding, basis=Basis.LIVE, evidence=lines(evidence)))
+        for suspect in self._suspects(fault):
+            about = self._about(suspect, fault.subject)
+            failures = [finding for finding in about if finding.status is Status.FAIL]
+            for finding in failures:
+                more = [fault.evidence] if len(finding.evidence) < _MOST_EVIDENCE else []
+                self.put(replace(finding, basis=Basis.LIVE, evidence=lines([*finding.evidence, *more])))
+            if failures or any(finding.blocked_by for finding in about):
                 if suspect != known.check:
                     self._explained_by[known.check] = suspect
                 return
@@ -121,6 +110,15 @@ class _Ledger:
     def settled(self) -> list[Finding]:
         """In the catalogue's order, with whatever follows from a failure turned into a skip."""
         return [settled for check in self._by_check for settled in self._settle(check)]
+
+    def _suspects(self, fault: Fault) -> Sequence[str]:
+        """The checks that may have predicted a fault, the likeliest first."""
+        named = fault.diagnosis.check
+        if fault.at_start and named.startswith(("model.", "server.ready")):
+            return (*_BEHIND_A_FAILED_LOAD, named, *_ALSO_BEHIND_A_FAILED_LOAD)
+        if fault.at_start and named == "flags.config" and self._has_rejected_flag:
+            return ("flags.effect",)
+        return (named,)
 
     def _settle(self, check: str) -> Iterator[Finding]:
         findings = self._by_check[check].values()
@@ -153,13 +151,11 @@ class _Ledger:
             findings = self._about(required, subject)
             if any(f.status is Status.FAIL for f in findings):
                 return required
-            if (
-                not self._by_check[required]
-                and required == "server.ready"
-                and self._blocker(required, subject, (*seen, check))
+            if required == "server.ready" and (
+                any(f.blocked_by for f in findings)
+                if self._by_check[required]
+                else self._blocker(required, subject, (*seen, check))
             ):
-                return required
-            if required == "server.ready" and any(f.blocked_by for f in findings):
                 return required
         return None
 
