@@ -5,18 +5,20 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from validator.core.background import in_background, result_of
 from validator.core.deadline import Deadline
 from validator.diagnosis.triage import Triage
 from validator.runtimes.interface import Exit, Instance
 from validator.serving.metrics import Metrics
-from validator.serving.rest import RestClient
-from validator.serving.rpc import GrpcClient
+
+if TYPE_CHECKING:  # their libraries take 0.2 s to import, which can pass while the server starts
+    from validator.serving.rest_client import RestClient
+    from validator.serving.rpc_client import GrpcClient
 
 T = TypeVar("T")
-Client = TypeVar("Client", GrpcClient, RestClient)
+Client = TypeVar("Client", "GrpcClient", "RestClient")
 
 _POLL = 0.02
 _REST_GRACE = 10  # seconds that REST may open after gRPC
@@ -118,16 +120,22 @@ class Server:
 
     def _connect(self, model: str) -> bool:
         if self.ports.grpc is None:
-            self.rest = self._try(RestClient, self.ports.rest, model)
-            return self.rest is not None
+            return self._connect_rest(model)
+        from validator.serving.rpc_client import GrpcClient
+
         self.grpc = self._try(GrpcClient, self.ports.grpc, model)
         return self.grpc is not None
+
+    def _connect_rest(self, model: str) -> bool:
+        from validator.serving.rest_client import RestClient
+
+        self.rest = self._try(RestClient, self.ports.rest, model)
+        return self.rest is not None
 
     def _wait_for_rest(self, model: str) -> None:
         end = time.monotonic() + _REST_GRACE
         while self.ports.rest and not self.rest and not self._no_rest and time.monotonic() < end:
-            self.rest = self._try(RestClient, self.ports.rest, model)
-            if not self.rest and self.wait_for_exit(_POLL):
+            if not self._connect_rest(model) and self.wait_for_exit(_POLL):
                 return
 
     def _try(self, kind: type[Client], port: int | None, model: str) -> Client | None:

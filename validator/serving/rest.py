@@ -1,96 +1,23 @@
-"""TF Serving's REST API."""
+"""The paths, bodies and replies of TF Serving's REST API."""
 
 import base64
 import json
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
-import requests
 
 from validator.core import protos
 from validator.core.tensors import Tensor, Tensors, dtype_of, numpy_dtype
-from validator.serving import metrics
-from validator.serving.reply import MALFORMED, NO_CONNECTION, OK, Address, Reply
+from validator.serving.reply import MALFORMED, OK, Address, Reply
 
 DTYPES = frozenset(
     ("bool", "float32", "float64", "int8", "int16", "int32", "int64", "string", "uint8", "uint32", "uint64")
 )
 """The dtypes that the server's JSON layer can read and write."""
 
-MAX_REPLY_BYTES = 256 << 20
-
 Json = Any
-
-
-class RestClient:
-    def __init__(self, host: str, port: int) -> None:
-        self._root = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self._session = requests.Session()
-        self._session.trust_env = False  # a proxy would not reach the server, and must not see the inputs
-
-    def close(self) -> None:
-        self._session.close()
-
-    def answers(self, model: str, timeout: float) -> bool:
-        """Whether anything speaks HTTP here. An open port is no proof: Docker's proxy accepts early."""
-        return self._call(path_of(Address(model)), None, lambda _: {}, timeout).status != NO_CONNECTION
-
-    def header(self, model: str, name: str, timeout: float) -> str | None:
-        try:
-            return self._session.get(self._root + path_of(Address(model)), timeout=timeout).headers.get(name)
-        except requests.RequestException:
-            return None
-
-    def metrics(self, path: str, timeout: float) -> metrics.Metrics | None:
-        try:
-            status, content = self._fetch(path, None, timeout)
-        except (requests.RequestException, ValueError):
-            return None
-        return metrics.parse(content.decode(errors="replace")) if status == 200 else None
-
-    def predict(
-        self, address: Address, body: Mapping[str, Json], dtypes: Mapping[str, str], timeout: float
-    ) -> Reply:
-        """`dtypes` are those of the signature's outputs, which JSON does not carry."""
-        return self._call(
-            f"{path_of(address)}:predict", body, lambda reply: read_outputs(reply, dtypes), timeout
-        )
-
-    def examples(
-        self, address: Address, method: str, signature: str, records: Tensor, timeout: float
-    ) -> Reply:
-        """Call the classify or regress API with serialized `tf.Example` records."""
-        body = {"signature_name": signature, "examples": [_example(record) for record in records.flat]}
-        return self._call(
-            f"{path_of(address)}:{method}", body, lambda reply: _results(reply, method), timeout
-        )
-
-    def _call(self, path: str, body: Json, read: Callable[[Json], Tensors], timeout: float) -> Reply:
-        data = None if body is None else json.dumps(body).encode()
-        start = time.perf_counter()
-        try:
-            status, content = self._fetch(path, data, timeout)
-        except requests.RequestException as error:
-            return Reply(NO_CONNECTION, error=f"the connection failed ({type(error).__name__})")
-        except ValueError as error:
-            return Reply(MALFORMED, error=str(error))
-        seconds = time.perf_counter() - start
-        return replace(read_reply(status, content, read), seconds=seconds, size=len(content))
-
-    def _fetch(self, path: str, data: bytes | None, timeout: float) -> tuple[int, bytes]:
-        method, content = "GET" if data is None else "POST", bytearray()
-        with self._session.request(
-            method, self._root + path, data=data, timeout=timeout, stream=True, allow_redirects=False
-        ) as response:
-            for chunk in response.iter_content(1 << 20):
-                content += chunk
-                if len(content) > MAX_REPLY_BYTES:
-                    raise ValueError(f"the reply is longer than {MAX_REPLY_BYTES >> 20} MiB")
-            return response.status_code, bytes(content)
 
 
 def path_of(address: Address) -> str:
@@ -118,6 +45,11 @@ def row_body(signature_name: str, inputs: Tensors) -> dict[str, Json] | None:
         "signature_name": signature_name,
         "instances": [dict(zip(inputs, row, strict=True)) for row in rows],
     }
+
+
+def examples_body(signature_name: str, records: Tensor) -> dict[str, Json]:
+    """A classify or regress request, from serialized `tf.Example` records."""
+    return {"signature_name": signature_name, "examples": [_example(record) for record in records.flat]}
 
 
 def read_reply(status: int, content: bytes, read: Callable[[Json], Tensors]) -> Reply:
@@ -192,7 +124,7 @@ def _example(record: bytes) -> dict[str, Json]:
     return features
 
 
-def _results(reply: Json, method: str) -> Tensors:
+def read_results(reply: Json, method: str) -> Tensors:
     results = reply["results"]
     if method == "regress":
         return {"outputs": np.array(results, np.float32)}

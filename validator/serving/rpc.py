@@ -1,124 +1,39 @@
-"""TF Serving's gRPC API."""
+"""The messages and replies of TF Serving's gRPC API."""
 
-import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-
-import grpc
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from validator.core import protos
-from validator.core.tensors import Tensor, Tensors, from_proto, to_proto
-from validator.serving.configs import ModelEntry, model_config
-from validator.serving.reply import MALFORMED, NO_CONNECTION, OK, Address, Reply
+from validator.core.tensors import from_proto
+from validator.serving.reply import OK, Reply
 
 DEFAULT_REPLY_LIMIT = 4 << 20
 """The most that a gRPC client accepts unless its owner raises the limit."""
 
-_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.max_send_message_length", -1),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the last one's back-off
-)
-_PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
-# How gRPC itself words an UNAVAILABLE, which a server with a full queue answers too.
-_TRANSPORT = ("connect", "socket", "recvmsg", "sendmsg", "stream", "transport", "end of", "goaway", "http2")
 
-
-class GrpcClient:
-    def __init__(self, host: str, port: int) -> None:
-        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self._channel = grpc.insecure_channel(target, _OPTIONS)
-
-    def close(self) -> None:
-        self._channel.close()
-
-    def answers(self, model: str, timeout: float) -> bool:
-        request = _api("get_model_status", "GetModelStatusRequest")(model_spec={"name": model})
-        reply = self._call(_MODEL + "GetModelStatus", request, lambda _: Reply(OK), timeout)
-        return reply.status not in (NO_CONNECTION, "DEADLINE_EXCEEDED")
-
-    def has_health_service(self, timeout: float) -> bool:
-        return self._call("/grpc.health.v1.Health/Check", None, lambda _: Reply(OK), timeout).ok
-
-    def predict(self, address: Address, signature: str, inputs: Tensors, timeout: float) -> Reply:
-        request = _api("predict", "PredictRequest")()
-        _aim(request, address, signature)
-        for name, value in inputs.items():
-            request.inputs[name].CopyFrom(to_proto(value))
-        return self._call(_PREDICTION + "Predict", request, read_prediction, timeout)
-
-    def examples(
-        self, address: Address, method: str, signature: str, records: Tensor, timeout: float
-    ) -> Reply:
-        """Call the classify or regress API with serialized `tf.Example` records."""
-        kind = "classification" if method == "classify" else "regression"
-        request = _api(kind, f"{kind.title()}Request")()
-        _aim(request, address, signature)
-        for record in records.flat:
-            request.input.example_list.examples.add().ParseFromString(record)
-        read = _read_classes if method == "classify" else _read_regressions
-        return self._call(_PREDICTION + method.title(), request, read, timeout)
-
-    def load(self, entries: Iterable[ModelEntry], timeout: float) -> Reply:
-        """Have the running server serve exactly these models. Returns once they are loaded."""
-        request = _api("model_management", "ReloadConfigRequest")(config=model_config(entries))
-        return self._call(_MODEL + "HandleReloadConfigRequest", request, _read_reload, timeout)
-
-    def _call(
-        self, method: str, request: protos.Message | None, read: Callable[[bytes], Reply], timeout: float
-    ) -> Reply:
-        data = b"" if request is None else request.SerializeToString()
-        start = time.perf_counter()
-        try:
-            content = self._channel.unary_unary(method)(data, timeout=timeout)
-        except grpc.RpcError as error:
-            status, details = error.code().name, error.details() or ""
-            if status == "UNAVAILABLE" and any(word in details.lower() for word in _TRANSPORT):
-                status = NO_CONNECTION
-            return Reply(status, error=details, seconds=time.perf_counter() - start)
-        seconds = time.perf_counter() - start
-        try:
-            return replace(read(content), seconds=seconds, size=len(content))
-        except (DecodeError, ValueError) as error:
-            return Reply(MALFORMED, error=f"not an answer to this request ({error})", seconds=seconds)
-
-
-def _api(module: str, name: str) -> protos.Message:
+def api_message(module: str, name: str) -> protos.Message:
     return protos.message(f"tensorflow_serving.apis.{module}_pb2", name)
 
 
-def _aim(request: protos.Message, address: Address, signature: str) -> None:
-    spec = request.model_spec
-    spec.name, spec.signature_name = address.model, signature
-    if address.label:
-        spec.version_label = address.label
-    elif address.version is not None:
-        spec.version.value = address.version
-
-
 def read_prediction(content: bytes) -> Reply:
-    response = _api("predict", "PredictResponse").FromString(content)
+    response = api_message("predict", "PredictResponse").FromString(content)
     outputs = {name: from_proto(tensor) for name, tensor in response.outputs.items()}
     spec = response.model_spec
     packed = any(tensor.tensor_content for tensor in response.outputs.values())
     return Reply(OK, outputs, version=spec.version.value if spec.HasField("version") else None, packed=packed)
 
 
-def _read_classes(content: bytes) -> Reply:
-    rows = _api("classification", "ClassificationResponse").FromString(content).result.classifications
+def read_classes(content: bytes) -> Reply:
+    rows = api_message("classification", "ClassificationResponse").FromString(content).result.classifications
     labels = np.array([[item.label.encode() for item in row.classes] for row in rows], object)
     scores = np.array([[item.score for item in row.classes] for row in rows], np.float32)
     return Reply(OK, {"classes": labels, "scores": scores})
 
 
-def _read_regressions(content: bytes) -> Reply:
-    rows = _api("regression", "RegressionResponse").FromString(content).result.regressions
+def read_regressions(content: bytes) -> Reply:
+    rows = api_message("regression", "RegressionResponse").FromString(content).result.regressions
     return Reply(OK, {"outputs": np.array([row.value for row in rows], np.float32)})
 
 
-def _read_reload(content: bytes) -> Reply:
-    status = _api("model_management", "ReloadConfigResponse").FromString(content).status
+def read_reload(content: bytes) -> Reply:
+    status = api_message("model_management", "ReloadConfigResponse").FromString(content).status
     return Reply("UNKNOWN", error=status.error_message) if status.error_code else Reply(OK)
