@@ -44,8 +44,17 @@ def once(command: Sequence[object]) -> Measured:
 
 
 def median(command: Sequence[object], repeats: int, code: int = 0) -> Measured:
+    return medians([command], repeats, code)[0]
+
+
+def medians(commands: Sequence[Sequence[object]], repeats: int, code: int = 0) -> list[Measured]:
+    """The commands take turns, so that a machine that speeds up or slows down favours none."""
+    rounds = [[once(command) for command in commands] for _ in range(repeats)]
+    return [_summary(command, runs, code) for command, *runs in zip(commands, *rounds, strict=True)]
+
+
+def _summary(command: Sequence[object], runs: Sequence[Measured], code: int) -> Measured:
     """A command that ends otherwise than it should has measured nothing."""
-    runs = sorted((once(command) for _ in range(repeats)), key=lambda run: run.seconds)
     if wrong := [run for run in runs if run.code != code]:
         raise SystemExit(f"{command} ended with {wrong[0].code}:\n{wrong[0].output}")
     return Measured(

@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from measuring import VALIDATOR, XLA, Measured, median
+from measuring import VALIDATOR, XLA, Measured, median, medians
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
@@ -37,22 +37,18 @@ def row(work: str, ours: Measured, floor: float | None, target: str) -> None:
 
 def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
     small, large = name == "small", name == "bart_generate"
-    repeats, flags = (5, []) if small else (1, [PATIENT, XLA]) if large else (3, [])
+    repeats, flags = (7, []) if small else (1, [PATIENT, XLA]) if large else (3, [])
     model = read_model(base / "1", frozenset({"serve"}))
     request = next(invent(model, model.signatures["serving_default"]))
     body = scratch / "body.json"
     body.write_text(json.dumps(request_body(request.signature, request.inputs)))
     ours = (*VALIDATOR, "--model", base, "--image", image)
-    serve = median((*FLOOR, "serve", base, body, image, *flags), repeats).seconds
-    python = median((*FLOOR, "python", base, body), repeats).seconds
-    row(
-        f"{name}: default run",
-        median((*ours, "--", *flags), repeats),
-        serve + python,
-        "1.0 x" if small else "1.5 x",
-    )
+    bare = (*FLOOR, "serve", base, body, image, *flags)
+    serve, python, run = medians([bare, (*FLOOR, "python", base, body), (*ours, "--", *flags)], repeats)
+    row(f"{name}: default run", run, serve.seconds + python.seconds, "1.0 x" if small else "1.5 x")
     if small:
-        row("small: `--no-reference`", median((*ours, "--no-reference"), repeats), serve, "2 x")
+        serve, run = medians([bare, (*ours, "--no-reference")], repeats)
+        row("small: `--no-reference`", run, serve.seconds, "2 x")
         row(
             "small: `inspect --model`", median((*VALIDATOR, "inspect", "--model", base), repeats), None, "1 s"
         )
