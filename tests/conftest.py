@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import docker
@@ -9,6 +10,13 @@ from tests.support.engines import need
 os.environ["NO_GCE_CHECK"] = "true"
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, where `-rs` would print hundreds."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -83,7 +83,7 @@ def test_the_binary_and_the_release_decide_without_a_gpu(image, expected):
         ("jit", {"cuda": CudaFiles("/libcudart.so.12", ptxas="/ptxas")}, ["platform.tools"]),
         ("on_demand", {"cuda": CudaFiles("/libcudart.so.12", ptxas="/ptxas")}, []),
         ("jax_cpu", {}, ["xla.module"]),
-        ("jax_cuda", {}, []),
+        ("jax_cuda", {"server": server("2.99.0")}, []),  # no older than whichever JAX exported it
         ("affine", {"flags": (), "env": {"TF_XLA_FLAGS": "--tf_xla_auto_jit=2"}}, ["xla.enabled"]),
         ("affine", {"env": {"CUDA_VISIBLE_DEVICES": "-1"}}, ["env.devices"]),
         ("affine", {"env": {"CUDA_VISIBLE_DEVICES": ""}}, ["env.devices"]),

@@ -162,7 +162,7 @@ def test_a_damaged_cache_is_a_miss(bad_server, tmp_path, monkeypatch, damage):
     misbehave(bad_server, "none")
     (entry,) = cache_folder().rglob("*.json")
     entry.write_bytes(damage)
-    assert misbehave(bad_server, "none").target.server_version == "2.19.1"
+    assert misbehave(bad_server, "none").target.server_version == "2.99.1"
     assert entry.read_bytes() != damage
 
 

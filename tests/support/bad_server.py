@@ -62,7 +62,7 @@ def flood():
 
 def main():
     if "version" in FLAGS or "help" in FLAGS:
-        sys.exit("TensorFlow ModelServer: 2.19.1")
+        sys.exit("TensorFlow ModelServer: 2.99.1")  # newer than any exporter
     if MISCHIEF == "flood":
         threading.Thread(target=flood, daemon=True).start()
     if MISCHIEF == "never-ready":
