@@ -26,9 +26,9 @@ add_tools() {
 # Python can be embedded from its shared library or, failing that, from its static one.
 find_libpython() {
     local shared static
-    shared=$(ask 'var("LIBDIR") + "/" + var("INSTSONAME")')
+    shared=$(ask 'var("LIBDIR") + "/libpython" + var("LDVERSION") + ".so.1.0"')
     static=$(ask 'var("LIBPL") + "/" + var("LIBRARY")')
-    if [[ $shared == *.so* && -f $shared ]]; then
+    if [[ -f $shared ]]; then
         cp "$shared" "$root/usr/lib/"
         libpython=("$shared")
     elif [[ -f $static ]]; then

@@ -167,5 +167,6 @@ def test_an_unknown_xla_flag_aborts(recordings, tmp_path, name):
         for call in scenario.recorded["calls"][:1]:
             with contextlib.suppress(requests.ConnectionError):
                 server.wait_for().rest(*call["rest"].split(), data=call["request"])
-        assert 128 - server.process.wait(120) == scenario.recorded["exit_code"] == 128 + signal.SIGABRT
+        assert scenario.recorded["exit_code"] == 128 + signal.SIGABRT
+        assert server.process.wait(120) in (-signal.SIGABRT, 1)  # newer TensorFlow exits without a core dump
     assert "Unknown flag" in server.stderr
