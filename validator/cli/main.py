@@ -1,5 +1,6 @@
 """The entry point: signals, errors and the exit code."""
 
+import gc
 import io
 import os
 import signal
@@ -59,9 +60,11 @@ def run() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    gc.set_threshold(100_000)  # imports and graphs make many objects that stay, and few cycles
     try:
         code = main(sys.argv[1:])
     except _Signalled as signalled:
         print(f"Stopped by {signal.Signals(signalled.number).name}.", file=sys.stderr)
         code = 128 + signalled.number
+    gc.freeze()  # or the interpreter's last collections take 0.1 s
     sys.exit(code)
