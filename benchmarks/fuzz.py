@@ -16,12 +16,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["validator"]):
+    from validator.commands.explain import explain
     from validator.core.errors import ValidatorError
     from validator.core.report import Source
     from validator.image import elf, shell
-    from validator.pipeline.explain import explain
-    from validator.probes.given import load_inputs
-    from validator.probes.invent import invent
+    from validator.inputs.given.files import load_inputs
+    from validator.inputs.invent import invent
     from validator.savedmodel.reader import read_model
     from validator.serving import configs, flags, metrics, releases, rest, usage
 

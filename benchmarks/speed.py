@@ -19,8 +19,8 @@ from measuring import VALIDATOR, XLA, Measured, median, medians
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.progress import silent
+from validator.inputs.invent import invent
 from validator.pipeline.stage import open_stage
-from validator.probes.invent import invent
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.reader import read_model
 from validator.serving.rest import request_body

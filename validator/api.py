@@ -57,7 +57,7 @@ def validate(
 
     Raises UsageError where the command would exit with 2. Every other outcome is a report.
     """
-    from validator.pipeline.validate import run
+    from validator.commands.validate import run
 
     deployment = Deployment(
         model=_read("model", values.path, model),

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from tests.support.running import finding
-from validator.checks.facts import Facts, Served
 from validator.checks.judge import judge
 from validator.core.deployment import Deployment
 from validator.core.options import Options
+from validator.facts.facts import Facts, Served
 from validator.savedmodel.model import Method, Needs, SavedModel, Signature, TensorSpec
 
 

@@ -8,19 +8,19 @@ from tests.support.gpu_images import with_facts_of
 from tests.support.models import model_path
 from tests.support.replay import STOCK
 from tests.support.running import XLA, finding, found
-from validator.checks.facts import Facts, Run, Served
 from validator.checks.judge import judge
 from validator.checks.platform_table import platform_table
 from validator.checks.verdict import exit_code, with_waivers
 from validator.core.deployment import Deployment
 from validator.core.options import Options
+from validator.facts.facts import Facts, Run, Served
 from validator.image.command import ServerCommand
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.image.scan import Scan
+from validator.launch.plan import command_line
+from validator.launch.server import Ports
 from validator.pipeline.models import batching_of
-from validator.pipeline.plan import command_line
-from validator.probes.server import Ports
 from validator.runtimes.interface import ImageInfo
 from validator.savedmodel.reader import read_model
 from validator.serving import releases

@@ -6,11 +6,11 @@ import pytest
 from validator.checks import judge as judging
 from validator.checks.catalogue import CHECKS, DECLARED
 from validator.checks.check import Check
-from validator.checks.facts import Facts
 from validator.checks.verdict import exit_code, with_waivers
 from validator.core.deployment import Deployment
 from validator.core.findings import Finding, Status
 from validator.core.options import Options
+from validator.facts.facts import Facts
 
 FAIL, WARN, GAP = (
     Finding(id, "s", Status(status), "")

@@ -7,8 +7,8 @@ import pytest
 
 from tests.reports import samples
 from tests.reports.samples import COMMAND, COMPARED, DISABLED, FAILING, INSPECTED, PASSING, WAIVED, WARNED
+from validator.commands.explain import explain
 from validator.core.report import Verdict
-from validator.pipeline.explain import explain
 from validator.reports.terminal import print_report
 from validator.reports.text import command
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.models.editing import SERVE, copy_of, editing
-from validator.probes.invent import invent
-from validator.probes.request import NoRequestError
+from validator.inputs.invent import invent
+from validator.inputs.request import NoRequestError
 from validator.savedmodel.model import ModelError
 from validator.savedmodel.reader import read_model
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from google.protobuf import json_format
 
-from validator.checks.facts import Facts, Run, Served
 from validator.core import protos
 from validator.core.deployment import Deployment
 from validator.core.options import Options
 from validator.core.tensors import from_proto
 from validator.diagnosis.match import diagnose
 from validator.diagnosis.triage import Triage
+from validator.facts.facts import Facts, Run, Served
+from validator.facts.trial import Call, Exchange, Trial
 from validator.image.command import ServerCommand
 from validator.image.facts import ImageFacts, ServerFacts
-from validator.pipeline.plan import command_line
-from validator.probes.request import Origin, Request
-from validator.probes.server import Ports
-from validator.probes.trial import Call, Exchange, Trial
+from validator.inputs.request import Origin, Request
+from validator.launch.plan import command_line
+from validator.launch.server import Ports
 from validator.runtimes.interface import Exit, ImageInfo
 from validator.savedmodel.reader import read_model
 from validator.serving import rest, rpc, usage

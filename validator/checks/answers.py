@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from validator.checks.facts import Facts
+from validator.core.compare import Mismatch, Tolerance, compare
 from validator.core.tensors import Tensors, dtype_of
-from validator.probes.compare import Mismatch, Tolerance, compare
-from validator.probes.trial import Call, Trial
+from validator.facts.facts import Facts
+from validator.facts.trial import Call, Trial
 
 
 def describe(call: Call) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from validator.checks.facts import Facts
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import shorten
+from validator.facts.facts import Facts
 
 Judge = Callable[[Facts], Iterable[Finding]]
 Evidence = Iterable[object]

@@ -4,11 +4,11 @@ import posixpath
 from collections.abc import Iterator
 
 from validator.checks.check import check, passed, problem
-from validator.checks.facts import SERVER, Facts
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
+from validator.facts.facts import SERVER, Facts
 from validator.probes.canary_models import Route
 from validator.serving import environment
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from validator.checks.facts import Facts, Run
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
 from validator.core.report import Compiler, Effect, FlagRow, Source
+from validator.facts.facts import Facts, Run
 from validator.serving.flags import CPU_XLA, GPU_XLA, NO_SUCH_FLAG, XLA_FLAGS, Argument, CommandLine
 
 # flag -> the log line that shows it at work, if the flag is on

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from validator.checks.check import check, passed, problem, skipped
-from validator.checks.facts import SERVER, Facts
 from validator.checks.flag_table import Judged, flag_table
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Compiler, Effect, Source
 from validator.core.text import size
+from validator.facts.facts import SERVER, Facts
 from validator.image.view import MAX_TEXT_BYTES
 from validator.serving import configs
 from validator.serving.flags import XLA_FLAGS

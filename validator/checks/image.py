@@ -4,9 +4,9 @@ import signal
 from collections.abc import Iterator
 
 from validator.checks.check import Check, check, passed, problem
-from validator.checks.facts import SERVER, Facts
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
+from validator.facts.facts import SERVER, Facts
 from validator.savedmodel.packages import is_core_op, package_of
 
 _NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL

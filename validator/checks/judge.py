@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from validator.checks.catalogue import CHECKS
 from validator.checks.check import Check, lines
-from validator.checks.facts import SERVER, Facts, Fault, Obstacle
 from validator.checks.flag_table import flag_table
 from validator.core.errors import BrokenError
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Effect
+from validator.facts.facts import SERVER, Facts, Fault, StageError
 
 # Faults in the files, which make the server fail to load in words that point elsewhere.
 _BEHIND_A_FAILED_LOAD = ("env.model", "flags.config", "model.links")
@@ -48,7 +48,7 @@ def _run(check: Check, facts: Facts) -> list[Finding]:
         ]
 
 
-def _from_obstacle(obstacle: Obstacle) -> Finding:
+def _from_obstacle(obstacle: StageError) -> Finding:
     """An error's first sentence says what is wrong, the rest of that line why, and later lines show it."""
     error, check = obstacle.error, obstacle.check
     first, *evidence = error.message.strip().splitlines() or [""]

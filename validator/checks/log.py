@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from validator.checks.check import check, passed, problem
-from validator.checks.facts import SERVER, Facts, Run
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import LogNote
 from validator.core.text import shorten
 from validator.diagnosis.diagnosis import Entry, Kind
+from validator.facts.facts import SERVER, Facts, Run
 
 _MAX_NOTES = 50
 _STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}

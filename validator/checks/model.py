@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from validator.checks.check import Check, check, passed, problem
-from validator.checks.facts import Facts, Served
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
+from validator.facts.facts import Facts, Served
 from validator.savedmodel.model import Signature, TensorSpec
 from validator.serving.releases import name_of, release_of
 

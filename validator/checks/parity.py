@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from validator.checks.answers import differences, uncomparable
 from validator.checks.check import check, passed, problem, skipped
-from validator.checks.facts import Facts
+from validator.core.compare import Mismatch
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Source
 from validator.core.text import listing
-from validator.probes.compare import Mismatch
-from validator.probes.trial import Call, Trial
+from validator.facts.facts import Facts
+from validator.facts.trial import Call, Trial
 from validator.serving.flags import Argument
 
 _CONTENT = "enable_serialization_as_tensor_content"

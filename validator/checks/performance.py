@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from validator.checks.answers import describe
 from validator.checks.check import check, passed, problem, skipped
-from validator.checks.facts import SERVER, Facts
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Latency
 from validator.core.text import listing, size
 from validator.diagnosis.diagnosis import Kind
-from validator.probes.trial import Trial
+from validator.facts.facts import SERVER, Facts
+from validator.facts.trial import Trial
 from validator.serving.rpc import DEFAULT_REPLY_LIMIT
 
 WARN, LIVE = Status.WARN, Basis.LIVE

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from validator.checks.check import Check, check, passed, problem
-from validator.checks.facts import Facts
 from validator.checks.platform_table import platform_table
 from validator.checks.xla import reasons_for_xla
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Compiler
 from validator.core.text import listing
+from validator.facts.facts import Facts
 from validator.savedmodel.model import Needs
 from validator.serving import releases
 

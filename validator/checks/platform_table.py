@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from validator.checks.facts import Facts
 from validator.core.findings import Basis
 from validator.core.report import Compiler, PlatformRow
 from validator.diagnosis.diagnosis import Diagnosis
+from validator.facts.facts import Facts
 from validator.image.facts import ImageFacts
 from validator.probes.canary_models import Route
 from validator.serving import releases

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from validator.checks.answers import changes, describe
 from validator.checks.check import check, passed, problem, skipped
-from validator.checks.facts import Facts
 from validator.checks.model import not_dense
+from validator.core.compare import has_inf, has_nan
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_of
 from validator.core.text import listing, size
-from validator.probes.compare import has_inf, has_nan
+from validator.facts.facts import Facts
+from validator.facts.trial import Call, Exchange, Trial
+from validator.inputs.request import Origin
 from validator.probes.prober import MAX_HELD_BYTES
-from validator.probes.request import Origin
-from validator.probes.trial import Call, Exchange, Trial
 from validator.serving.reply import MALFORMED, NO_CONNECTION
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from validator.checks.answers import describe, differences, uncomparable
 from validator.checks.check import Check, check, passed, problem, skipped
-from validator.checks.facts import SERVER, Facts, Run
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import size
 from validator.diagnosis.diagnosis import Kind
-from validator.probes.trial import Crowd, Trial
+from validator.facts.facts import SERVER, Facts, Run
+from validator.facts.trial import Crowd, Trial
 from validator.runtimes.interface import Exit
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE

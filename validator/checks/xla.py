@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from validator.checks.check import check, passed, problem, skipped
-from validator.checks.facts import SERVER, Facts
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Compiler, Source
 from validator.core.text import listing
+from validator.facts.facts import SERVER, Facts
 from validator.probes.canary_models import Route
 from validator.savedmodel.model import Needs
 from validator.serving import releases

@@ -26,7 +26,7 @@ def _validate(given: Values) -> int:
     given = with_config(given)
     deployment, options, images = deployment_from(given), options_from(given), given.get("image", ())
     require_writable(given)
-    from validator.pipeline.validate import compare, run
+    from validator.commands.validate import compare, run
 
     with progress_on(sys.stderr) as progress:
         result = (
@@ -53,7 +53,7 @@ def _inspect(given: Values) -> int:
         )
     _one_image(given)
     require_writable(given)
-    from validator.pipeline.inspect import inspect
+    from validator.commands.inspect import inspect
 
     with progress_on(sys.stderr) as progress:
         report = inspect(deployment_from(given), options_from(given), progress)
@@ -62,7 +62,7 @@ def _inspect(given: Values) -> int:
 
 def _explain(given: Values) -> int:
     require_writable(given)
-    from validator.pipeline.explain import explain
+    from validator.commands.explain import explain
 
     if (name := given["log"]) == "-":
         if sys.stdin.isatty():
@@ -103,7 +103,7 @@ def _build(given: Values) -> int:
             f"--format {given['format']} does not go with --{'tag' if 'tag' in given else 'output'}."
         )
     require_writable(given)
-    from validator.pipeline.build import Destination, build
+    from validator.commands.build import Destination, build
 
     spec, destination = (
         _spec(given),
@@ -118,7 +118,7 @@ def _backends(given: Values) -> int:
     _one_image(given)
     require_writable(given)
     from validator.checks.verdict import exit_code
-    from validator.pipeline.backends import backends
+    from validator.commands.backends import backends
 
     options = options_from(given)
     with progress_on(sys.stderr) as progress:

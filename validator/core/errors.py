@@ -1,13 +1,29 @@
 """The errors that end a run, one for each way of ending."""
 
+from collections.abc import Iterable
+
 
 class ValidatorError(Exception):
-    """An expected error. The message names the cause; `fix` gives the next step."""
+    """An expected error. Each part is whole sentences, and no code reads them.
 
-    def __init__(self, message: str, fix: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
+    `summary` says what is wrong, `cause` why, and `fix` what to do next.
+    `evidence` holds lines of some program's output.
+    """
+
+    def __init__(
+        self, summary: str, fix: str | None = None, *, cause: str | None = None, evidence: Iterable[str] = ()
+    ) -> None:
+        self.summary = summary
+        self.cause = cause
         self.fix = fix
+        self.evidence = tuple(evidence)
+        super().__init__(self.message)
+
+    @property
+    def message(self) -> str:
+        """All but the fix, as one text."""
+        first_line = f"{self.summary} {self.cause}" if self.cause else self.summary
+        return "\n".join([first_line, *self.evidence])
 
 
 class UsageError(ValidatorError):

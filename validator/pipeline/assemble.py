@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from validator.checks.facts import Facts
 from validator.checks.flag_table import flag_table
 from validator.checks.log import log_notes
 from validator.checks.performance import latency_of
@@ -12,6 +11,7 @@ from validator.checks.verdict import exit_code, with_waivers
 from validator.core.findings import Finding
 from validator.core.redact import redact
 from validator.core.report import Performance, Report, Source, Target, Verdict
+from validator.facts.facts import Facts
 
 _EMBEDDED = (
     "No image was checked: the model ran on the embedded server, on this machine's TensorFlow. "

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from validator.checks.facts import Facts, Run
 from validator.core.deployment import Deployment
+from validator.facts.facts import Facts, Run
 from validator.image.facts import ImageFacts
-from validator.pipeline.launch import Launched, launch
-from validator.pipeline.plan import command_line, take_survey, write_support
+from validator.launch.plan import command_line, take_survey, write_support
+from validator.launch.start import Launched, launch
 from validator.pipeline.stage import Stage
 from validator.probes import canary_models
 from validator.probes.canaries import missing_ops, run_canaries

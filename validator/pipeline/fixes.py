@@ -8,8 +8,8 @@ from validator.core.deployment import Deployment
 from validator.core.errors import ValidatorError
 from validator.core.findings import Finding, Status
 from validator.core.progress import Progress
+from validator.launch.plan import take_survey, typed_launch
 from validator.pipeline.gather import Gatherer
-from validator.pipeline.plan import take_survey, typed_launch
 
 _ROUNDS = 2  # one fix may uncover the need for another
 

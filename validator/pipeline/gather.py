@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from validator.checks.facts import Facts, Obstacle
 from validator.checks.judge import judge
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
@@ -16,18 +15,19 @@ from validator.core.options import Options
 from validator.core.progress import Progress
 from validator.core.report import Source
 from validator.diagnosis.match import diagnose
+from validator.facts.facts import Facts, StageError
 from validator.image.facts import ImageFacts
+from validator.inputs.request import Request
+from validator.launch.placement import Placement, find_misdirection
+from validator.launch.plan import Survey, command_line, take_survey
+from validator.launch.start import Launched, launch
 from validator.pipeline import models as reading
 from validator.pipeline import takeaways
 from validator.pipeline.canaries import CENSUS, XLA, Canaries, ops_in_doubt
-from validator.pipeline.launch import Launched, launch
-from validator.pipeline.placement import Placement, find_misdirection
-from validator.pipeline.plan import Survey, command_line, take_survey
 from validator.pipeline.probing import Probing
 from validator.pipeline.second_opinion import SecondOpinion
 from validator.pipeline.stage import Stage, open_stage
 from validator.pipeline.target import choose_platform, placement_notes
-from validator.probes.request import Request
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import ModelError
@@ -99,7 +99,7 @@ class Gatherer:
                 configs.ModelEntry("model", ""), find_layout(deployment.model), supplied=True
             )
         except ModelError as error:
-            self._add(obstacles=(Obstacle(error.check, error, "model"),))
+            self._add(obstacles=(StageError(error.check, error, "model"),))
             return False
         self._adopt_models([placement], line.tags, ())
         return all(
@@ -175,7 +175,7 @@ class Gatherer:
         )
 
     def _adopt_models(
-        self, placements: Sequence[Placement], tags: frozenset[str], obstacles: Sequence[Obstacle]
+        self, placements: Sequence[Placement], tags: frozenset[str], obstacles: Sequence[StageError]
     ) -> None:
         in_container = self.stage is not None and not self.stage.runtime.shares_files
         models, unreadable = self._shelf.served(
@@ -202,7 +202,7 @@ class Gatherer:
                 error = UnavailableError(
                     message, "Validate it in a container with --image, or pass --trust-model."
                 )
-                self._add(obstacles=(Obstacle("model.files", error, served.subject),))
+                self._add(obstacles=(StageError("model.files", error, served.subject),))
         return not self.facts.obstacles
 
     def _probe(self, stage: Stage, launched: Launched, planned: Survey) -> None:
@@ -285,20 +285,22 @@ class Gatherer:
             self._add(obstacles=(*self.facts.obstacles, obstacle_from(error, check)))
 
 
-def obstacle_from(error: Exception, check: str) -> Obstacle:
+def obstacle_from(error: Exception, check: str) -> StageError:
     """`check` is the one to blame if something that we need is not to be had."""
     if isinstance(error, BrokenError):
         known = diagnose(error.message)
-        return Obstacle(known.check if known and known.check.startswith("image.") else "image.server", error)
+        return StageError(
+            known.check if known and known.check.startswith("image.") else "image.server", error
+        )
     if isinstance(error, DeadlineError):
-        return Obstacle("server.finished", error)
+        return StageError("server.finished", error)
     if isinstance(error, ValidatorError):
-        return Obstacle(check, error)
+        return StageError(check, error)
     if isinstance(error, OSError):
-        return Obstacle(
+        return StageError(
             "server.finished",
             UnavailableError(f"This machine let the run down. {error}", "Check its disk and permissions."),
         )
     where = "".join(traceback.format_tb(error.__traceback__)[-1:]).strip().splitlines()[:1]
     message = "\n".join([f"validate-serving has a bug. {type(error).__name__}: {error}", *where])
-    return Obstacle("server.finished", UnavailableError(message, "Please report it, with this output."))
+    return StageError("server.finished", UnavailableError(message, "Please report it, with this output."))

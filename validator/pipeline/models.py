@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from validator.checks.facts import Obstacle, Served
 from validator.core.deployment import Mount
 from validator.core.errors import UnavailableError, UsageError
 from validator.core.options import Options
 from validator.core.progress import Progress
 from validator.core.text import did_you_mean, listing
-from validator.pipeline.placement import Placement, lost_links
-from validator.probes.given import load_inputs
-from validator.probes.request import Request
+from validator.facts.facts import Served, StageError
+from validator.inputs.given.files import load_inputs
+from validator.inputs.request import Request
+from validator.launch.placement import Placement, lost_links
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import ModelError, SavedModel
 from validator.savedmodel.reader import read_model
@@ -30,7 +30,7 @@ class Shelf:
 
     def served(
         self, placements: Sequence[Placement], tags: frozenset[str], mounts: Sequence[Mount] | None
-    ) -> tuple[tuple[Served, ...], tuple[Obstacle, ...]]:
+    ) -> tuple[tuple[Served, ...], tuple[StageError, ...]]:
         """`mounts` are the user's, or None if the server sees this machine's files."""
         models, obstacles = [], []
         for placement in placements:
@@ -40,7 +40,7 @@ class Shelf:
                     model = self._model(folder, tags)
                 except (ModelError, UnavailableError) as error:
                     obstacles.append(
-                        Obstacle(getattr(error, "check", "model.format"), error, f"{entry.name}/{number}")
+                        StageError(getattr(error, "check", "model.format"), error, f"{entry.name}/{number}")
                     )
                     continue
                 labels = tuple(label for label, version in entry.labels.items() if version == number)

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from validator.checks.facts import Facts, Run
 from validator.checks.model import not_dense
 from validator.core.errors import UnavailableError
 from validator.core.progress import Progress
-from validator.pipeline.launch import Launched
+from validator.facts.facts import Facts, Run
+from validator.facts.trial import Call, Trial
+from validator.inputs.given.files import warmup_requests
+from validator.inputs.request import Request
+from validator.launch.start import Launched
 from validator.probes.caller import ServerGoneError
-from validator.probes.given import warmup_requests
 from validator.probes.prober import Prober, Sampling
-from validator.probes.request import Request
-from validator.probes.trial import Call, Trial
 from validator.savedmodel.model import SavedModel
 from validator.serving.reply import Address
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from validator.core.deadline import Deadline
 from validator.core.options import Options
 from validator.diagnosis.diagnosis import Kind
+from validator.facts.trial import Exchange, Expected, Trial
+from validator.inputs.request import Origin
 from validator.pipeline.models import touches_other_files
 from validator.probes.reference import Reference, start_reference
-from validator.probes.request import Origin
-from validator.probes.trial import Exchange, Expected, Trial
 from validator.savedmodel.model import SavedModel
 
 _PATIENCE = 300  # seconds, and ten times what the server took

@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from validator.checks.facts import Facts, Warmup
 from validator.core.errors import UsageError
 from validator.core.files import cache_folder, write_whole
-from validator.pipeline.launch import launch
-from validator.pipeline.plan import Survey
+from validator.facts.facts import Facts, Warmup
+from validator.facts.trial import Trial
+from validator.inputs.given.files import warmup_file
+from validator.inputs.request import Origin, Request
+from validator.launch.plan import Survey
+from validator.launch.start import launch
 from validator.pipeline.stage import Stage, open_to_all
-from validator.probes.given import warmup_file
-from validator.probes.request import Origin, Request
-from validator.probes.trial import Trial
 from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.rest import request_body
 

@@ -3,8 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from validator.pipeline.placement import has_versions
-from validator.pipeline.plan import Survey
+from validator.launch.placement import has_versions
+from validator.launch.plan import Survey
 from validator.pipeline.stage import Stage
 
 

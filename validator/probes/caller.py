@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from validator.diagnosis.match import diagnose
-from validator.probes.request import Request
-from validator.probes.server import Server
-from validator.probes.trial import Call, Trial
+from validator.facts.trial import Call, Trial
+from validator.inputs.request import Request
+from validator.launch.server import Server
 from validator.serving import rest
 from validator.serving.reply import NO_CONNECTION, Address, Reply
 

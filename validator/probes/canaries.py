@@ -7,8 +7,8 @@ import numpy as np
 
 from validator.diagnosis.diagnosis import Diagnosis
 from validator.diagnosis.match import diagnose
+from validator.launch.server import Server
 from validator.probes.canary_models import INPUT, Route, expected, signature_name
-from validator.probes.server import Server
 from validator.serving import rest
 from validator.serving.metrics import Metrics
 from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply

@@ -9,10 +9,10 @@ import numpy as np
 
 from validator.core.background import in_background, result_of
 from validator.core.tensors import Tensor
+from validator.facts.trial import Call, Crowd, Trial
+from validator.inputs.invent import invent
+from validator.inputs.request import NoRequestError, Origin, Request
 from validator.probes.caller import Caller
-from validator.probes.invent import invent
-from validator.probes.request import NoRequestError, Origin, Request
-from validator.probes.trial import Call, Crowd, Trial
 from validator.serving.configs import Batching
 
 _AT_ONCE = 8  # below the default of ten queued batches, so the queue does not overflow

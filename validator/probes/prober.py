@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from validator.core.compare import Tolerance, compare
 from validator.diagnosis.diagnosis import Kind
+from validator.facts.trial import Call, Exchange, Trial
+from validator.inputs.invent import invent
+from validator.inputs.request import NoRequestError, Origin, Request
+from validator.launch.server import Server
 from validator.probes import crowd
 from validator.probes.caller import Caller
-from validator.probes.compare import Tolerance, compare
-from validator.probes.invent import invent
-from validator.probes.request import NoRequestError, Origin, Request
-from validator.probes.server import Server
-from validator.probes.trial import Call, Exchange, Trial
 from validator.savedmodel.model import Method
 from validator.serving.reply import MALFORMED, NO_CONNECTION
 

@@ -10,8 +10,8 @@ from validator.core import protos
 from validator.core.deadline import Deadline
 from validator.core.tensors import to_proto
 from validator.core.text import shorten
-from validator.probes.request import Request
-from validator.probes.trial import Expected
+from validator.facts.trial import Expected
+from validator.inputs.request import Request
 from validator.runtimes.child import Child, start_child
 from validator.runtimes.lifeline import python_module
 from validator.runtimes.scratch import scratch_folder

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 class ModelError(BrokenError):
     """The files are no usable SavedModel. `check` is `model.layout`, `model.format` or `model.tags`."""
 
-    def __init__(self, check: str, message: str, fix: str) -> None:
-        super().__init__(message, fix)
+    def __init__(self, check: str, summary: str, fix: str, *, cause: str | None = None) -> None:
+        super().__init__(summary, fix, cause=cause)
         self.check = check
 
 

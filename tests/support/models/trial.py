@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from validator.probes.invent import invent
+from validator.inputs.invent import invent
 from validator.savedmodel.reader import read_model
 
 

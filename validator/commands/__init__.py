@@ -1,0 +1,1 @@
+"""One short module for each command: its inputs in, a report out."""

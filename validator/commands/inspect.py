@@ -1,0 +1,105 @@
+"""What a model needs, and what an image offers, each without the other."""
+
+import json
+import shlex
+from contextlib import ExitStack
+from dataclasses import replace
+
+from validator.checks.judge import judge
+from validator.checks.xla import reasons_for_xla
+from validator.commands.validate import require_sense
+from validator.core.deadline import Deadline
+from validator.core.deployment import Deployment
+from validator.core.options import Options
+from validator.core.progress import Progress, silent
+from validator.core.report import Report, SignatureRow
+from validator.inputs.given.files import warmup_requests
+from validator.inputs.invent import invent
+from validator.inputs.request import NoRequestError
+from validator.pipeline.assemble import assemble
+from validator.pipeline.gather import Gatherer
+from validator.savedmodel.model import Needs, SavedModel, Signature
+from validator.savedmodel.packages import is_core_op, package_of
+from validator.serving import rest
+from validator.serving.reply import Address
+
+_URL = f"http://localhost:8501{rest.path_of(Address('model'))}:predict"
+_MOST_LISTED = 100  # elements; a larger tensor is made by a line of Python instead
+
+
+def inspect(deployment: Deployment, options: Options, progress: Progress = silent) -> Report:
+    """Of the model if the deployment has one, or else of its server."""
+    require_sense(deployment, options)
+    with ExitStack() as stack:
+        gatherer = Gatherer(deployment, options, Deadline(options.timeout), progress, stack)
+        facts = gatherer.model_only() if deployment.model else gatherer.image_only()
+    rows = tuple(_row(subject, served.model, signature) for subject, served, signature in facts.signatures())
+    findings = [finding for finding in judge(facts) if finding.summary != "Not reached"]
+    return replace(assemble(facts, findings, "inspect"), signatures=rows)
+
+
+def _row(subject: str, model: SavedModel, signature: Signature) -> SignatureRow:
+    return SignatureRow(
+        subject,
+        str(signature.method),
+        {name: str(spec) for name, spec in signature.inputs.items()},
+        {name: str(spec) for name, spec in signature.outputs.items()},
+        _needs(signature.needs),
+        _curl(model, signature),
+    )
+
+
+def _needs(needs: Needs) -> tuple[str, ...]:
+    return (
+        *(f"XLA, for {reason}" for reason in reasons_for_xla(needs)),
+        *(
+            f"platform {' or '.join(item.platforms)}, for {item.site}"
+            for item in needs.xla_modules
+            if item.platforms
+        ),
+        *(
+            f"op {op}, from {package_of(op) or 'outside TensorFlow'}"
+            for op in needs.ops
+            if not is_core_op(op)
+        ),
+        *(f"Python, for {site}" for site in needs.python_ops),
+        *(f"a {kind}, for {site}" for kind, site in needs.pinned.items() if kind != "CPU"),
+        *(f"the file {path}" for path in needs.fixed_paths),
+    )
+
+
+def _curl(model: SavedModel, signature: Signature) -> str | None:
+    """None where REST cannot call the signature."""
+    specs = (*signature.inputs.values(), *signature.outputs.values())
+    if not signature.inputs or any(
+        spec.dtype not in rest.DTYPES or spec.encoding != "dense" for spec in specs
+    ):
+        return None
+    recorded = [request for request in warmup_requests(model) if request.signature == signature.name]
+    try:
+        request = recorded[0] if recorded else next(invent(model, signature))
+    except (NoRequestError, StopIteration):
+        return None
+    large = {
+        name: value
+        for name, value in request.inputs.items()
+        if value.size > _MOST_LISTED and value.dtype != object
+    }
+    body = rest.request_body(signature.name, {k: v for k, v in request.inputs.items() if k not in large})
+    if not large:
+        return shlex.join(["curl", "-d", json.dumps(body), _URL])
+    filled = (
+        f'b["inputs"][{json.dumps(name)}] = {_filled(v.flat[0].item(), v.shape)}' for name, v in large.items()
+    )
+    script = "; ".join(
+        ["import json", f"b = json.loads({json.dumps(json.dumps(body))})", *filled, "print(json.dumps(b))"]
+    )
+    return f"{shlex.join(['python3', '-c', script])} | {shlex.join(['curl', '-d', '@-', _URL])}"
+
+
+def _filled(value: object, shape: tuple[int, ...]) -> str:
+    """A Python expression for nested lists of one value."""
+    text = repr(value)
+    for length in reversed(shape):
+        text = f"[{text}] * {length}"
+    return text

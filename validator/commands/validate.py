@@ -1,0 +1,137 @@
+"""The main job: one deployment in, one report out."""
+
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from validator.checks.catalogue import require_known
+from validator.checks.judge import judge
+from validator.core.deadline import Deadline
+from validator.core.deployment import Deployment
+from validator.core.errors import BrokenError, UnavailableError, UsageError
+from validator.core.options import Options
+from validator.core.progress import Progress, silent
+from validator.core.report import Comparison, Report
+from validator.facts.facts import Facts, StageError
+from validator.pipeline.assemble import assemble
+from validator.pipeline.fixes import with_fixes
+from validator.pipeline.gather import Gatherer
+from validator.pipeline.takeaways import is_inside
+
+_SIDE_BY_SIDE = 4
+
+
+def run(
+    deployment: Deployment,
+    options: Options,
+    progress: Progress = silent,
+    cancelled: threading.Event | None = None,
+) -> Report:
+    """Raises UsageError for a request that makes no sense. Every other ending is a report."""
+    require_sense(deployment, options)
+    _require_a_model(deployment)
+    with ExitStack() as stack:
+        given = deployment
+        if deployment.definition:
+            from validator.definitions.build import built
+
+            try:
+                image = stack.enter_context(
+                    built(
+                        deployment.definition,
+                        runtime=deployment.runtime,
+                        pull=deployment.pull,
+                        progress=progress,
+                    )
+                )
+            except (BrokenError, UnavailableError) as error:
+                return build_failure(deployment, options, error)
+            deployment = replace(deployment, image=image, definition=None, pull="never")
+        gatherer = Gatherer(deployment, options, Deadline(options.timeout, cancelled), progress, stack)
+        facts = gatherer.everything()
+        findings = with_fixes(judge(facts), gatherer, progress)
+    if given.definition:
+        facts = replace(
+            facts, notes=(*facts.notes, f"The image was built from {given.definition}, and is removed.")
+        )
+    return assemble(facts, findings)
+
+
+def build_failure(deployment: Deployment, options: Options, error: BrokenError | UnavailableError) -> Report:
+    check = "image.build" if isinstance(error, BrokenError) else "image.available"
+    facts = Facts(deployment, options, obstacles=(StageError(check, error),))
+    return assemble(facts, judge(facts))
+
+
+def compare(
+    deployment: Deployment, images: Sequence[str], options: Options, progress: Progress = silent
+) -> Comparison:
+    """Validate on each image: side by side, unless they would share a GPU or spoil each other's timings."""
+    if options.write_warmup:
+        raise UsageError("--write-warmup works with one image at a time.")
+    if not all(image.strip() for image in images):
+        raise UsageError("--image is empty.")
+    alone = deployment.resources.gpus or options.max_latency_ms is not None
+    cancelled = threading.Event()
+
+    def one(image: str) -> Report:
+        return run(replace(deployment, image=image), options, partial(_labelled, progress, image), cancelled)
+
+    with ThreadPoolExecutor(1 if alone else _SIDE_BY_SIDE) as pool:
+        try:
+            return Comparison(tuple(pool.map(one, images)))
+        finally:
+            cancelled.set()  # on an error or a signal, the other runs clean up and end
+
+
+def _labelled(progress: Progress, image: str, line: str) -> None:
+    progress(f"{image}: {line}")
+
+
+def _require_a_model(deployment: Deployment) -> None:
+    """Without `--model`, there must be an image to hold one, or a flag to name one."""
+    named = any(flag.startswith(("--model_config_file=", "--model_base_path=")) for flag in deployment.flags)
+    holders = (deployment.model, deployment.image, deployment.definition, deployment.cluster.pod_template)
+    if not named and all(holder is None for holder in holders):
+        raise UsageError("There is no model to validate.", "Give --model PATH. See validate-serving --help.")
+
+
+def require_sense(deployment: Deployment, options: Options) -> None:
+    """Refuse misuse before any slow step."""
+    require_known(options.select, "--select")
+    require_known(options.ignore, "--ignore")
+    require_known(options.allow_unverified, "--allow-unverified")
+    if deployment.platform not in ("auto", "cpu", "cuda") or deployment.pull not in (
+        "missing",
+        "always",
+        "never",
+    ):
+        raise UsageError("The platform must be auto, cpu or cuda, and pull must be missing, always or never.")
+    paths = [
+        ("--model", deployment.model),
+        ("--definition", deployment.definition),
+        ("--baseline", options.baseline),
+        ("--pod-template", deployment.cluster.pod_template),
+        *(("--inputs", path) for path in options.inputs),
+        *(("--mount", mount.source) for mount in deployment.mounts),
+    ]
+    for option, path in paths:
+        if path is not None and not os.path.lexists(path):
+            raise UsageError(f"{option} {path} does not exist.")
+    if deployment.definition and (deployment.image is not None or deployment.server_binary):
+        raise UsageError(
+            "--definition builds the image to validate.", "Leave out --image and --server-binary."
+        )
+    if deployment.cluster.model_claim and deployment.model is None:
+        raise UsageError(
+            "--model-claim needs --model too.", "Give a local copy of the model, to read its signatures from."
+        )
+    if options.write_warmup and is_inside(options.write_warmup, deployment.model):
+        raise UsageError(
+            "--write-warmup points into the model, which we never write to.",
+            "Choose another folder, and copy the file into assets.extra.",
+        )

@@ -1,0 +1,1 @@
+"""The frozen values that stages return and checks read."""

@@ -1,0 +1,1 @@
+"""Requests: those that the user gives, and those that we invent."""

@@ -1,0 +1,1 @@
+"""Requests that are read from files."""

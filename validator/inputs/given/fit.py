@@ -1,0 +1,164 @@
+"""Matching what a file holds to a signature, and saying where it does not match."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from validator.core import protos
+from validator.core.errors import UsageError
+from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
+from validator.core.text import did_you_mean, listing, shorten
+from validator.inputs.request import Request
+from validator.savedmodel.model import Signature, TensorSpec
+
+Signatures = Mapping[str, Signature]
+
+MAX_DECODED_BYTES = 256 << 20  # of one file's tensors, each of which may be written as a single value
+
+_DEFAULT = "serving_default"
+
+
+class MisfitError(UsageError):
+    """`message` is a clause. The readers above add where it applies, and the last of them the file."""
+
+    where = ""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except MisfitError as error:
+        error.where = ", ".join(filter(None, (where, error.where)))
+        raise
+
+
+def for_best_signature(
+    name: str | None, signatures: Signatures, convert: Callable[[Signature], Request]
+) -> Request:
+    """The request for the signature named, or else the default one, the only one, or the one that it fits."""
+    if name or _DEFAULT in signatures or not signatures:
+        return convert(signature_called(name or _DEFAULT, signatures))
+    if len(signatures) == 1:
+        return convert(*signatures.values())
+    fitting, reasons = [], []
+    for signature in signatures.values():
+        try:
+            fitting.append(convert(signature))
+        except MisfitError as error:
+            reasons.append(f"{signature.name} ({', '.join(filter(None, (error.where, error.message)))})")
+    if len(fitting) == 1:
+        return fitting[0]
+    fix = "Name one with signature_name in the file, or with --signature."
+    if fitting:
+        raise MisfitError(
+            f"it fits several signatures: {listing(request.signature for request in fitting)}", fix
+        )
+    raise MisfitError(f"it fits no signature: not {listing(reasons, 3)}", fix)
+
+
+def signature_called(name: str, signatures: Signatures) -> Signature:
+    if name not in signatures:
+        known = listing(signatures) or "none"
+        message = f"the signature {shorten(name, 80)} is not among those being checked ({known})"
+        raise MisfitError(message, did_you_mean(name, signatures))
+    return signatures[name]
+
+
+def only_string_input(signature: Signature) -> str:
+    """The input that takes serialized records."""
+    if [spec.dtype for spec in signature.inputs.values()] != ["string"]:
+        raise MisfitError(
+            f"examples need one string input, but {signature.name} takes {_described(signature)}",
+            "Choose a signature that parses examples with --signature, or give tensors instead.",
+        )
+    return next(iter(signature.inputs))
+
+
+def check_names(names: Collection[str], signature: Signature) -> None:
+    if extra := [name for name in names if name not in signature.inputs]:
+        message = f"{signature.name} has no input {shorten(extra[0], 80)}; it takes {_described(signature)}"
+        raise MisfitError(message, did_you_mean(extra[0], signature.inputs))
+    if missing := [name for name in signature.inputs if name not in names]:
+        message = f"it lacks {listing(missing)}; {signature.name} takes {_described(signature)}"
+        defaulted = signature.defaults.keys() >= set(missing)
+        raise MisfitError(message, "REST takes no defaults: give every input." if defaulted else None)
+
+
+def check_dtype(spec: TensorSpec) -> None:
+    if spec.encoding != "dense" or spec.dtype not in DTYPES:
+        raise MisfitError(
+            f"no request can carry a {spec.dtype if spec.encoding == 'dense' else spec.encoding} tensor"
+        )
+
+
+def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:
+    if spec.shape is None or not spec.shape_is_sure or _fits(shape, spec.shape):
+        return
+    fix = None
+    if _fits((1, *shape), spec.shape):
+        fix = "Add the batch dimension: one more pair of brackets, or array[None]."
+    elif shape and _fits(shape[1:], spec.shape):
+        fix = 'Leave out the first dimension. "instances" adds one; "inputs" does not.'
+    raise MisfitError(f"its shape is {list(shape)}, but the signature takes {spec}", fix)
+
+
+def decoded(written: Mapping[str, protos.Message]) -> Tensors:
+    tensors = {}
+    for name in sorted(written):
+        try:
+            tensors[name] = from_proto(written[name], MAX_DECODED_BYTES)
+        except ValueError as error:
+            raise MisfitError(f"input {name} cannot be read: {error}") from error
+    return tensors
+
+
+def fit_arrays(arrays: Tensors, signature: Signature) -> Tensors:
+    """As over gRPC, an input with a default may be left out."""
+    left_out = {name: value for name, value in signature.defaults.items() if name not in arrays}
+    arrays = {**decoded(left_out), **arrays}
+    check_names(arrays, signature)
+    inputs = {}
+    for name, spec in signature.inputs.items():
+        with located(f"input {name}"):
+            check_dtype(spec)
+            check_shape(arrays[name].shape, spec)
+            inputs[name] = cast(arrays[name], spec.dtype)
+    return inputs
+
+
+def cast(array: Tensor, dtype: str) -> Tensor:
+    """Floats may be rounded, since NumPy's default is float64. Nothing else about a value may change."""
+    if array.dtype == numpy_dtype(dtype):
+        return array
+    if dtype == "string" and array.dtype.kind in "SU":
+        texts = [text if isinstance(text, bytes) else encoded(text) for text in array.ravel().tolist()]
+        return np.array(texts, object).reshape(array.shape)
+    kinds = "iufc" if "complex" in dtype else "" if dtype == "string" else "biuf"
+    if array.dtype.kind not in kinds:
+        held = "string" if array.dtype.kind in "SU" else dtype_of(array)
+        raise MisfitError(f"it holds {held} values, but the signature takes {dtype}")
+    with np.errstate(all="ignore"):
+        result = array.astype(numpy_dtype(dtype))
+        changed = np.isfinite(array) & ~np.isfinite(result) if is_inexact(dtype) else result != array
+    if np.any(changed):
+        raise MisfitError(f"{array[changed].flat[0]} does not fit in {dtype}")
+    return result
+
+
+def encoded(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise MisfitError(
+            "a string holds half of a surrogate pair", 'Write bytes as {"b64": "..."}.'
+        ) from error
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(b in (None, a) for a, b in zip(shape, declared, strict=True))
+
+
+def _described(signature: Signature) -> str:
+    return listing(f"{name} ({spec})" for name, spec in signature.inputs.items()) or "no inputs"

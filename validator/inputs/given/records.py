@@ -1,0 +1,110 @@
+"""TFRecord files: of `PredictionLog`s, as for warmup, or of examples."""
+
+import functools
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from validator.core import protos
+from validator.core.tensors import Tensors
+from validator.inputs.given import fit
+from validator.inputs.given.fit import MisfitError, Signatures, located
+from validator.inputs.request import Origin, Request
+from validator.savedmodel import warmup
+from validator.savedmodel.model import SavedModel, Signature
+
+
+def requests(data: bytes, file_name: str, signatures: Signatures) -> Iterator[Request]:
+    try:
+        records = warmup.read_records(io.BytesIO(data), len(data))
+        first = next(records, b"")
+        read = _from_logs if _is_log(first) else _from_examples
+        yield from read(itertools.chain([first], records), file_name, signatures)
+    except warmup.RecordLimitError as error:
+        raise MisfitError("a record is cut short") from error
+    except warmup.RecordError as error:
+        raise MisfitError(str(error)) from error
+
+
+def replayable(log: protos.Message, model: SavedModel) -> Iterator[tuple[str, Tensors]]:
+    """A warmup record's calls. The server replays them whatever shapes the signature declares."""
+    for written, request in _calls(log):
+        signature = fit.signature_called(written or "serving_default", model.signatures)
+        if log.WhichOneof("log_type") != "predict_log":
+            yield signature.name, _examples_in(request.input, signature)
+        # A record that asks for some outputs only may not suit the others, and we ask for all.
+        elif not request.output_filter or set(request.output_filter) == set(signature.outputs):
+            inputs = fit.decoded({**signature.defaults, **request.inputs})
+            fit.check_names(inputs, signature)
+            yield signature.name, inputs
+
+
+def _is_log(record: bytes) -> bool:
+    try:
+        calls = _calls(warmup.parse_log(record, 1))
+    except (warmup.RecordError, MisfitError):
+        return False
+    return any(not hasattr(request, "input") or request.input.WhichOneof("kind") for _, request in calls)
+
+
+def _calls(log: protos.Message) -> list[tuple[str, protos.Message]]:
+    """Each signature that a record names, with the request for it."""
+    kind = log.WhichOneof("log_type")
+    if kind not in ("predict_log", "classify_log", "regress_log", "multi_inference_log"):
+        raise MisfitError("it is not a predict, classify, regress or multi-inference request")
+    request = getattr(log, kind).request
+    tasks = request.tasks if kind == "multi_inference_log" else [request]
+    return [(task.model_spec.signature_name, request) for task in tasks]
+
+
+def _from_logs(records: Iterator[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:
+    total = 0
+    for number, record in enumerate(records, 1):
+        with located(f"record {number}"):
+            for name, call in _calls(warmup.parse_log(record, number)):
+                convert = functools.partial(_logged, call, f"record {number} of {file_name}")
+                request = fit.for_best_signature(name, signatures, convert)
+                if (
+                    total := total + sum(tensor.nbytes for tensor in request.inputs.values())
+                ) > fit.MAX_DECODED_BYTES:
+                    raise MisfitError("the tensors up to here are beyond the size limit", "Give a sample.")
+                yield request
+
+
+def _logged(call: protos.Message, label: str, signature: Signature) -> Request:
+    if hasattr(call, "input"):
+        return Request(signature.name, _examples_in(call.input, signature), Origin.GIVEN, label)
+    return Request(signature.name, fit.fit_arrays(fit.decoded(call.inputs), signature), Origin.GIVEN, label)
+
+
+def _examples_in(source: protos.Message, signature: Signature) -> Tensors:
+    with_context = source.example_list_with_context
+    context = with_context.context.SerializeToString(deterministic=True)
+    examples = [*source.example_list.examples, *with_context.examples]
+    if not examples:
+        raise MisfitError("it holds no examples")
+    records = [context + example.SerializeToString(deterministic=True) for example in examples]
+    return {fit.only_string_input(signature): np.array(records, object)}
+
+
+def _from_examples(records: Iterator[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:
+    """A request for each record, unless the signature fixes a larger batch."""
+    first = next(records)
+    chosen = fit.for_best_signature(None, signatures, functools.partial(_batch, [first], ""))
+    (tensor,) = chosen.inputs.values()
+    remaining = itertools.chain([first], records)
+    for number in itertools.count(1, tensor.size):
+        if not (group := list(itertools.islice(remaining, tensor.size))):
+            return
+        yield _batch(group, f"record {number} of {file_name}", signatures[chosen.signature])
+
+
+def _batch(records: Sequence[bytes], label: str, signature: Signature) -> Request:
+    name = fit.only_string_input(signature)
+    declared = signature.inputs[name].shape
+    shape = (1,) if declared is None else tuple(size or 1 for size in declared)
+    if len(shape) > 8 or np.prod(shape, dtype=float) > 100_000:
+        raise MisfitError(f"input {name} takes {signature.inputs[name]}, which is beyond the size limit")
+    return Request(signature.name, {name: np.resize(np.array(records, object), shape)}, Origin.GIVEN, label)

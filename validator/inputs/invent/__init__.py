@@ -1,0 +1,161 @@
+"""Requests made from a model's graph alone."""
+
+import hashlib
+import math
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto, numpy_dtype
+from validator.inputs.invent.components import find_components
+from validator.inputs.invent.contents import Contents
+from validator.inputs.invent.flow import Flow
+from validator.inputs.invent.limits import LimitError, check_size
+from validator.inputs.invent.shapes import Shaper, Slot
+from validator.inputs.invent.strategies import STRATEGIES, Draw, Filler, Strategy
+from validator.inputs.invent.tables import Tables
+from validator.inputs.request import NoRequestError, Origin, Request
+from validator.savedmodel.graph import Program
+from validator.savedmodel.model import Method, SavedModel, Signature
+
+_GIVE_INPUTS = "Give a request of your own with --inputs."
+_FALLBACK_VALUES = 4 << 20  # a later guess is not worth more than this, unless the first was as large
+
+
+def invent(
+    model: SavedModel, signature: Signature, *, batch: int = 1, length: int | None = None, seed: int = 0
+) -> Iterator[Request]:
+    """Different requests for a signature, the likeliest to get a finite answer first.
+
+    `batch` sizes the unknown leading dimensions, and `length` the other ones that the graph leaves free.
+    Whatever these and `seed` are, the same position in the sequence holds the same strategy.
+    Raises NoRequestError, on the first `next()`, if there are none.
+    """
+    _check_inputs(signature)
+    try:
+        plan = _Plan(model, signature)
+        for strategy, usual in _distinct(plan):
+            as_usual = (batch, length, seed) == (1, None, 0)
+            inputs = usual if as_usual else plan.inputs(strategy, batch, length, seed)
+            yield Request(signature.name, inputs, Origin.INVENTED, f"an invented request ({strategy.label})")
+    except LimitError as error:
+        raise NoRequestError(
+            f"No request can be made for {signature.name}: {error}.", _GIVE_INPUTS
+        ) from error
+
+
+def _check_inputs(signature: Signature) -> None:
+    for name, spec in signature.inputs.items():
+        if spec.encoding != "dense" or spec.dtype not in DTYPES:
+            kind = spec.dtype if spec.encoding == "dense" else spec.encoding
+            raise NoRequestError(
+                f"No request can be made for {signature.name}: its input {name} is a {kind} tensor.",
+                "Export the signature with dense inputs of numbers or strings.",
+            )
+
+
+class _Plan:
+    """What the graph says about a signature's inputs, worked out once for all strategies."""
+
+    def __init__(self, model: SavedModel, signature: Signature) -> None:
+        flow = Flow(model.program or Program(model.meta_graph.graph_def))
+        contents = Contents(flow, Tables(flow, model.path, model.meta_graph))
+        self._slots: dict[str, Slot] = {}
+        self._fillers: dict[str, Filler] = {}
+        for name, spec in signature.inputs.items():
+            place = flow.place(spec.tensor)
+            records = signature.method is not Method.PREDICT and spec.dtype == "string"
+            shape = (None,) if records and spec.shape is None else spec.shape
+            self._slots[name] = Slot(name, spec.dtype, place, shape)
+            self._fillers[name] = (
+                contents.records(place) if records else contents.filler(name, spec.dtype, place)
+            )
+        self._shaper = Shaper(flow, self._slots)
+        self._components = find_components(flow, self._slots, model.meta_graph)
+        self._defaults = _defaults(signature, flow)
+
+    def shapes(
+        self, strategy: Strategy, batch: int = 1, length: int | None = None
+    ) -> dict[str, tuple[int, ...]]:
+        return self._shaper.shapes(Draw(strategy, np.random.default_rng(0), batch, length))
+
+    def inputs(self, strategy: Strategy, batch: int = 1, length: int | None = None, seed: int = 0) -> Tensors:
+        shapes = self.shapes(strategy, batch, length)
+        sizes = [math.prod(check_size(shapes[name], slot.dtype)) for name, slot in self._slots.items()]
+        check_size((sum(sizes),), "uint8")
+        inputs = {}
+        for turn, (name, fill) in enumerate(self._fillers.items()):
+            random = np.random.default_rng([abs(seed), zlib.crc32(name.encode())])
+            inputs[name] = fill(Draw(strategy, random, batch, length, turn / len(shapes)), shapes[name])
+        if strategy.heed_sizes:
+            inputs.update(self._defaults)
+        return {**inputs, **self._structure(strategy, shapes, length)}
+
+    def _structure(
+        self, strategy: Strategy, shapes: dict[str, tuple[int, ...]], length: int | None
+    ) -> Tensors:
+        parts = {
+            name: part for name, part in self._components.items() if part.doubtful == strategy.second_guess
+        }
+        parts = parts or {name: part for name, part in self._components.items() if not part.doubtful}
+        open_ended = (
+            name
+            for name, slot in self._slots.items()
+            if slot.shape and slot.shape[0] is None and shapes[name]
+        )
+        rows = next((shapes[name][0] for name in open_ended if name not in self._components), 1)
+        structure = {}
+        for name, component in parts.items():
+            slot = self._slots[name]
+            values = component.fill(slot.shape or (), rows, length or strategy.length)
+            structure[name] = values.astype(numpy_dtype(slot.dtype))
+        return structure
+
+
+def _defaults(signature: Signature, flow: Flow) -> dict[str, Tensor]:
+    """The author's own values for settings such as `training`, a threshold or the name of a method."""
+    defaults = {}
+    for name, spec in signature.inputs.items():
+        stated = signature.defaults.get(name)
+        try:
+            value = flow.constant(flow.place(spec.tensor)) if stated is None else from_proto(stated, 1 << 20)
+        except ValueError:
+            continue
+        if value is None or dtype_of(value) != spec.dtype or value.shape != (spec.shape or ()):
+            continue
+        # Only the signature tells a setting from an example of data, or from an empty stand-in for it.
+        is_setting = value.ndim == 0 and spec.dtype != "string"
+        if is_setting or (stated is not None and b"" not in value.ravel().tolist()):
+            defaults[name] = value
+    return defaults
+
+
+def _distinct(plan: _Plan) -> Iterator[tuple[Strategy, Tensors]]:
+    """The strategies that give something new, judged at the usual sizes so that positions never shift."""
+    seen: set[bytes] = set()
+    budget = None
+    refusal = None
+    for strategy in STRATEGIES:
+        count = sum(map(math.prod, plan.shapes(strategy).values()))
+        if budget is not None and count > budget:
+            continue
+        try:
+            inputs = plan.inputs(strategy)
+        except LimitError as error:
+            refusal = refusal or error
+            continue
+        budget = budget or max(count, _FALLBACK_VALUES)
+        if (digest := _digest(inputs)) not in seen:
+            seen.add(digest)
+            yield strategy, inputs
+    if refusal and not seen:
+        raise refusal
+
+
+def _digest(inputs: Tensors) -> bytes:
+    digest = hashlib.blake2b()
+    for tensor in inputs.values():
+        digest.update(repr(tensor.shape).encode())
+        digest.update(b"\0".join(tensor.flat) if tensor.dtype == object else tensor.tobytes())
+    return digest.digest()

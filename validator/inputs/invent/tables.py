@@ -1,0 +1,76 @@
+"""The keys of a lookup table, from the constants or the asset that fill it."""
+
+import os
+from pathlib import Path
+
+from validator.core import protos
+from validator.inputs.invent.flow import Flow, Op, Place
+from validator.savedmodel.graph import Ref, attribute, text_attribute
+from validator.savedmodel.loading import asset_tensors
+
+_MOST_KEYS = 200
+_MOST_BYTES = 64 << 10
+_LINE_NUMBER, _WHOLE_LINE = -1, -2
+
+
+class Tables:
+    def __init__(self, flow: Flow, folder: Path, meta_graph: protos.Message) -> None:
+        self._flow = flow
+        self._assets_folder = folder / "assets"
+        self._assets = asset_tensors(meta_graph)
+        self._keys: dict[Op, list[bytes]] = {}
+
+    def keys(self, handle: Place) -> list[bytes]:
+        """The first few, with numbers as their digits. None for a table that the checkpoint fills."""
+        table = self._flow.maker(handle)
+        if table is None:
+            return []
+        if table not in self._keys:
+            users = [use.op for output in self._flow.outputs(table) for use in self._flow.uses(output)]
+            self._keys[table] = next(filter(None, map(self._keys_given_by, users)), [])
+        return self._keys[table]
+
+    def _keys_given_by(self, op: Op) -> list[bytes]:
+        if op.type.startswith("InitializeTableFromTextFile"):
+            return self._keys_in_file(op)
+        if not op.type.startswith(("InitializeTable", "LookupTableImport")):
+            return []
+        keys = self._flow.constant(op.input(1))
+        first = [] if keys is None else keys.ravel()[:_MOST_KEYS].tolist()
+        return [key if isinstance(key, bytes) else str(key).encode() for key in first]
+
+    def _keys_in_file(self, op: Op) -> list[bytes]:
+        lines = self._asset_lines(op.input(1))
+        if (most := attribute(op.node, "vocab_size").i) > 0:
+            lines = lines[:most]
+        column = attribute(op.node, "key_index").i
+        if column == _LINE_NUMBER:
+            return [b"%d" % (number + attribute(op.node, "offset").i) for number in range(len(lines))]
+        if column <= _WHOLE_LINE:
+            return lines
+        rows = (line.split(text_attribute(op.node, "delimiter").encode() or b"\t") for line in lines)
+        return [row[column] for row in rows if column < len(row)]
+
+    def _asset_lines(self, path: Place) -> list[bytes]:
+        name = self._asset_name(path)
+        if name is None:
+            return []
+        try:
+            file = Path(os.path.realpath(self._assets_folder / name))
+            # Keys end up in reports, so a model must not be able to point us at another file.
+            if not file.is_relative_to(self._assets_folder.parent.resolve()) or not file.is_file():
+                return []
+            with file.open("rb") as stream:
+                data = stream.read(_MOST_BYTES)
+        except (OSError, ValueError):
+            return []
+        lines = data.splitlines()
+        return (lines[:-1] if len(data) == _MOST_BYTES else lines)[:_MOST_KEYS]
+
+    def _asset_name(self, path: Place) -> str | None:
+        maker = self._flow.maker(path)
+        if maker and maker.type == "VarHandleOp":  # TensorFlow 2 keeps the path in a variable
+            uses = (use.op for output in self._flow.outputs(maker) for use in self._flow.uses(output))
+            setter = next((op for op in uses if op.type == "AssignVariableOp"), None)
+            maker = self._flow.maker(setter.input(1)) if setter else None
+        return self._assets.get(Ref(maker.name)) if maker else None

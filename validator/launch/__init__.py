@@ -1,0 +1,1 @@
+"""Starting a server: its command line, its mounts, and waiting until it is ready."""
