@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["validator"]):
     from validator.core.errors import ValidatorError
     from validator.core.report import Source
     from validator.image import elf, shell
-    from validator.inputs.given.files import load_inputs
+    from validator.inputs.given.files import read_request_file
     from validator.inputs.invent import invent
     from validator.savedmodel.reader import read_model
     from validator.serving import configs, flags, metrics, releases, rest, usage
@@ -39,7 +39,7 @@ def model(data: bytes, folder: Path) -> None:
 
 def inputs(data: bytes, folder: Path) -> None:
     (folder / "inputs").write_bytes(data)
-    load_inputs(folder / "inputs", SIGNATURES)
+    read_request_file(folder / "inputs").requests_for(SIGNATURES)
 
 
 def log(data: bytes, _: Path) -> None:

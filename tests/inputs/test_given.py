@@ -14,7 +14,7 @@ from validator.core import protos
 from validator.core.errors import UsageError
 from validator.core.tensors import dtype_of, numpy_dtype
 from validator.inputs.given import files as loader
-from validator.inputs.given.files import load_inputs, warmup_file, warmup_requests
+from validator.inputs.given.files import read_request_file, warmup_file, warmup_requests
 from validator.inputs.invent import invent
 from validator.inputs.request import Origin
 from validator.savedmodel import warmup
@@ -37,7 +37,7 @@ RECORDS = signature(examples=("string", (None,)))
 def load(tmp_path):
     def load(content, signatures=ROWS):
         (tmp_path / "in").write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_inputs(tmp_path / "in", signatures)
+        return read_request_file(tmp_path / "in").requests_for(signatures)
 
     return load
 
@@ -134,7 +134,15 @@ def test_a_mismatch_names_the_file_the_place_and_the_cause(load, tmp_path, conte
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(UsageError, match="No such file"):
-        load_inputs(tmp_path / "gone", ROWS)
+        read_request_file(tmp_path / "gone")
+
+
+def test_a_file_that_is_read_once_fits_several_models(tmp_path):
+    (tmp_path / "in").write_text('{"instances": [[1, 2]]}')
+    file = read_request_file(tmp_path / "in")
+    file.path.unlink()
+    assert values(file.requests_for(ROWS)) == [{"x": [[1, 2]]}]
+    assert values(file.requests_for(signature(ids=("int32", None)))) == [{"ids": [[1, 2]]}]
 
 
 def test_choosing_the_signature(load):
@@ -227,7 +235,7 @@ def test_any_json_is_a_request_or_a_usage_error(tmp_path_factory, value, signatu
     path = tmp_path_factory.getbasetemp() / "any.json"
     path.write_text(json.dumps(value))
     try:
-        requests = load_inputs(path, signatures)
+        requests = read_request_file(path).requests_for(signatures)
     except UsageError as error:
         assert str(path) in error.message
     else:

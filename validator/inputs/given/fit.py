@@ -8,13 +8,15 @@ import numpy as np
 from validator.core import protos
 from validator.core.errors import UsageError
 from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
-from validator.core.text import did_you_mean, listing, shorten
+from validator.core.text import did_you_mean, listing, shorten, size
 from validator.inputs.request import Request
 from validator.savedmodel.model import Signature, TensorSpec
 
 Signatures = Mapping[str, Signature]
 
 MAX_DECODED_BYTES = 256 << 20  # of one file's tensors, each of which may be written as a single value
+MAX_REQUESTS = 10_000
+FORMS = "Give a REST body, JSON Lines, a NumPy .npz file or a TFRecord file."
 
 _DEFAULT = "serving_default"
 
@@ -74,6 +76,11 @@ def only_string_input(signature: Signature) -> str:
             "Choose a signature that parses examples with --signature, or give tensors instead.",
         )
     return next(iter(signature.inputs))
+
+
+def check_size(count: int, limit: int) -> None:
+    if count > limit:
+        raise MisfitError(f"it holds more than the limit of {size(limit)}", "Give a sample.")
 
 
 def check_names(names: Collection[str], signature: Signature) -> None:

@@ -2,8 +2,8 @@
 
 import functools
 import io
-import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,16 +16,25 @@ from validator.savedmodel import warmup
 from validator.savedmodel.model import SavedModel, Signature
 
 
-def requests(data: bytes, file_name: str, signatures: Signatures) -> Iterator[Request]:
-    try:
-        records = warmup.read_records(io.BytesIO(data), len(data))
-        first = next(records, b"")
-        read = _from_logs if _is_log(first) else _from_examples
-        yield from read(itertools.chain([first], records), file_name, signatures)
-    except warmup.RecordLimitError as error:
-        raise MisfitError("a record is cut short") from error
-    except warmup.RecordError as error:
-        raise MisfitError(str(error)) from error
+@dataclass(frozen=True, eq=False)
+class Records:
+    records: tuple[bytes, ...]
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Records":
+        try:
+            return cls(tuple(warmup.read_records(io.BytesIO(data), len(data))))
+        except warmup.RecordLimitError as error:
+            raise MisfitError("a record is cut short") from error
+        except warmup.RecordError as error:
+            raise MisfitError(str(error)) from error
+
+    def requests(self, file_name: str, signatures: Signatures) -> Iterator[Request]:
+        read = _from_logs if _is_log(self.records[0]) else _from_examples
+        try:
+            yield from read(self.records, file_name, signatures)
+        except warmup.RecordError as error:
+            raise MisfitError(str(error)) from error
 
 
 def replayable(log: protos.Message, model: SavedModel) -> Iterator[tuple[str, Tensors]]:
@@ -59,16 +68,15 @@ def _calls(log: protos.Message) -> list[tuple[str, protos.Message]]:
     return [(task.model_spec.signature_name, request) for task in tasks]
 
 
-def _from_logs(records: Iterator[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:
+def _from_logs(records: Sequence[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:
     total = 0
     for number, record in enumerate(records, 1):
         with located(f"record {number}"):
             for name, call in _calls(warmup.parse_log(record, number)):
                 convert = functools.partial(_logged, call, f"record {number} of {file_name}")
                 request = fit.for_best_signature(name, signatures, convert)
-                if (
-                    total := total + sum(tensor.nbytes for tensor in request.inputs.values())
-                ) > fit.MAX_DECODED_BYTES:
+                total += sum(tensor.nbytes for tensor in request.inputs.values())
+                if total > fit.MAX_DECODED_BYTES:
                     raise MisfitError("the tensors up to here are beyond the size limit", "Give a sample.")
                 yield request
 
@@ -89,16 +97,13 @@ def _examples_in(source: protos.Message, signature: Signature) -> Tensors:
     return {fit.only_string_input(signature): np.array(records, object)}
 
 
-def _from_examples(records: Iterator[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:
+def _from_examples(records: Sequence[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:
     """A request for each record, unless the signature fixes a larger batch."""
-    first = next(records)
-    chosen = fit.for_best_signature(None, signatures, functools.partial(_batch, [first], ""))
+    chosen = fit.for_best_signature(None, signatures, functools.partial(_batch, records[:1], ""))
     (tensor,) = chosen.inputs.values()
-    remaining = itertools.chain([first], records)
-    for number in itertools.count(1, tensor.size):
-        if not (group := list(itertools.islice(remaining, tensor.size))):
-            return
-        yield _batch(group, f"record {number} of {file_name}", signatures[chosen.signature])
+    for start in range(0, len(records), tensor.size):
+        group = records[start : start + tensor.size]
+        yield _batch(group, f"record {start + 1} of {file_name}", signatures[chosen.signature])
 
 
 def _batch(records: Sequence[bytes], label: str, signature: Signature) -> Request:

@@ -3,10 +3,12 @@
 import base64
 import contextlib
 import functools
+import itertools
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,15 +29,23 @@ _MAX_RANK = 32
 _EXAMPLE = 'A request looks like {"instances": [[1.0, 2.0, 3.0]]}.'
 
 
-def requests(text: str, file_name: str, signatures: Signatures) -> Iterator[Request]:
-    for where, body in _bodies(text):
-        with located(where):
-            name = body.get("signature_name") if isinstance(body, dict) else None
-            if not isinstance(name, str | None):
-                raise MisfitError("signature_name is not a string")
-            convert = functools.partial(_request, body, f"{where} of {file_name}")
-            request = fit.for_best_signature(name, signatures, convert)
-        yield request
+@dataclass(frozen=True, eq=False)
+class Bodies:
+    bodies: tuple[tuple[str, Json], ...]  # each with where in the file it is
+
+    @classmethod
+    def parse(cls, text: str) -> "Bodies":
+        return cls(tuple(itertools.islice(_bodies(text), fit.MAX_REQUESTS + 1)))
+
+    def requests(self, file_name: str, signatures: Signatures) -> Iterator[Request]:
+        for where, body in self.bodies:
+            with located(where):
+                name = body.get("signature_name") if isinstance(body, dict) else None
+                if not isinstance(name, str | None):
+                    raise MisfitError("signature_name is not a string")
+                convert = functools.partial(_request, body, f"{where} of {file_name}")
+                request = fit.for_best_signature(name, signatures, convert)
+            yield request
 
 
 def _bodies(text: str) -> Iterator[tuple[str, Json]]:
@@ -220,10 +230,6 @@ def _example(features: Json) -> bytes:
 
 
 def _shown(value: Json) -> str:
-    return (
-        "a list"
-        if isinstance(value, list)
-        else "an object"
-        if isinstance(value, dict)
-        else shorten(json.dumps(value), 40)
-    )
+    if isinstance(value, list):
+        return "a list"
+    return "an object" if isinstance(value, dict) else shorten(json.dumps(value), 40)
