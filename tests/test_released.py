@@ -19,8 +19,10 @@ from tests.reports import samples
 from validator.cli.config import with_config
 from validator.cli.main import main
 from validator.cli.parser import parse
-from validator.cli.settings import deployment_from, options_from
+from validator.core.deployment import Deployment
+from validator.core.options import Options
 from validator.reports.json_report import to_dict
+from validator.settings.table import filled
 
 STORED = Path(__file__).with_name("released")
 RELEASED = json.loads((STORED / "interface.json").read_text())
@@ -65,8 +67,8 @@ def test_a_stored_configuration_gives_the_same_settings(name, monkeypatch):
     monkeypatch.setenv("INHERITED", "from outside")
     given = with_config(parse(["--config", str(STORED / f"{name}.toml")])[1])
     settings = {
-        "deployment": asdict(deployment_from(given)),
-        "options": asdict(options_from(given)),
+        "deployment": asdict(filled(Deployment, given)),
+        "options": asdict(filled(Options, given)),
         "others": given,
     }
     today = json.loads(json.dumps(settings, default=str, ensure_ascii=False).replace(str(STORED), "FOLDER"))

@@ -1,18 +1,17 @@
 """The Python API. It installs no signal handler, sets up no logging, and may be called from any thread."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
-from validator.core import values
-from validator.core.deployment import Cluster, Deployment, Resources
+from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import Report
+from validator.settings.setting import Setting, first
 
 PathLike = str | os.PathLike[str]
-T = TypeVar("T")
 
 
 def validate(
@@ -57,45 +56,15 @@ def validate(
 
     Raises UsageError where the command would exit with 2. Every other outcome is a report.
     """
+    arguments = dict(locals())
     from validator.commands.validate import run
+    from validator.settings.table import VALIDATION, filled
 
-    deployment = Deployment(
-        model=_read("model", values.path, model),
-        image=_read("image", str, image),
-        definition=_read("definition", values.path, definition),
-        server_binary=_read("server_binary", values.path, server_binary),
-        runtime=runtime,
-        pull=pull,
-        platform=platform,
-        flags=_each("flags", str, flags),
-        env={name: str(value) for name, value in (env or {}).items()},
-        mounts=_each("mounts", values.mount, mounts),
-        resources=Resources(
-            gpus, _read("memory", values.memory, memory), _read("cpus", values.positive, cpus), user
-        ),
-        cluster=Cluster(namespace, context, _read("pod_template", values.path, pod_template), model_claim),
-    )
-    options = Options(
-        signatures=_each("signatures", str, signatures),
-        inputs=_each("inputs", values.path, inputs),
-        baseline=_read("baseline", values.path, baseline),
-        rtol=_read("rtol", values.number, rtol),
-        atol=_read("atol", values.number, atol),
-        max_latency_ms=_read("max_latency", values.positive, max_latency),
-        write_warmup=_read("write_warmup", values.path, write_warmup),
-        reference=reference,
-        verify_fix=verify_fix,
-        trust_model=trust_model,
-        fail_fast=fail_fast,
-        strict=strict,
-        timeout=_read("timeout", values.positive, timeout) or Options.timeout,
-        allow_unverified=_each("allow_unverified", str, allow_unverified),
-        select=_each("select", str, select),
-        ignore=dict(ignore)
-        if isinstance(ignore, Mapping)
-        else dict.fromkeys(_each("ignore", str, ignore), ""),
-    )
-    return run(deployment, options, progress)
+    given = {}
+    for setting in VALIDATION:
+        if (argument := arguments[setting.argument_name]) is not None:
+            given[setting.name] = _read(setting, argument)
+    return run(filled(Deployment, given), filled(Options, given), progress)
 
 
 def format_report(
@@ -109,20 +78,26 @@ def format_report(
 
     if format != "text":
         return FORMATS[format](report)
-    print_report(report, screen := io.StringIO())
+    screen = io.StringIO()
+    print_report(report, screen)
     return screen.getvalue()
 
 
-def _read(name: str, parse: Callable[[str], T], value: object) -> T | None:
-    return None if value is None else _each(name, parse, [value])[0]
+def _read(setting: Setting, argument: Any) -> Any:
+    if setting.is_switch:
+        return bool(argument)
+    if setting.collect is dict and isinstance(argument, Mapping):
+        return [(name, str(value)) for name, value in argument.items()]
+    if setting.collect is None:
+        return _value(setting, argument)
+    is_lone = setting.collect is first or isinstance(argument, str | os.PathLike)
+    items = [argument] if is_lone else argument
+    return [_value(setting, item) for item in items]
 
 
-def _each(name: str, parse: Callable[[str], T], items: PathLike | Iterable[object]) -> tuple[T, ...]:
-    """A lone string is one item, not a sequence of letters."""
-    listed = [items] if isinstance(items, str | os.PathLike) else items
+def _value(setting: Setting, item: object) -> Any:
+    text = os.fspath(item) if isinstance(item, os.PathLike) else str(item)
     try:
-        return tuple(
-            parse(os.fspath(item) if isinstance(item, os.PathLike) else str(item)) for item in listed
-        )
+        return setting.value_of(text)
     except ValueError as error:
-        raise UsageError(f"Bad {name}: {error}.") from error
+        raise UsageError(f"Bad {setting.argument_name}: {error}.") from error

@@ -4,9 +4,10 @@ import pytest
 
 from validator.cli.config import with_config
 from validator.cli.parser import parse
-from validator.cli.settings import deployment_from, options_from
-from validator.core.deployment import Mount
+from validator.core.deployment import Deployment, Mount
 from validator.core.errors import UsageError
+from validator.core.options import Options
+from validator.settings.table import filled
 
 TABLE = """
 model = "models/fraud"
@@ -24,7 +25,7 @@ ignore = { probe.repeat = "dropout is meant", "xla" = "" }
 
 def settings(*arguments):
     given = with_config(parse(arguments)[1])
-    return deployment_from(given), options_from(given)
+    return filled(Deployment, given), filled(Options, given)
 
 
 @pytest.fixture(autouse=True)

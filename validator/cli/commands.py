@@ -11,8 +11,12 @@ from validator.cli.config import with_config
 from validator.cli.output import deliver, require_writable, write_out
 from validator.cli.parser import MAIN, PROGRAM
 from validator.cli.progress import progress_on
-from validator.cli.settings import Values, deployment_from, listed, options_from
+from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
+from validator.core.options import Options
+from validator.core.report import Comparison, Report
+from validator.settings.setting import Values
+from validator.settings.table import filled
 
 if TYPE_CHECKING:
     from validator.definitions.spec import Spec
@@ -24,16 +28,17 @@ def _validate(given: Values) -> int:
     if given.get("list-checks"):
         return _list_checks()
     given = with_config(given)
-    deployment, options, images = deployment_from(given), options_from(given), given.get("image", ())
+    deployment, options = filled(Deployment, given), filled(Options, given)
+    images = given.get("image", ())
     require_writable(given)
     from validator.commands.validate import compare, run
 
+    result: Report | Comparison
     with progress_on(sys.stderr) as progress:
-        result = (
-            compare(deployment, images, options, progress)
-            if len(images) > 1
-            else run(deployment, options, progress)
-        )
+        if len(images) > 1:
+            result = compare(deployment, images, options, progress)
+        else:
+            result = run(deployment, options, progress)
     return deliver(result, given)
 
 
@@ -46,7 +51,8 @@ def _list_checks() -> int:
 
 
 def _inspect(given: Values) -> int:
-    if ("model" in given) == (any(name in given for name in _SERVERS) or given.get("runtime") == "embedded"):
+    has_server = any(name in given for name in _SERVERS) or given.get("runtime") == "embedded"
+    if ("model" in given) == has_server:
         raise UsageError(
             "inspect takes either --model or --image.",
             f"To check one against the other, run {PROGRAM} with both.",
@@ -56,7 +62,7 @@ def _inspect(given: Values) -> int:
     from validator.commands.inspect import inspect
 
     with progress_on(sys.stderr) as progress:
-        report = inspect(deployment_from(given), options_from(given), progress)
+        report = inspect(filled(Deployment, given), filled(Options, given), progress)
     return deliver(report, given)
 
 
@@ -84,12 +90,11 @@ def _render(given: Values) -> int:
     text = render(_spec(given), kind, given.get("template"))
     outputs = {"-": text}
     if "json" in given:
-        outputs[given["json"]] = (
-            json.dumps({"schema": 1, "format": kind, "definition": text}, indent=2) + "\n"
-        )
+        document = {"schema": 1, "format": kind, "definition": text}
+        outputs[given["json"]] = json.dumps(document, indent=2) + "\n"
     for target, content in outputs.items():
         if complaint := write_out(content, target):
-            raise UsageError(complaint.removeprefix("error: "))
+            raise UsageError(complaint)
     return 0
 
 
@@ -98,19 +103,15 @@ def _build(given: Values) -> int:
         raise UsageError(
             "build needs one of --tag and --output.", "--tag makes a Docker image, --output a .sif file."
         )
-    if given.get("format") == ("singularity" if "tag" in given else "docker"):
-        raise UsageError(
-            f"--format {given['format']} does not go with --{'tag' if 'tag' in given else 'output'}."
-        )
+    option, wrong_format = ("--tag", "singularity") if "tag" in given else ("--output", "docker")
+    if given.get("format") == wrong_format:
+        raise UsageError(f"--format {wrong_format} does not go with {option}.")
     require_writable(given)
     from validator.commands.build import Destination, build
 
-    spec, destination = (
-        _spec(given),
-        Destination(given.get("tag"), given.get("output"), given.get("template")),
-    )
+    spec, destination = _spec(given), filled(Destination, given)
     with progress_on(sys.stderr) as progress:
-        report = build(spec, destination, deployment_from(given), options_from(given), progress)
+        report = build(spec, destination, filled(Deployment, given), filled(Options, given), progress)
     return deliver(report, given)
 
 
@@ -120,10 +121,10 @@ def _backends(given: Values) -> int:
     from validator.checks.verdict import exit_code
     from validator.commands.backends import backends
 
-    options = options_from(given)
+    options = filled(Options, given)
     with progress_on(sys.stderr) as progress:
         report = backends(
-            deployment_from(given),
+            filled(Deployment, given),
             python=given.get("python"),
             timeout=options.timeout,
             verify_fix=options.verify_fix,
@@ -143,16 +144,7 @@ def _spec(given: Values) -> "Spec":
     _one_image(given)
     if "image" not in given:
         raise UsageError("The base image is missing.", "Give --image, such as tensorflow/serving:2.19.1.")
-    return Spec(
-        base=given["image"][0],
-        model=given.get("model"),
-        model_name=given.get("model-name", Spec.model_name),
-        env=dict(given.get("env", ())),
-        flags=tuple(given.get("flags", ())),
-        files=tuple(given.get("file", ())),
-        apt=listed(given, "apt"),
-        cuda_tools=given.get("cuda-version") or given.get("cuda-tools", False),
-    )
+    return filled(Spec, given, base=given["image"][0])
 
 
 RUNNERS: dict[str, Callable[[Values], int]] = {

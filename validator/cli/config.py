@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from validator.cli.settings import SETTINGS, VALIDATE, Setting, Values
 from validator.core.deployment import Mount
 from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, read_text
+from validator.settings.setting import Setting, Values
+from validator.settings.table import FLAGS, REPORTS, VALIDATION
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -18,6 +19,8 @@ else:
 
 _TABLE = "validate-serving"
 _SERVERS = ("image", "definition", "server-binary")
+_KEYS = {setting.name: setting for setting in (*VALIDATION, *REPORTS)}
+_NEGATED_KEYS = {f"no-{name}": setting for name, setting in _KEYS.items() if setting.is_switch}
 
 
 def with_config(given: Values) -> dict[str, Any]:
@@ -26,7 +29,11 @@ def with_config(given: Values) -> dict[str, Any]:
     stored = _load(path, explicit="config" in given) if path else {}
     if any(name in given for name in _SERVERS):
         stored = {name: value for name, value in stored.items() if name not in _SERVERS}
-    return {**stored, **given, "env": [*stored.get("env", ()), *given.get("env", ())]}
+    merged = {**stored, **given}
+    merged["env"] = [*stored.get("env", ()), *given.get("env", ())]
+    reasons = dict(stored.get("ignore", ()))  # only the file can give them
+    merged["ignore"] = [(check, reasons.get(check, "")) for check, _ in merged.get("ignore", ())]
+    return merged
 
 
 def _nearest_pyproject() -> Path | None:
@@ -55,13 +62,16 @@ def _load(path: Path, explicit: bool) -> dict[str, Any]:
         raise UsageError(f"In {path}, tool.{_TABLE} is not a table.")
     stored: dict[str, Any] = {}
     for key, value in document.items():
+        name = key.replace("_", "-")
+        setting = _KEYS.get(name) or _NEGATED_KEYS.get(name)
+        if setting is None:
+            hint = did_you_mean(key, _KEYS) or "The keys are the options' names, and `flags`."
+            raise UsageError(f"{path} has an unknown key, {key}.", hint)
         try:
-            stored.update(_entry(key.replace("_", "-"), value, path.parent))
+            parsed = _read(setting, value, path.parent)
         except ValueError as error:
             raise UsageError(f"In {path}, {key}: {error}.") from error
-        except KeyError:
-            hint = did_you_mean(key, (*VALIDATE, "flags")) or "The keys are the options' names, and `flags`."
-            raise UsageError(f"{path} has an unknown key, {key}.", hint) from None
+        stored[setting.name] = not parsed if name in _NEGATED_KEYS else parsed
     return stored
 
 
@@ -73,42 +83,34 @@ def _mentions_us(path: Path) -> bool:
     return _TABLE.encode() in content.replace(b"_", b"-")
 
 
-def _entry(name: str, value: Any, folder: Path) -> Iterator[tuple[str, Any]]:
-    """Raises KeyError for an unknown key, and ValueError for a bad value."""
-    if name == "flags":
+def _read(setting: Setting, value: Any, folder: Path) -> Any:
+    """Raises ValueError with the reason."""
+    if setting is FLAGS:
         if not (isinstance(value, list) and all(isinstance(flag, str) for flag in value)):
             raise ValueError('it must be a list of strings, such as ["--enable_batching"]')
-        yield name, value
-        return
-    negated = name.startswith("no-") and name[3:] in VALIDATE and SETTINGS[name[3:]].metavar is None
-    if not negated and name not in VALIDATE:
-        raise KeyError(name)
-    setting = SETTINGS[name[3:] if negated else name]
-    if setting.metavar is None:
+        return value
+    if setting.is_switch:
         if not isinstance(value, bool):
             raise ValueError("it must be true or false")
-        yield setting.name, value != negated
-        return
-    if name == "ignore" and isinstance(value, dict):
-        reasons = dict(_flattened(value))
-        yield "ignore-reasons", reasons
-        value = list(reasons)
-    elif name == "env" and isinstance(value, dict):
+        return value
+    if setting.name == "ignore" and isinstance(value, dict):
+        return [(check, reason) for key, reason in _flattened(value) for check, _ in setting.read(key)]
+    if setting.name == "env" and isinstance(value, dict):
         value = [f"{key}={_text(item)}" for key, item in value.items()]
-    if setting.repeats:
-        yield name, [_read(setting, item, folder) for item in (value if isinstance(value, list) else [value])]
-    else:
-        yield name, _read(setting, value, folder)
+    items = value if setting.collect and isinstance(value, list) else [value]
+    found: list[Any] = []
+    for text in map(_text, items):
+        found += (_relative_to(folder, setting, text, parsed) for parsed in setting.read(text))
+    return found if setting.collect else found[0]
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """TOML reads an unquoted `probe.repeat` as a table within a table."""
     for key, value in table.items():
-        yield from (
-            _flattened(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else [(prefix + key, _text(value))]
-        )
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _text(value)
 
 
 def _text(value: Any) -> str:
@@ -117,18 +119,13 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _read(setting: Setting, value: Any, folder: Path) -> Any:
+def _relative_to(folder: Path, setting: Setting, text: str, parsed: Any) -> Any:
     """Paths are relative to the file."""
-    parsed = setting.read(_text(value))
     if isinstance(parsed, Mount):
         return replace(parsed, source=folder / parsed.source)
-    if (
-        setting.name == "image"
-        and (parsed.endswith(".sif") or parsed.startswith(("./", "../")))
-        and ":" not in parsed
-    ):
-        return str(folder.absolute() / parsed)
-    bare_program = (
-        setting.name == "server-binary" and "/" not in str(value) and not (folder / parsed).exists()
-    )
-    return folder / parsed if isinstance(parsed, Path) and not bare_program else parsed
+    if setting.name == "image":
+        is_path = text.endswith(".sif") or text.startswith(("./", "../"))
+        return str(folder.absolute() / text) if is_path and ":" not in text else text
+    if setting.name == "server-binary" and "/" not in text and not (folder / parsed).exists():
+        return parsed  # a program to look for on PATH
+    return folder / parsed if isinstance(parsed, Path) else parsed

@@ -37,7 +37,9 @@ def main(arguments: Sequence[str]) -> int:
         return RUNNERS[name](given)
     except ValidatorError as error:
         _complain(error.message, error.fix)
-        return 2 if isinstance(error, UsageError) else 1 if isinstance(error, BrokenError) else 3
+        if isinstance(error, UsageError):
+            return 2
+        return 1 if isinstance(error, BrokenError) else 3
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         return 128 + signal.SIGPIPE
@@ -48,8 +50,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _complain(message: str, fix: str | None) -> None:
     text = f"error: {message}" + (f"\n{fix}" if fix else "")
-    lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in text.split("\n"))
-    print("\n  ".join(lines), file=sys.stderr)
+    escaped = (each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    print("".join(escaped).replace("\n", "\n  "), file=sys.stderr)
 
 
 def run() -> NoReturn:

@@ -6,15 +6,21 @@ import tempfile
 from pathlib import Path
 from typing import TextIO
 
-from validator.cli.settings import FORMATS, Values
 from validator.core.errors import UsageError
 from validator.core.files import write_whole
 from validator.core.report import Comparison, Report, Verdict
+from validator.settings.setting import Values
+from validator.settings.table import FORMATS
+
+
+def _targets(given: Values) -> Values:
+    """Format -> the file for that report, or `-`."""
+    return {row.name: given[row.name] for row in FORMATS if row.name in given}
 
 
 def require_writable(given: Values) -> None:
     """Find out now, not after a long run, that a report has nowhere to go."""
-    targets = {name: given[name] for name in FORMATS if name in given}
+    targets = _targets(given)
     places = [target if target == "-" else target.resolve() for target in targets.values()]
     if len(set(places)) < len(places):
         raise UsageError(
@@ -27,7 +33,8 @@ def require_writable(given: Values) -> None:
             raise UsageError(f"--{name} {target} is a folder.", "Name a file.")
         if not target.exists() or target.is_file():
             try:
-                tempfile.TemporaryFile(dir=next(p for p in target.resolve().parents if p.exists())).close()
+                folder = next(parent for parent in target.resolve().parents if parent.exists())
+                tempfile.TemporaryFile(dir=folder).close()
             except OSError as error:
                 raise UsageError(f"Cannot write --{name} {target}: {error.strerror}.") from error
 
@@ -37,18 +44,15 @@ def deliver(result: Report | Comparison, given: Values) -> int:
     from validator.reports.formats import FORMATS as formatters
     from validator.reports.terminal import print_report
 
-    targets = {name: given[name] for name in FORMATS if name in given}
+    targets = _targets(given)
     screen = sys.stderr if "-" in targets.values() else sys.stdout
-    lost = [
-        complaint
-        for name, target in targets.items()
-        if (complaint := write_out(formatters[name](result), target))
-    ]
+    complaints = [write_out(formatters[name](result), target) for name, target in targets.items()]
+    lost = [complaint for complaint in complaints if complaint]
     print_report(result, screen, verbose=given.get("verbose", False))
     if os.environ.get("GITHUB_ACTIONS") == "true":
         _tell_github(result, screen)
     for complaint in lost:
-        print(complaint, file=sys.stderr)
+        print(f"error: {complaint}", file=sys.stderr)
     return result.exit_code or (Verdict.UNVERIFIED.exit_code if lost else 0)
 
 
@@ -62,7 +66,7 @@ def write_out(text: str, target: Path | str) -> str | None:
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
     except OSError as error:
-        return f"error: Cannot write {target}: {error.strerror}."
+        return f"Cannot write {target}: {error.strerror}."
     return None
 
 

@@ -6,26 +6,37 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-from validator.cli.settings import GROUPS, VALIDATE, Setting, names_in
 from validator.core import values
 from validator.core.errors import UsageError
 from validator.core.text import did_you_mean
 from validator.core.version import __version__
+from validator.settings import table
+from validator.settings.setting import Setting
+from validator.settings.table import FLAGS, HOW, PROBES, REPORTS, VERDICT
 
 PROGRAM = "validate-serving"
 MAIN = "validate"
 
 _EXIT_CODES = "exit codes: 0 pass, 1 fail, 2 misuse, 3 unverified"
-_REPORTS = names_in("reports")
-_SPEC = ("image", "model", "env", "template", "model-name", "file", "apt", "cuda-tools", "cuda-version")
 
 
 @dataclass(frozen=True)
 class Command:
     usage: str
     summary: str
-    options: Sequence[str]
-    takes_flags: bool = True
+    options: Sequence[Setting]
+
+    @property
+    def takes_flags(self) -> bool:
+        return FLAGS in self.options
+
+
+def _named(*names: str) -> list[Setting]:
+    return [table.SETTINGS[name] for name in names]
+
+
+_SPEC = (*_named("image", "model", "env"), *table.DEFINITION, FLAGS)
+_SERVER = (*_named("image", "server-binary", "platform"), *HOW, *table.KUBERNETES, FLAGS)
 
 
 COMMANDS = {
@@ -33,39 +44,28 @@ COMMANDS = {
         "--model PATH [--image REF] [options] [-- SERVER FLAGS...]",
         "Will this SavedModel serve correctly in this image, with these flags? If not, why, "
         "and what fixes it?",
-        VALIDATE,
+        (*table.VALIDATION, *REPORTS),
     ),
     "inspect": Command(
         "inspect (--model PATH | --image REF [options] [-- SERVER FLAGS...])",
         "what a model needs, or what an image offers",
-        (
-            *(
-                name
-                for name in names_in("what", "how", "on Kubernetes", "verdict")
-                if name not in ("definition", "fail-fast")
-            ),
-            "signature",
-            *_REPORTS,
-        ),
+        (*_SERVER, *_named("model", "signature", "strict", "allow-unverified", "select", "ignore"), *REPORTS),
     ),
-    "explain": Command(
-        "explain [LOG | -]", "the cause and fix for a server log or an error reply", _REPORTS, False
-    ),
+    "explain": Command("explain [LOG | -]", "the cause and fix for a server log or an error reply", REPORTS),
     "render": Command(
         "render --image BASE [--format docker|singularity] [options] [-- SERVER FLAGS...]",
         "print a Dockerfile or a Singularity definition",
-        (*_SPEC, "format", "json"),
+        (*_SPEC, *_named("json")),
     ),
     "build": Command(
         "build --image BASE (--tag NAME | --output FILE.sif) [options] [-- SERVER FLAGS...]",
         "build a serving image, and validate it",
-        (*_SPEC, "format", "tag", "output", "platform", *names_in("how", "probes", "verdict"), *_REPORTS),
+        (*_SPEC, *table.DESTINATION, *_named("platform"), *HOW, *PROBES, *VERDICT, *REPORTS),
     ),
     "backends": Command(
         "backends [--image REF | --python PATH] [options]",
         "the XLA backends of an export or client environment",
-        ("image", "python", "verify-fix", "strict", *names_in("how"), *_REPORTS),
-        False,
+        (*_named("image", "python", "verify-fix", "strict"), *HOW, *REPORTS),
     ),
 }
 
@@ -79,14 +79,16 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The command's name, and the options that were given, with the server's flags under `flags`."""
     words = list(arguments)
     name = words.pop(0) if words and words[0] in COMMANDS else MAIN
-    split = words.index("--") if "--" in words else len(words)
-    own, flags = words[:split], words[split + 1 :]
     command = COMMANDS[name]
+    given = {}
+    if command.takes_flags and "--" in words:
+        split = words.index("--")
+        words, given["flags"] = words[:split], words[split + 1 :]
     parser = _parser(name, command)
-    namespace, unknown = parser.parse_known_args(own if command.takes_flags else words)
+    namespace, unknown = parser.parse_known_args(words)
     if unknown:
         raise _unknown(unknown[0], command, parser.prog)
-    return name, vars(namespace) | ({"flags": flags} if split < len(words) and command.takes_flags else {})
+    return name, vars(namespace) | given
 
 
 def _parser(name: str, command: Command) -> _Parser:
@@ -112,27 +114,27 @@ def _parser(name: str, command: Command) -> _Parser:
         parser.add_argument(
             "log", metavar="LOG", nargs="?", default="-", help="a file, or - for standard input"
         )
-    for title, settings in GROUPS.items():
-        if chosen := [setting for setting in settings if setting.name in command.options]:
-            group = parser.add_argument_group(title)
-            for setting in chosen:
-                group.add_argument(
-                    f"--{setting.name}", dest=setting.name, help=setting.help, **_behaviour(setting)
-                )
+    for title, settings in table.GROUPS.items():
+        group = parser.add_argument_group(title)  # an empty one is not shown
+        for setting in settings:
+            if setting in command.options:
+                spellings = filter(None, [setting.short, f"--{setting.name}"])
+                group.add_argument(*spellings, dest=setting.name, help=setting.help, **_behaviour(setting))
     return parser
 
 
 def _behaviour(setting: Setting) -> dict[str, Any]:
-    if setting.metavar is None:
+    if setting.is_switch:
         return {"action": argparse.BooleanOptionalAction}
 
     def convert(text: str) -> Any:
         try:
-            return setting.read(text)
+            found = setting.read(text)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from error
+        return found if setting.collect else found[0]
 
-    return {"metavar": setting.metavar, "type": convert, "action": "append" if setting.repeats else "store"}
+    return {"metavar": setting.metavar, "type": convert, "action": "extend" if setting.collect else "store"}
 
 
 def _unknown(word: str, command: Command, program: str) -> UsageError:
@@ -144,5 +146,6 @@ def _unknown(word: str, command: Command, program: str) -> UsageError:
         return UsageError(f"Unexpected argument {word!r}.", hint)
     if option.lstrip("-") in flags_of(None) and command.takes_flags:
         return UsageError(f"{option} is a flag of the server.", f"Put it after --, as in: ... -- {word}")
-    hint = did_you_mean(option, (f"--{name}" for name in command.options)) or f"See {program} --help."
+    known = [f"--{setting.name}" for setting in command.options if setting is not FLAGS]
+    hint = did_you_mean(option, known) or f"See {program} --help."
     return UsageError(f"There is no option {option}.", hint)

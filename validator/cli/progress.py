@@ -27,9 +27,8 @@ class _Ticker:
         self.done = threading.Event()
 
     def report(self, step: str) -> None:
-        self._step = "".join(character if character.isprintable() else " " for character in step).replace(
-            "##[", "## ["
-        )
+        printable = "".join(character if character.isprintable() else " " for character in step)
+        self._step = printable.replace("##[", "## [")
 
     def run(self) -> None:
         with suppress(OSError, ValueError):  # nobody is reading

@@ -18,8 +18,8 @@ from validator.definitions.spec import Spec
 class Destination:
     """One of `tag` and `output`."""
 
-    tag: str | None
-    output: Path | None
+    tag: str | None = None
+    output: Path | None = None
     template: Path | None = None
 
 

@@ -26,7 +26,9 @@ class Options:
 
     def counts(self, check: str) -> bool:
         """Whether this check has a say in the exit code."""
-        return not covering(self.ignore, check) and (not self.select or bool(covering(self.select, check)))
+        if covering(self.ignore, check):
+            return False
+        return not self.select or bool(covering(self.select, check))
 
 
 def covering(names: Iterable[str], check: str) -> str | None:

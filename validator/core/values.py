@@ -9,13 +9,15 @@ from pathlib import Path
 from validator.core.deployment import Mount
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE | re.ASCII)
+_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def memory(text: str) -> int:
     match = _SIZE.fullmatch(text.strip())
     if not match or not float(match[1]):
         raise ValueError(f"{text!r} is not a size such as 512m or 4g")
-    return int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
+    amount, unit = match.groups(default="")
+    return int(float(amount) * _BYTES[unit.lower()])
 
 
 def number(text: str) -> float:
@@ -41,6 +43,10 @@ def path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on an unknown user
 
 
+def path_or_dash(text: str) -> Path | str:
+    return text if text == "-" else path(text)
+
+
 def variable(text: str) -> tuple[str, str]:
     """`NAME=VALUE`, or a bare `NAME` for this process's own value."""
     name, equals, value = text.partition("=")
@@ -60,5 +66,6 @@ def mount(text: str) -> Mount:
     return Mount(path(source), posixpath.normpath("/" + target.lstrip("/")), read_only=mode != "rw")
 
 
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+def waiver(check: str) -> tuple[str, str]:
+    """A check's id or family, with no reason given."""
+    return check, ""

@@ -1,0 +1,104 @@
+"""One table of options feeds the command line, the configuration and the Python API."""
+
+import inspect
+from dataclasses import fields
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+import validator
+from validator.cli.config import with_config
+from validator.cli.parser import COMMANDS, Command, parse
+from validator.commands.build import Destination
+from validator.core.deployment import Cluster, Deployment, Mount, Resources
+from validator.core.options import Options
+from validator.definitions.spec import Spec
+from validator.settings import table
+from validator.settings.setting import Setting
+from validator.settings.table import VALIDATION, filled
+
+PARAMETERS = inspect.signature(validator.validate).parameters
+# By metavar: a value that differs from every default. Any other option takes "x".
+TEXTS = {"K=V": "A=1", "SRC:DST": "/a:/b", "SIZE": "1g", "N": "2", "SECONDS": "2", "X": "2", "MS": "2"}
+
+
+@pytest.fixture
+def through_api(monkeypatch):
+    """What `validator.validate` would go on to validate."""
+    monkeypatch.setattr("validator.commands.validate.run", lambda *given: given[:2])
+    return validator.validate
+
+
+def settings(given):
+    return filled(Deployment, given), filled(Options, given)
+
+
+def test_the_api_has_an_argument_for_each_row():
+    assert set(PARAMETERS) == {"progress", *(setting.argument_name for setting in VALIDATION)}
+
+
+def test_the_api_has_the_defaults_and_the_choices_of_the_options(through_api):
+    assert through_api() == (Deployment(), Options())
+    for setting in VALIDATION:
+        annotation = PARAMETERS[setting.argument_name].annotation
+        if setting.choices and annotation is not str:
+            assert get_args(annotation) == tuple(setting.choices)
+
+
+def test_each_row_fills_one_field():
+    names = [field.name for kind in (Deployment, Resources, Cluster, Options) for field in fields(kind)]
+    for setting in table.SETTINGS.values():
+        assert names.count(setting.field_name) == (setting in VALIDATION), setting.name
+
+
+@pytest.mark.parametrize("setting", VALIDATION, ids=lambda setting: setting.name)
+def test_the_three_ways_to_give_an_option_agree(setting, through_api, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if setting is table.FLAGS:
+        value, words, toml = ["--a"], ["--", "--a"], '["--a"]'
+    elif setting.is_switch:
+        value = not PARAMETERS[setting.argument_name].default
+        words, toml = [f"--{setting.name}" if value else f"--no-{setting.name}"], str(value).lower()
+    else:
+        value = setting.choices[-1] if setting.choices else TEXTS.get(setting.metavar, "x")
+        words, toml = [f"--{setting.name}", value], f'"{value}"'
+    Path("own.toml").write_text(f"{setting.name} = {toml}")
+    expected = settings(parse(words)[1])
+    assert expected != (Deployment(), Options())
+    assert settings(with_config({"config": Path("own.toml")})) == expected
+    assert through_api(**{setting.argument_name: value}) == expected
+
+
+def test_the_api_takes_python_values(through_api):
+    deployment, options = through_api(
+        Path("m"), Path("i.sif"), env={"A": 1}, memory=1024, inputs=[Path("a"), "b"], ignore={"log": "why"}
+    )
+    assert deployment == Deployment(Path("m"), "i.sif", env={"A": "1"}, resources=Resources(memory=1024))
+    assert options == Options(inputs=(Path("a"), Path("b")), ignore={"log": "why"})
+
+
+@pytest.mark.parametrize("argument", ["platform", "pull", "runtime", "memory", "mounts", "timeout"])
+def test_the_api_names_a_bad_argument(through_api, argument):
+    with pytest.raises(validator.UsageError, match=f"Bad {argument}: 'nonsense' is not"):
+        through_api(**{argument: "nonsense"})
+
+
+@pytest.mark.parametrize(
+    ("words", "cuda_tools"),
+    [("", False), ("--cuda-tools", True), ("--cuda-version 12.2 --no-cuda-tools", "12.2")],
+)
+def test_the_options_of_build_fill_the_spec(words, cuda_tools):
+    line = f"build --model m --model-name n --env A=1 --file a:/b --apt c,d --apt e --tag t {words} -- --f"
+    given = parse(line.split())[1]
+    files = (Mount(Path("a"), "/b"),)
+    expected = Spec("base", Path("m"), "n", {"A": "1"}, ("--f",), files, ("c", "d", "e"), cuda_tools)
+    assert filled(Spec, given, base="base") == expected
+    assert filled(Destination, given) == Destination(tag="t")
+
+
+def test_a_row_may_have_a_short_spelling(monkeypatch):
+    row = Setting("label", "NAME", "a label", collect=tuple, short="-l")
+    monkeypatch.setitem(table.GROUPS, "labels", (row,))
+    monkeypatch.setitem(COMMANDS, "labels", Command("", "", (row,)))
+    assert parse(["labels", "-l", "a", "--label", "b"])[1] == {"label": ["a", "b"]}

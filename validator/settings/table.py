@@ -1,0 +1,157 @@
+"""Every option, declared once.
+
+To add one: a row here, a field of the same name in the value that it fills (see `filled`),
+and, if validation takes it, an argument of `validator.validate`.
+"""
+
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+from validator.core.values import memory, mount, number, path, path_or_dash, positive, variable, waiver
+from validator.runtimes.select import RUNTIMES
+from validator.settings.setting import Setting, Values, first
+
+T = TypeVar("T")
+
+_PLATFORMS = ("auto", "cpu", "cuda")
+
+WHAT = (
+    Setting("model", "PATH", "a SavedModel folder, a folder of numbered versions, or saved_model.pb", path),
+    Setting(
+        "image",
+        "REF",
+        "an image, .sif file or sandbox; repeat to compare (default: the embedded server)",
+        collect=first,
+    ),
+    Setting("definition", "FILE", "build this Dockerfile or .def, and validate the result", path),
+    Setting("server-binary", "PATH", "run this tensorflow_model_server on the host", path),
+    Setting("platform", "NAME", "where it will be deployed: auto, cpu or cuda", choices=_PLATFORMS),
+)
+HOW = (
+    Setting("runtime", "NAME", ", ".join(RUNTIMES), choices=RUNTIMES),
+    Setting("pull", "WHEN", "missing (default), always or never", choices=("missing", "always", "never")),
+    Setting("env", "K=V", "set a variable in the server; repeatable", variable, collect=dict),
+    Setting(
+        "mount",
+        "SRC:DST",
+        "mount a path, read-only unless it ends in :rw; repeatable",
+        mount,
+        collect=tuple,
+        argument="mounts",
+    ),
+    Setting("gpus", "WHICH", "as for docker run: all, 1, device=0"),
+    Setting("memory", "SIZE", "memory limit, such as 4g", memory),
+    Setting("cpus", "N", "CPU limit", positive),
+    Setting("user", "UID[:GID]", "the user to run as"),
+    Setting("timeout", "SECONDS", "deadline for the run, pull and build aside (default: 900)", positive),
+)
+KUBERNETES = (
+    Setting("namespace", "NAME", "the namespace for Pods"),
+    Setting("context", "NAME", "the kubeconfig context"),
+    Setting("pod-template", "FILE", "validate this Pod or Deployment manifest", path),
+    Setting("model-claim", "CLAIM[:PATH]", "serve the model from this volume claim instead of copying it in"),
+)
+PROBES = (
+    Setting(
+        "signature", "NAME", "call only this signature; repeatable", collect=tuple, argument="signatures"
+    ),
+    Setting(
+        "inputs",
+        "FILE",
+        "your own requests: REST body, JSON Lines, .npz or TFRecord; repeatable",
+        path,
+        collect=tuple,
+    ),
+    Setting("baseline", "MODEL", "fail if clients of this model would break", path),
+    Setting("rtol", "X", "relative tolerance for answers (default: by dtype)", number),
+    Setting("atol", "X", "absolute tolerance for answers (default: by dtype)", number),
+    Setting("max-latency", "MS", "fail if the steady p95 is above this", positive, field="max_latency_ms"),
+    Setting("write-warmup", "DIR", "write a warmup file from the requests that worked", path),
+    Setting("reference", None, "compare with TensorFlow in Python (default: on)"),
+    Setting("verify-fix", None, "relaunch to try a fix (default: on)"),
+    Setting("trust-model", None, "let a model that touches other files run outside a container"),
+)
+VERDICT = (
+    Setting("fail-fast", None, "stop at the first failure"),
+    Setting("strict", None, "warnings block"),
+    Setting(
+        "allow-unverified",
+        "ID,...",
+        "these checks or families may stay unverified",
+        collect=tuple,
+        commas=True,
+    ),
+    Setting("select", "ID,...", "count only these checks or families", collect=tuple, commas=True),
+    Setting(
+        "ignore",
+        "ID,...",
+        "report these checks or families, but do not count them",
+        waiver,
+        collect=dict,
+        commas=True,
+    ),
+)
+FORMATS = (
+    Setting("json", "FILE", "write a JSON report", path_or_dash),
+    Setting("junit", "FILE", "write a JUnit report", path_or_dash),
+    Setting("markdown", "FILE", "write a Markdown report", path_or_dash),
+    Setting("html", "FILE", "write a self-contained page", path_or_dash),
+)
+REPORTS = (*FORMATS, Setting("verbose", None, "show every check, not only the trouble"))
+DEFINITION = (
+    Setting("format", "NAME", "docker (default) or singularity", choices=("docker", "singularity")),
+    Setting("template", "FILE", "your own Jinja template", path),
+    Setting("model-name", "NAME", "the name to serve the model under (default: model)"),
+    Setting(
+        "file",
+        "SRC:DST",
+        "copy a config file into the image; repeatable",
+        mount,
+        collect=tuple,
+        field="files",
+    ),
+    Setting("apt", "PACKAGE,...", "install these packages; repeatable", collect=tuple, commas=True),
+    Setting("cuda-tools", None, "add ptxas and libdevice, for images that lack them"),
+    Setting(
+        "cuda-version",
+        "X.Y",
+        "the CUDA version of those tools (default: the base image's)",
+        field="cuda_tools",
+    ),
+)
+DESTINATION = (
+    Setting("tag", "NAME", "build a Docker or Podman image with this name"),
+    Setting("output", "FILE.sif", "build a Singularity image file", path),
+)
+PYTHON = Setting("python", "PATH", "the interpreter to ask (default: this one, or the image's)", path)
+FLAGS = Setting("flags", "FLAG", "the server's flags, which follow -- on the command line", collect=tuple)
+
+GROUPS = {  # as --help shows them
+    "what to validate": WHAT,
+    "how to run it": HOW,
+    "on Kubernetes": KUBERNETES,
+    "probes": PROBES,
+    "verdict": VERDICT,
+    "reports (FILE may be - for standard output)": REPORTS,
+    "definition": (*DEFINITION, *DESTINATION),
+    "environment": (PYTHON,),
+}
+SETTINGS = {setting.name: setting for group in (*GROUPS.values(), [FLAGS]) for setting in group}
+VALIDATION = (*WHAT, *HOW, *KUBERNETES, *PROBES, *VERDICT, FLAGS)  # the arguments of the Python API
+
+
+def filled(kind: type[T], given: Values, **others: Any) -> T:
+    """A dataclass whose fields hold the options of their names, or else their defaults.
+
+    A field that is a dataclass is filled in the same way. Of two rows with one field, the later counts.
+    """
+    assert is_dataclass(kind)
+    by_field = {setting.field_name: setting for setting in SETTINGS.values() if setting.name in given}
+    found = {}
+    for field in fields(kind):
+        if setting := by_field.get(field.name):
+            value = given[setting.name]
+            found[field.name] = setting.collect(value) if setting.collect else value
+        elif is_dataclass(field.default):
+            found[field.name] = filled(type(field.default), given)
+    return kind(**found, **others)
