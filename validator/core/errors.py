@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class ValidatorError(Exception):
-    """An expected error. Each part is whole sentences, and no code reads them.
+    """An expected error. Each part is for people, and no code reads it.
 
     `summary` says what is wrong, `cause` why, and `fix` what to do next.
     `evidence` holds lines of some program's output.
@@ -22,7 +22,8 @@ class ValidatorError(Exception):
     @property
     def message(self) -> str:
         """All but the fix, as one text."""
-        first_line = f"{self.summary} {self.cause}" if self.cause else self.summary
+        separator = " " if self.summary.endswith(".") else ": "
+        first_line = f"{self.summary}{separator}{self.cause}" if self.cause else self.summary
         return "\n".join([first_line, *self.evidence])
 
 

@@ -23,7 +23,7 @@ def pack(source: Path, name: str, nested: Mapping[str, Path]) -> Iterator[bytes]
         yield from (header(path, f"{name}/{inner}") for inner, path in nested.items() if path.is_dir())
     except OSError as error:
         raise UnavailableError(
-            f"Cannot copy {error.filename or source} into the container: {error.strerror}."
+            f"Cannot copy {error.filename or source} into the container", cause=f"{error.strerror}."
         ) from error
     yield END
 

@@ -87,5 +87,5 @@ def _failure(log: BuildLog) -> ValidatorError:
     own_words = "\n".join(line for line in log.output if line.startswith(("FATAL", "ERROR")))
     for sign, fix in _NOT_THE_DEFINITION.items():
         if re.search(sign, own_words):
-            return UnavailableError(log.describe(), fix)
+            return log.failure(fix, UnavailableError)
     return log.failure()

@@ -47,8 +47,9 @@ def pack(recipe: Recipe, archive: Path) -> None:
             _add(tar, ".dockerignore", f"{DOCKERFILE}\n.dockerignore\n".encode())  # or `COPY .` takes them
     except OSError as error:
         raise UnavailableError(
-            f"Cannot put {error.filename or 'the files'} into the build's context: {error.strerror}.",
+            f"Cannot put {error.filename or 'the files'} into the build's context",
             "List what the build does not need in .dockerignore.",
+            cause=f"{error.strerror}.",
         ) from error
 
 

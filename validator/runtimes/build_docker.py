@@ -90,8 +90,9 @@ def _events(engine: DockerEngine, recipe: Recipe, tag: str) -> Iterator[Iterator
                 events = engine.api.build(fileobj=context, custom_context=True, **options)
         except StoreError as error:
             raise UnavailableError(
-                f"A credential helper of Docker's failed, and a build asks them all: {error}",
+                "A credential helper of Docker's failed, and a build asks them all",
                 "Repair it, or remove it from credsStore or credHelpers in ~/.docker/config.json.",
+                cause=str(error),
             ) from error
         finally:
             engine.api.hooks["response"].pop()

@@ -46,7 +46,7 @@ def build(engine: DockerEngine, command: tuple[str, ...], recipe: Recipe, tag: s
             if child.wait(Deadline(10)).code == 0:
                 return
     if re.search(r"load metadata for|resolve image config", log.step or ""):
-        raise UnavailableError(log.describe(), "Check the image's name and tag, and log in if it is private.")
+        raise log.failure("Check the image's name and tag, and log in if it is private.", UnavailableError)
     raise log.failure()
 
 

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from validator.core.errors import BrokenError
+from validator.core.errors import BrokenError, ValidatorError
 from validator.core.progress import Progress
 from validator.core.text import shorten
 from validator.runtimes.child import Child
@@ -29,12 +29,11 @@ class BuildLog:
         if line := shorten(plain(line), 500):
             self.output.append(line)
 
-    def describe(self) -> str:
+    def failure(self, fix: str | None = None, kind: type[ValidatorError] = BrokenError) -> ValidatorError:
         where = f" at {self.step}" if self.step else ""
-        return "\n  ".join((f"The build failed{where}:", *self.output))
-
-    def failure(self, fix: str | None = None) -> BrokenError:
-        return BrokenError(self.describe(), fix or "Correct that step of the definition.")
+        evidence = [f"  {line}" for line in self.output]
+        fix = fix or "Correct that step of the definition."
+        return kind(f"The build failed{where}:", fix, evidence=evidence)
 
 
 def plain(line: str) -> str:

@@ -46,7 +46,7 @@ class Copy:
         """Admit one more entry."""
         self._entries += 1
         if any(part in ("", ".", "..") or "/" in part for part in parts):
-            raise UnavailableError(f"The image has an entry outside its folder: {'/'.join(parts)!r}.")
+            raise UnavailableError("The image has an entry outside its folder", cause=f"{'/'.join(parts)!r}.")
         if self._entries > MOST_ENTRIES or len(parts) > DEEPEST:
             raise UnavailableError(
                 f"The image's folder is past the limit of {MOST_ENTRIES:,} entries or {DEEPEST} levels."
@@ -59,7 +59,7 @@ class Copy:
         try:
             yield path
         except OSError as error:
-            raise UnavailableError(f"Cannot write {path}: {error.strerror}.") from error
+            raise UnavailableError(f"Cannot write {path}", cause=f"{error.strerror}.") from error
 
 
 class TreeFiles(ImageFiles):
@@ -142,7 +142,7 @@ class FolderFiles(TreeFiles):
                     self._deadline.remaining()
                     yield chunk
         except OSError as error:
-            raise UnavailableError(f"Cannot read {path}: {error.strerror}.") from error
+            raise UnavailableError(f"Cannot read {path}", cause=f"{error.strerror}.") from error
 
     def names(self, path: str) -> list[str]:
         found = self.stat(path)

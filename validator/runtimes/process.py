@@ -142,9 +142,12 @@ def _swap(command: tuple[str, ...], old: tuple[str, ...], new: tuple[str, ...]) 
 def _cannot_run(program: str, error: OSError) -> BrokenError:
     if error.errno == errno.ENOEXEC:
         return BrokenError(
-            f"Cannot run {program}: exec format error.",
+            f"Cannot run {program}",
             f"Use a program built for this machine ({host.architecture()}).",
+            cause="exec format error.",
         )
     if error.errno == errno.ENOENT and Path(program).exists():
-        return BrokenError(f"Cannot run {program}: the interpreter or loader that it names does not exist.")
-    return BrokenError(f"Cannot run {program}: {error.strerror}.")
+        return BrokenError(
+            f"Cannot run {program}", cause="the interpreter or loader that it names does not exist."
+        )
+    return BrokenError(f"Cannot run {program}", cause=f"{error.strerror}.")

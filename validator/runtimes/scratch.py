@@ -27,7 +27,9 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         try:
             folder.mkdir(mode=0o700, parents=True)
         except OSError as error:
-            raise UnavailableError(f"Cannot make a folder in {folder.parent}: {error.strerror}.") from error
+            raise UnavailableError(
+                f"Cannot make a folder in {folder.parent}", cause=f"{error.strerror}."
+            ) from error
         yield folder
     finally:
         remove_tree(folder)

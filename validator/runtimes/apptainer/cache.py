@@ -42,8 +42,9 @@ def cached_image(
                 _prune(slot, entry)
         except OSError as error:
             raise UnavailableError(
-                f"Cannot keep the converted image in {home}: {error.strerror}.",
+                f"Cannot keep the converted image in {home}",
                 "Set VALIDATE_SERVING_CACHE to a folder with room for it.",
+                cause=f"{error.strerror}.",
             ) from error
         yield entry / "image"
 

@@ -68,8 +68,9 @@ def require_gpu() -> None:
     """With no GPU, `--nv` only warns, and the server would run on the CPU."""
     if not any(Path(device).exists() for device in _GPU_DEVICES):
         raise UnavailableError(
-            "The engine cannot provide a GPU: this machine has no NVIDIA device.",
+            "The engine cannot provide a GPU",
             "Run on a machine that has one, or leave --gpus out.",
+            cause="this machine has no NVIDIA device.",
         )
 
 

@@ -87,7 +87,7 @@ class Fetcher:
                 self.deadline.sleep(0.05)
         if ended.code:
             why = complaint(last) or shorten(" ".join(last[-3:]))
-            raise UnavailableError(f"{self.program.title} cannot get {source}: {why}")
+            raise UnavailableError(f"{self.program.title} cannot get {source}", cause=why)
 
     def _command(self, source: str, destination: Path) -> list[str]:
         # The engine unpacks a SIF from inside a container, which is what some of these machines cannot do.

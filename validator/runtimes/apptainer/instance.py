@@ -110,4 +110,4 @@ class ApptainerInstance(Instance):
                 break
             self._deadline.sleep(0.005)
         if procfs.status(pid):
-            raise UnavailableError(f"Cannot enter the container's network: {' '.join(lines)}")
+            raise UnavailableError("Cannot enter the container's network", cause=" ".join(lines))

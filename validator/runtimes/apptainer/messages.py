@@ -10,6 +10,11 @@ from validator.core.text import shorten
 _COMPLAINT = re.compile(r"(?:FATAL:   |ERROR  : |Error for command \"\w+\": )(\S.*)")
 _COLOUR = re.compile(r"\x1b\[\d+m")
 _CANNOT_RUN = re.compile(r"stat /|\".*\": executable file not found|permission denied|is a directory|exec /")
+_CANNOT_MOUNT = re.compile(r"fuse|loop device|squashfs", re.IGNORECASE)
+
+
+class SifMountError(UnavailableError):
+    """This machine cannot mount a SIF. The same image may run as a sandbox."""
 
 
 def complaint(lines: Iterable[str]) -> str | None:
@@ -28,9 +33,11 @@ def engine_failure(code: int, lines: list[str], engine: str) -> ValidatorError |
         return UsageError(f"{engine} cannot apply limits here: {why}", "Leave out --memory and --cpus.")
     if re.search("exec format error|image targets|image's architecture", why):
         return BrokenError(
-            f"The image's program is not one that this machine can run: {why}",
+            "The image's program is not one that this machine can run",
             "Use an image built for this architecture.",
+            cause=why,
         )
     if _CANNOT_RUN.match(why):
-        return BrokenError(f"The image's entrypoint cannot be run: {why}", "Check its runscript.")
-    return UnavailableError(f"{engine} could not start the container: {why}")
+        return BrokenError("The image's entrypoint cannot be run", "Check its runscript.", cause=why)
+    kind = SifMountError if _CANNOT_MOUNT.search(why) else UnavailableError
+    return kind(f"{engine} could not start the container", cause=why)

@@ -62,10 +62,10 @@ def find_program(deadline: Deadline, prefer: str = "apptainer") -> Program:
     try:
         done = run_child([path, "--version"], deadline, scrubbed_environment())
     except OSError as error:
-        raise UnavailableError(f"Cannot run {path}: {error.strerror}.") from error
+        raise UnavailableError(f"Cannot run {path}", cause=f"{error.strerror}.") from error
     version = re.search(r"version (\d+)\.(\d+)\.?(\d+)?", done.stdout)
     if done.exit.code or not version:
-        raise UnavailableError(f"{path} --version failed: {shorten(done.stderr or done.stdout)}")
+        raise UnavailableError(f"{path} --version failed", cause=shorten(done.stderr or done.stdout))
     return Program(path, "apptainer" in done.stdout, tuple(int(part or 0) for part in version.groups()))
 
 

@@ -13,6 +13,7 @@ from validator.runtimes import host
 from validator.runtimes.apptainer import command
 from validator.runtimes.apptainer.images import Fetcher, LocalImage
 from validator.runtimes.apptainer.instance import ApptainerInstance, Tap
+from validator.runtimes.apptainer.messages import SifMountError
 from validator.runtimes.apptainer.metadata import read_command, read_environment
 from validator.runtimes.apptainer.program import Program, engine_settings, find_program
 from validator.runtimes.apptainer.reference import TRANSPORTS, is_path
@@ -26,7 +27,6 @@ from validator.runtimes.scratch import record_group, scratch_folder, sweep
 
 NETWORK = "VALIDATE_SERVING_APPTAINER_NETWORK"
 _TRIAL = Launch(entrypoint=("/bin/sh", "-c", "echo started; kill -STOP $$"))
-_CANNOT_MOUNT = re.compile(r"fuse|loop device|squashfs", re.IGNORECASE)
 
 
 class ApptainerRuntime(Runtime):
@@ -56,8 +56,8 @@ class ApptainerRuntime(Runtime):
                 self._local = stack.enter_context(fetcher.unpacked(self._local))
             try:
                 self._choose_network(deadline)
-            except UnavailableError as error:
-                if self._local.path.is_dir() or not _CANNOT_MOUNT.search(error.message):
+            except SifMountError:
+                if self._local.path.is_dir():
                     raise
                 self._local, self._sif = stack.enter_context(fetcher.unpacked(self._local)), None
                 self._choose_network(deadline)

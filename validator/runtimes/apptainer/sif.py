@@ -61,8 +61,9 @@ def read_sif(path: Path) -> Sif:
         if used and kind == _PARTITION and role == _ROOT and offset + size <= length:
             return Sif(path, _ARCHITECTURES.get(architecture), offset if system == _SQUASHFS else None)
     raise BrokenError(
-        f"{path} holds no whole root file system: it is cut short, or is an OCI-SIF.",
+        f"{path} holds no whole root file system",
         "Fetch or build the image again, without --oci.",
+        cause="it is cut short, or is an OCI-SIF.",
     )
 
 
@@ -125,7 +126,7 @@ class SifFiles(TreeFiles):
         ]
         done = run_child([*self._command, *options], self._deadline)
         if done.exit.code:
-            raise BrokenError(f"Cannot read the files of {self._path}: {shorten(done.stderr)}")
+            raise BrokenError(f"Cannot read the files of {self._path}", cause=shorten(done.stderr))
         entries: dict[str, FileInfo | str] = {}
         for row in filter(None, map(_ROW.fullmatch, done.stdout.split("\n"))):
             kind, size, path = row[1], int(row[2]), row[3].removeprefix("/.")

@@ -67,11 +67,14 @@ class DockerEngine:
         try:
             yield
         except APIError as error:
-            raise UnavailableError(f"{self.name.capitalize()} could not {doing}: {reason(error)}") from error
+            raise UnavailableError(
+                f"{self.name.capitalize()} could not {doing}", cause=reason(error)
+            ) from error
         except FAILURES as error:
             raise UnavailableError(
-                f"Lost {self.title} while trying to {doing}: {reason(error)}",
+                f"Lost {self.title} while trying to {doing}",
                 "Check that it is running, and try again.",
+                cause=reason(error),
             ) from error
 
     def call(self, doing: str, request: Callable[[], T], deadline: Deadline) -> T:
@@ -116,7 +119,7 @@ def _connect_docker() -> DockerEngine:
         if "Permission denied" in why:
             fix = "Add this user to the docker group, or use rootless Docker or Podman."
         raise UnavailableError(
-            f"Cannot reach Docker{f' at {url}' if settings else ''}: {why}", fix
+            f"Cannot reach Docker{f' at {url}' if settings else ''}", fix, cause=why
         ) from error
 
 
@@ -139,7 +142,7 @@ def _connect_podman() -> DockerEngine:
         except (*FAILURES, ValueError) as error:
             if os.environ.get("CONTAINER_HOST"):
                 raise UnavailableError(
-                    f"Cannot reach Podman at {url}: {reason(error)}", "Start it, or unset CONTAINER_HOST."
+                    f"Cannot reach Podman at {url}", "Start it, or unset CONTAINER_HOST.", cause=reason(error)
                 ) from error
     program = shutil.which("podman")
     if program is None:
@@ -161,7 +164,7 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
             start_child([program, "system", "service", "--time=0", url], cwd=folder)
         )
     except OSError as error:
-        raise UnavailableError(f"Cannot run {program}: {error.strerror}.") from error
+        raise UnavailableError(f"Cannot run {program}", cause=f"{error.strerror}.") from error
     record_group(folder, service.pid)
     patience = Deadline(_LOCAL_SECONDS)
     with suppress(DeadlineError):
@@ -170,4 +173,4 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
                 return DockerEngine({"base_url": url})
             patience.sleep(0.02)
     said = shorten(" ".join(service.new_lines()[-3:])) or "it said nothing."
-    raise UnavailableError(f"Podman's service did not start: {said}", "Check that `podman info` works.")
+    raise UnavailableError("Podman's service did not start", "Check that `podman info` works.", cause=said)

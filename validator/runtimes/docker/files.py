@@ -99,12 +99,12 @@ class ContainerFiles(TreeFiles):
         try:
             with self._engine.errors(doing), reply:
                 if not reply.ok:
-                    raise UnavailableError(f"Cannot {doing}: {reply.text.strip()}")
+                    raise UnavailableError(f"Cannot {doing}", cause=reply.text.strip())
                 stream: Any = _Watched(reply.raw, self._deadline)
                 with tarfile.open(fileobj=stream, mode="r|", bufsize=buffer) as archive:
                     yield archive, stream
         except tarfile.TarError as error:
-            raise UnavailableError(f"Cannot {doing}: {error}.") from error
+            raise UnavailableError(f"Cannot {doing}", cause=f"{error}.") from error
         finally:
             self._replies.discard(reply)
 

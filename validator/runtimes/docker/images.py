@@ -125,7 +125,7 @@ def _refusal(image: str, why: str) -> ValidatorError:
     if _is_bad_name(why):
         return UsageError(f"{image!r} is not an image reference: {why}", "Write NAME[:TAG] or NAME@DIGEST.")
     if "no matching manifest" in why or "no image found in" in why:
-        return BrokenError(f"{image} is not built for this architecture: {why}")
+        return BrokenError(f"{image} is not built for this architecture", cause=why)
     return UnavailableError(
-        f"Cannot pull {image}: {why}", "Check the name and tag, and log in if it is private."
+        f"Cannot pull {image}", "Check the name and tag, and log in if it is private.", cause=why
     )

@@ -53,5 +53,5 @@ _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
 def refusal(why: str) -> ValidatorError:
     for pattern, kind, summary, fix in _RULES:
         if re.search(pattern, why, re.IGNORECASE):
-            return kind(f"{summary}: {why}", fix)
-    return UnavailableError(f"The engine could not start the container: {why}")
+            return kind(summary, fix, cause=why)
+    return UnavailableError("The engine could not start the container", cause=why)

@@ -9,6 +9,7 @@ from docker.errors import APIError
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
+from validator.core.errors import UsageError
 from validator.core.progress import Progress
 from validator.runtimes.docker import mounts as mounting
 from validator.runtimes.docker.config import container_config, run_command
@@ -153,7 +154,11 @@ def _require_limits(engine: DockerEngine, container: str, wanted: Resources, dea
     details = engine.call("inspect the container", lambda: engine.api.inspect_container(container), deadline)
     given = details["HostConfig"]
     if (wanted.memory and not given.get("Memory")) or (wanted.cpus and not given.get("CpuQuota")):
-        raise refusal("Limitation discarded; rootless Podman needs cgroup v2.")
+        raise UsageError(
+            "The engine cannot apply this limit",
+            "Change --memory or --cpus.",
+            cause="Limitation discarded; rootless Podman needs cgroup v2.",
+        )
 
 
 def _accepted(created: dict[str, Any]) -> str:

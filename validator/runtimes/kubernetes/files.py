@@ -79,7 +79,7 @@ class PodFiles(TreeFiles):
             code, _, errors = pipe.finish(self._deadline)
         if code or count < file.size:
             why = shorten(errors) or "the connection was cut"
-            raise UnavailableError(f"Cannot read {file.path} from the image: {why}")
+            raise UnavailableError(f"Cannot read {file.path} from the image", cause=why)
         yield bytes(chunk)
 
 
@@ -104,7 +104,7 @@ def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
     if code and "copied" not in output:
         if "command terminated" not in errors:
             raise refusal(errors)
-        raise UnavailableError(f"Cannot copy the files into the Pod: {shorten(errors)}")
+        raise UnavailableError("Cannot copy the files into the Pod", cause=shorten(errors))
 
 
 def _members(mount: Mount, name: str) -> Iterator[bytes]:

@@ -41,7 +41,7 @@ def await_reader(pod: Pod, container: str, deadline: Deadline, progress: Progres
     if ended := status.state_of(pod.current(), container).get("terminated"):
         said = shorten(ended.get("message", "")) or f"exit status {ended['exitCode']}"
         fix = "Choose a node of the image's architecture in a --pod-template." if "format" in said else None
-        raise UnavailableError(f"The image's shell cannot run on the node: {said}", fix)
+        raise UnavailableError("The image's shell cannot run on the node", fix, cause=said)
 
 
 def image_id(pod: Json, container: str) -> str | None:
@@ -134,10 +134,11 @@ def _unreadable(pod: Pod, container: str, deadline: Deadline) -> BrokenError | U
     for _ in range(50):
         if ended := status.state_of(pod.current(), container).get("terminated"):
             if re.match(r"exec \S+: ", said := ended.get("message", "")):
-                return BrokenError(f"The container cannot start: {shorten(said)}")
+                return BrokenError("The container cannot start", cause=shorten(said))
             break
         deadline.sleep(0.1)
     return UnavailableError(
-        "Cannot learn the image's entrypoint: it is linked statically, and ended before it could be read.",
+        "Cannot learn the image's entrypoint",
         "Give it as `command` in a --pod-template.",
+        cause="it is linked statically, and ended before it could be read.",
     )

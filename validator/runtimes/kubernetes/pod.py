@@ -22,6 +22,7 @@ from validator.runtimes.task import Task
 
 _SPARE = 60  # seconds that a Pod may outlive the run's deadline, so that the deadline is what gets reported
 _CLOCK_SKEW = 300
+_RETRIES = 3
 _REMOVAL_PATIENCE = 30
 _EVENT_INTERVAL = 3.0
 _AT_ONCE = ("--force", "--grace-period=0", "--wait=false")
@@ -82,8 +83,8 @@ class Pod:
         try:
             yield
         except DeadlineError as error:
-            said = f"{error.message} Pod {self.name} had not started. {news}"
-            raise DeadlineError(said.strip(), error.fix) from error
+            cause = f"Pod {self.name} had not started. {news}".strip()
+            raise DeadlineError(error.summary, error.fix, cause=cause) from error
 
     def _events(self, deadline: Deadline) -> list[Json]:
         """Oldest first. They only add detail, so we do without them where we may not list them."""
@@ -142,21 +143,21 @@ def is_abandoned(pod: Json, now: float) -> bool:
 
 
 def _create(kubectl: Kubectl, manifest: Json, deadline: Deadline) -> Json:
-    for attempts_left in (3, 2, 1, 0):
+    def request() -> Json:
+        text = json.dumps(manifest).encode()
+        return dict(json.loads(kubectl.run("create", "-f-", "--output=json", deadline=deadline, stdin=text)))
+
+    for _ in range(_RETRIES):
         try:
-            request = json.dumps(manifest).encode()
-            return dict(
-                json.loads(kubectl.run("create", "-f-", "--output=json", deadline=deadline, stdin=request))
-            )
-        except UnavailableError as error:
-            smaller = with_default_sizes(manifest["spec"])
-            if attempts_left and status.is_limit_range(error) and smaller != manifest["spec"]:
-                manifest = {**manifest, "spec": smaller}
-            elif attempts_left and status.may_pass(error):
-                deadline.sleep(1)
-            else:
+            return request()
+        except status.LimitRangeError:
+            resized = with_default_sizes(manifest["spec"])
+            if resized == manifest["spec"]:
                 raise
-    raise AssertionError("the last attempt returns or raises")
+            manifest = {**manifest, "spec": resized}
+        except status.TemporaryError:
+            deadline.sleep(1)
+    return request()
 
 
 def _remove(kubectl: Kubectl, delete: tuple[str, ...], lifeline: Lifeline) -> None:

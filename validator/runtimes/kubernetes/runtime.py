@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster, Resources
-from validator.core.errors import BrokenError, UnavailableError, UsageError
+from validator.core.errors import UnavailableError, UsageError
 from validator.core.progress import Progress
 from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
 from validator.runtimes.kubernetes.files import PodFiles, copy_in
@@ -20,6 +20,7 @@ from validator.runtimes.kubernetes.manifest import RECEIVER, Blueprint
 from validator.runtimes.kubernetes.pod import Pod, lifetime, run_pod, sweep
 from validator.runtimes.kubernetes.shell import run_program
 from validator.runtimes.kubernetes.spec import Json
+from validator.runtimes.kubernetes.status import RootUserError
 from validator.runtimes.kubernetes.template import Template, read_template
 from validator.runtimes.launches import check_launch, command_of, mounts_of
 
@@ -121,12 +122,9 @@ class KubernetesRuntime(Runtime):
         seconds, hold = lifetime(deadline), not self._blueprint.template.container.get("command")
         try:
             return self._start_reader(seconds, hold, progress, deadline)
-        except BrokenError as error:
-            if "runAsNonRoot" not in error.message:
-                raise
-        # A launch may yet name a user. If it does not, its own Pod fails in the same way.
-        self._reader_user = _NOBODY
-        return self._start_reader(seconds, hold, progress, deadline)
+        except RootUserError:  # A launch may yet name a user. If not, its own Pod fails in the same way.
+            self._reader_user = _NOBODY
+            return self._start_reader(seconds, hold, progress, deadline)
 
     def _reading_pod(self, deadline: Deadline) -> Pod:
         with self._lock:

@@ -112,7 +112,7 @@ def run_program(
         if not verdict:
             raise refusal(complaint)
         if stderr.startswith(_NO_PROGRAM):
-            raise BrokenError(f"The container cannot start: the image has no program {argv[0]}.")
+            raise BrokenError("The container cannot start", cause=f"the image has no program {argv[0]}.")
     return Completed(Exit(code), stdout, stderr)
 
 

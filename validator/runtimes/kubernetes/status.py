@@ -23,6 +23,18 @@ _IMAGE_AT_FAULT = re.compile(
 )
 
 
+class LimitRangeError(UnavailableError):
+    """A Pod was refused for the size of its containers."""
+
+
+class TemporaryError(UnavailableError):
+    """A refusal that may be over in a moment: quotas trail deleted Pods, and accounts new namespaces."""
+
+
+class RootUserError(BrokenError):
+    """The Pod has runAsNonRoot and names no user, and the image's own user will not do."""
+
+
 @dataclass(frozen=True)
 class Obstacle:
     """Why a Pod does not start. `patience` is how many seconds the cluster gets to clear it by itself."""
@@ -40,45 +52,42 @@ def refusal(stderr: str, templated: bool = False) -> ValidatorError:
         re.sub(r'Error from server \(\w+\): |^error: |error when creating "STDIN": ', "", " ".join(lines)),
         900,
     )
+    unavailable = _kind_of_refusal(said)
     if "violates PodSecurity" in said:
         if templated:
             return BrokenError(
-                f"The namespace does not admit the template's Pod: {said}", "Set those fields."
+                "The namespace does not admit the template's Pod", "Set those fields.", cause=said
             )
-        return UnavailableError(
-            f"The namespace does not admit a Pod with default settings: {said}",
+        return unavailable(
+            "The namespace does not admit a Pod with default settings",
             "Give a --pod-template whose securityContext meets that level.",
+            cause=said,
         )
     if re.search(r"cannot \w+ resource", said):
-        return UnavailableError(
-            f"A permission is missing: {said}", "Ask for the Role in examples/kubernetes/role.yaml."
+        return unavailable(
+            "A permission is missing", "Ask for the Role in examples/kubernetes/role.yaml.", cause=said
         )
     if "quota" in said and "forbidden" in said:
-        return UnavailableError(
-            f"The namespace's quota does not allow the Pod: {said}",
+        return unavailable(
+            "The namespace's quota does not allow the Pod",
             "Set --memory and --cpus within the quota, or use another --namespace.",
+            cause=said,
         )
     if re.search(r'Pod "[^"]*" is invalid|cannot be handled as a Pod', said):
-        return BrokenError(f"Kubernetes rejects the Pod: {said}")
+        return BrokenError("Kubernetes rejects the Pod", cause=said)
     if "forbidden" in said or "denied the request" in said:
-        return UnavailableError(f"The cluster refuses the request: {said}")
-    return UnavailableError(
-        f"kubectl failed: {said or 'it gave no reason'}", "Check KUBECONFIG, --context and --namespace."
+        return unavailable("The cluster refuses the request", cause=said)
+    return unavailable(
+        "kubectl failed", "Check KUBECONFIG, --context and --namespace.", cause=said or "it gave no reason"
     )
 
 
-def is_limit_range(error: ValidatorError) -> bool:
-    """Whether a Pod was refused for the size of its containers."""
-    return bool(re.search(r"(usage|ratio) per (Container|Pod)", error.message))
-
-
-def may_pass(error: ValidatorError) -> bool:
-    """Whether a refusal may be over in a moment: quotas trail deleted Pods, and accounts new namespaces."""
-    return bool(
-        re.search(
-            r'exceeded quota|resourcequotas|quota: \S+, resources|serviceaccount "default"', error.message
-        )
-    )
+def _kind_of_refusal(said: str) -> type[UnavailableError]:
+    if re.search(r"(usage|ratio) per (Container|Pod)", said):
+        return LimitRangeError
+    if re.search(r'exceeded quota|resourcequotas|quota: \S+, resources|serviceaccount "default"', said):
+        return TemporaryError
+    return UnavailableError
 
 
 def container_status(pod: Json, name: str) -> Json:
@@ -127,13 +136,7 @@ def obstacle(pod: Json, events: Sequence[Json], name: str) -> Obstacle | None:
             return found
         ended = state_of(pod, container).get("terminated")
         if ended and ended["exitCode"] and container != name:
-            why = (
-                "ran out of memory"
-                if ended.get("reason") == "OOMKilled"
-                else f"exited with {ended['exitCode']}"
-            )
-            said = f": {shorten(ended['message'][-600:], 600)}" if ended.get("message") else "."
-            return Obstacle(BrokenError(f"The Pod's init container {container} {why}{said}"))
+            return Obstacle(_init_failure(container, ended))
     return _scheduling_obstacle(pod, events) or _node_obstacle(events)
 
 
@@ -166,13 +169,24 @@ def _taken_away(pod: Json) -> UnavailableError | None:
         why = "something else deleted it"
     else:
         return None
-    return UnavailableError(f"The cluster ended Pod {pod['metadata']['name']}: {shorten(why)}", "Run again.")
+    return UnavailableError(
+        f"The cluster ended Pod {pod['metadata']['name']}", "Run again.", cause=shorten(why)
+    )
+
+
+def _init_failure(container: str, ended: Json) -> BrokenError:
+    how = "ran out of memory" if ended.get("reason") == "OOMKilled" else f"exited with {ended['exitCode']}"
+    summary = f"The Pod's init container {container} {how}"
+    if said := ended.get("message"):
+        return BrokenError(summary, cause=shorten(said[-600:], 600))
+    return BrokenError(f"{summary}.")
 
 
 def _container_obstacle(pod: Json, name: str) -> Obstacle | None:
+    kind: type[ValidatorError]
     if failure := start_failure(pod, name):
         kind = BrokenError if _IMAGE_AT_FAULT.search(failure) else UnavailableError
-        return Obstacle(kind(f"The container cannot start: {shorten(failure, 600)}"))
+        return Obstacle(kind("The container cannot start", cause=shorten(failure, 600)))
     waiting = state_of(pod, name).get("waiting", {})
     reason, said = waiting.get("reason", ""), shorten(waiting.get("message", ""), 600)
     if reason in _NORMAL_WAITS:
@@ -181,14 +195,15 @@ def _container_obstacle(pod: Json, name: str) -> Obstacle | None:
         return Obstacle(UsageError(f"That is not the name of an image: {said}"))
     if reason in _PULL_FAILURES:
         fix = "Push the image where the cluster can pull it; a --pod-template can name imagePullSecrets."
-        return Obstacle(UnavailableError(f"The node cannot get the image ({reason}): {said}", fix))
+        return Obstacle(UnavailableError(f"The node cannot get the image ({reason})", fix, cause=said))
     if "runAsNonRoot" in said or "non-root policy" in said:
         fix = "Set a numeric runAsUser other than 0 in the securityContext, or such a USER in the image."
-        return Obstacle(BrokenError(f"The Pod may not run this image: {said}", fix))
+        kind = RootUserError if "runAsNonRoot" in said else BrokenError
+        return Obstacle(kind("The Pod may not run this image", fix, cause=said))
     if "not found" in said or "couldn't find key" in said:
         fix = "Create it in this namespace, or use the --namespace that has it."
-        return Obstacle(UnavailableError(f"The Pod needs something that is not there: {said}", fix))
-    return Obstacle(UnavailableError(f"The Pod stays Pending ({reason}): {said}"), patience=10)
+        return Obstacle(UnavailableError("The Pod needs something that is not there", fix, cause=said))
+    return Obstacle(UnavailableError(f"The Pod stays Pending ({reason})", cause=said), patience=10)
 
 
 def _scheduling_obstacle(pod: Json, events: Sequence[Json]) -> Obstacle | None:
@@ -201,7 +216,7 @@ def _scheduling_obstacle(pod: Json, events: Sequence[Json]) -> Obstacle | None:
     if GPU in said:
         what = "has a free GPU for the Pod"
         fix = "Use a cluster with a free GPU; a --pod-template can add the tolerations of its GPU nodes."
-    error = UnavailableError(f"No node {what} ({scheduled.get('reason')}): {said}", fix)
+    error = UnavailableError(f"No node {what} ({scheduled.get('reason')})", fix, cause=said)
     # An autoscaler looks for such Pods every ten seconds, and then says that it is adding a node.
     return Obstacle(error, patience=0 if "not found" in said else 15)
 
@@ -210,5 +225,5 @@ def _node_obstacle(events: Sequence[Json]) -> Obstacle | None:
     if not events or events[-1].get("reason") not in _STUCK_EVENTS:
         return None
     said = shorten(events[-1].get("message", ""), 600)
-    error = UnavailableError(f"The node cannot set the Pod up ({events[-1]['reason']}): {said}")
+    error = UnavailableError(f"The node cannot set the Pod up ({events[-1]['reason']})", cause=said)
     return Obstacle(error, patience=0 if re.search(r'(configmap|secret) "[^"]*" not found', said) else 30)
