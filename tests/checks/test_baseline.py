@@ -15,7 +15,9 @@ def spec(*shape, dtype="float32"):
 
 
 def model(signature):
-    return SavedModel("v1", frozenset(), None, {signature.name: signature}, Needs(), (), {}, False, None)
+    return SavedModel(
+        "v1", frozenset(), None, {signature.name: signature}, Needs(), (), {}, False, None, None
+    )
 
 
 OLD = Signature(

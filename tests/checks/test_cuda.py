@@ -130,7 +130,7 @@ def test_per_model_batching_without_a_file_batches_nothing():
     ("logged", "status"),
     [
         (("Created device /job:localhost/replica:0/task:0/device:GPU:0",), "pass"),
-        (("No warmup data file found",), "fail"),  # H3
+        (("No warmup data file found",), "fail"),
         ((), "unverified"),
     ],
 )

@@ -68,7 +68,7 @@ def test_a_sound_model_passes_from_an_awkward_path(runtime, tmp_path):
     statuses = {check["id"]: check["status"] for check in outcome.report["checks"]}
     assert statuses["parity.protocols"] == "pass"
     inherits = runtime.name in ("apptainer", "singularityce", "process", "embedded")
-    assert statuses.get("env.leak") == ("warn" if inherits else None)  # H6
+    assert statuses.get("env.leak") == ("warn" if inherits else None)
     if runtime.name not in ("process", "embedded"):
         cuda = outcome.report["platforms"]["cuda"]
         assert (cuda["compiler"], cuda["basis"]) == ("missing", "binary")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from validator.diagnosis.diagnosis import Kind
 from validator.diagnosis.match import describe, diagnose
+from validator.diagnosis.pattern import Pattern, words_of
 from validator.diagnosis.rulebook import rulebook
-from validator.diagnosis.template import Template, words_of
 
 RULES = rulebook().rules
 EXAMPLES = [
@@ -128,9 +128,9 @@ def test_other_text_has_no_diagnosis(message):
 
 
 def test_a_hole_does_not_span_unrelated_text():
-    template = Template.parse("Task size <size> is larger")
-    assert template.match("Task size 5 is larger") == {"size": "5"}
-    assert template.match(f"Task size {'x ' * 1000} is larger") is None
+    pattern = Pattern.parse("Task size <size> is larger")
+    assert pattern.match("Task size 5 is larger") == {"size": "5"}
+    assert pattern.match(f"Task size {'x ' * 1000} is larger") is None
 
 
 PIECES = [piece for rule in RULES.values() for source in rule.match for piece in re.split(HOLE, source)]

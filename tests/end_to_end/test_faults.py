@@ -100,7 +100,7 @@ def test_a_model_that_touches_files_does_not_run_on_the_host(bad_server):
     )
 
 
-def test_a_rest_port_that_is_taken():  # H5
+def test_a_rest_port_that_is_taken():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         report = run("affine", flags=[f"--rest_api_port={holder.getsockname()[1]}"])
     assert the_failure(report, "server.ports").subject == "REST"

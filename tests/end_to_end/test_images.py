@@ -59,7 +59,7 @@ def test_a_model_name_that_points_away_from_a_mounted_model(image):
     assert "MODEL_NAME=model" in the_failure(report, "env.model").fix
 
 
-def test_an_image_with_no_model_and_none_given(image):  # L1
+def test_an_image_with_no_model_and_none_given(image):
     assert "/models/model" in words(the_failure(run(None, image), "model.layout"))
 
 
@@ -67,10 +67,10 @@ def test_cuda_libraries_make_the_target_cuda(derive):
     report = run("affine", derive("COPY lib /usr/local/cuda/lib64/libcudart.so.12", files={"lib": "x"}))
     assert (report.target.platform, report.exit_code) == ("cuda", 3)
     assert "libcudart" in report.target.platform_reason
-    assert "ptxas and libdevice" in finding(report, "platform.tools").summary  # X3
+    assert "ptxas and libdevice" in finding(report, "platform.tools").summary
 
 
-def test_an_illegal_instruction(docker_client):  # H1
+def test_an_illegal_instruction(docker_client):
     server = b"#!/bin/sh\n/bin/sh -c 'kill -ILL $$'\n"
     image = tiny_image(
         "illegal", {"bin/tensorflow_model_server": server}, Entrypoint=["/bin/tensorflow_model_server"]

@@ -1,4 +1,4 @@
-"""Sound and broken models on a real engine. Ids such as X2 are rows of the failure catalogue."""
+"""Sound and broken models on a real engine."""
 
 import shutil
 
@@ -34,19 +34,19 @@ SOUND = [
 ]
 NEED_XLA = {"jit": "jit_compile", "on_demand": "XlaDynamicUpdateSlice", "jax_cpu": "XlaCallModule"}
 BROKEN = {
-    "jax_cuda": ("xla.module", "exported for CUDA"),  # X4
-    "py_function": ("model.python", "PyFunc"),  # O3
-    "keras3_saved_directly": ("model.variables", "model.export"),  # V1
+    "jax_cuda": ("xla.module", "exported for CUDA"),
+    "py_function": ("model.python", "PyFunc"),
+    "keras3_saved_directly": ("model.variables", "model.export"),
     "no_signature": ("model.signatures", "no signature"),
-    "not_finite": ("probe.finite", "NaN"),  # N2
+    "not_finite": ("probe.finite", "NaN"),
 }
 OWN_BROKEN = BROKEN | {
-    "missing_op": ("image.ops", "comes from"),  # O1, O2
-    "jit_string": ("xla.compiles", "string"),  # X6
-    "tf1_table_without_init": ("model.tables", "tables_initializer"),  # V3
-    "ragged_output": ("model.signatures", "dense"),  # R5
-    "reads_file": ("model.files", "Asset"),  # V4
-    "nchw_pool": ("platform.kernels", "NHWC"),  # O5
+    "missing_op": ("image.ops", "comes from"),
+    "jit_string": ("xla.compiles", "string"),
+    "tf1_table_without_init": ("model.tables", "tables_initializer"),
+    "ragged_output": ("model.signatures", "dense"),
+    "reads_file": ("model.files", "Asset"),
+    "nchw_pool": ("platform.kernels", "NHWC"),
 }
 
 
@@ -85,12 +85,12 @@ def test_sound_models_pass_with_the_warnings_that_they_earn(image, tmp_path):
     report = together({name: model_path(name) for name in (*SOUND, *others)}, image, tmp_path)
     assert report.exit_code == 0, report.failures
     assert {name: sorted(checks) for name, checks in by_model(report, "warn").items()} == {
-        "dtypes": ["model.signatures", "probe.rest"],  # R3
-        "scalar_output": ["probe.rest"],  # R4
-        "dropout": ["probe.repeat"],  # N1
+        "dtypes": ["model.signatures", "probe.rest"],
+        "scalar_output": ["probe.rest"],
+        "dropout": ["probe.repeat"],
         "counter": ["probe.repeat"],
-        "big_output": ["performance.reply_size"],  # R6
-        "other_signature_name": ["model.signatures"],  # R1
+        "big_output": ["performance.reply_size"],
+        "other_signature_name": ["model.signatures"],
     }
     assert "RandomUniform" in by_model(report, "warn")["dropout"]["probe.repeat"].cause
     passed = by_model(report, "pass")
@@ -111,7 +111,7 @@ def test_the_recorded_models_with_xla(image, recordings, tmp_path):
     assert found(report, "unverified") == []
 
 
-def test_the_recorded_models_without_xla(image, recordings, tmp_path):  # X2
+def test_the_recorded_models_without_xla(image, recordings, tmp_path):
     needs = NEED_XLA | {"bart_generate": "XlaDynamicUpdateSlice"}
     report = together({name: recordings / "models" / name for name in needs}, image, tmp_path)
     assert_causes(report, {name: ("xla.enabled", phrase) for name, phrase in needs.items()})
@@ -125,20 +125,20 @@ def test_the_server_agrees_with_python(image, name):
     assert {check.status for check in report.checks if check.id == "parity.reference"} == {"pass"}
 
 
-def test_a_lone_saved_model_gets_a_version_folder(image, tmp_path):  # L1
+def test_a_lone_saved_model_gets_a_version_folder(image, tmp_path):
     folder = shutil.copytree(model_path("lookup") / "1", tmp_path / "export")
     report = run(folder / "saved_model.pb", image)
     assert_passes(report)
     assert any("version folder" in note for note in report.target.notes)
 
 
-def test_missing_weights(image, tmp_path):  # V2
+def test_missing_weights(image, tmp_path):
     base = copy_of("affine", tmp_path / "m")
     shutil.rmtree(base / "1" / "variables")
     the_failure(run(base, image), "model.variables")
 
 
-def test_a_missing_asset_stops_the_load(image, tmp_path):  # V4
+def test_a_missing_asset_stops_the_load(image, tmp_path):
     base = copy_of("lookup", tmp_path / "m")
     next((base / "1" / "assets").iterdir()).unlink()
     report = run(base, image)
@@ -146,14 +146,14 @@ def test_a_missing_asset_stops_the_load(image, tmp_path):  # V4
     assert finding(report, "server.ready").blocked_by == "model.assets"
 
 
-def test_a_warmup_file_that_is_no_tfrecord(image, tmp_path):  # L5
+def test_a_warmup_file_that_is_no_tfrecord(image, tmp_path):
     base = copy_of("affine", tmp_path / "m")
     (base / "1" / "assets.extra").mkdir()
     (base / "1" / "assets.extra" / "tf_serving_warmup_requests").write_text("a few\nlines of text\n")
     assert the_failure(run(base, image), "model.warmup").basis == "live"
 
 
-def test_wrong_tags(image):  # L3
+def test_wrong_tags(image):
     assert "serve" in words(
         the_failure(run("affine", image, flags=["--saved_model_tags=serve,gpu"]), "model.tags")
     )
@@ -167,17 +167,17 @@ def test_links_that_leave_the_folder(image, tmp_path):
     assert "blob" in words(the_failure(run(base, image), "model.links"))
 
 
-def test_a_model_that_the_user_cannot_read(image, tmp_path):  # L2
+def test_a_model_that_the_user_cannot_read(image, tmp_path):
     base = copy_of("affine", tmp_path / "m")
     base.chmod(0o700)
     the_failure(run(base, image, user="54321"), "model.permissions")
 
 
-def test_too_little_memory(image):  # H2
+def test_too_little_memory(image):
     assert "12 MiB" in the_failure(run("affine", image, memory="12m"), "server.memory").cause
 
 
-def test_an_attribute_from_a_newer_exporter(image, tmp_path):  # O4
+def test_an_attribute_from_a_newer_exporter(image, tmp_path):
     def newer(meta):
         meta.meta_info_def.tensorflow_version = "9.1.0"
         meta.graph_def.node[0].attr["from_the_future"].b = True
@@ -185,7 +185,7 @@ def test_an_attribute_from_a_newer_exporter(image, tmp_path):  # O4
     assert_passes(run(edited("affine", tmp_path, newer), image), ["model.exporter"])
 
 
-def test_a_module_from_a_newer_jax(image, tmp_path):  # X5
+def test_a_module_from_a_newer_jax(image, tmp_path):
     def newer(meta):
         for node in nodes(meta, "XlaCallModule"):
             node.attr["version"].i = 99

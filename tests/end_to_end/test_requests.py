@@ -44,13 +44,13 @@ def test_inputs_with_defaults_may_be_left_out_except_from_a_rest_body(image, tmp
     assert "REST takes no defaults" in refusal.value.fix
 
 
-def test_url_safe_base64_is_named_before_any_launch(image, tmp_path):  # R2
+def test_url_safe_base64_is_named_before_any_launch(image, tmp_path):
     (tmp_path / "body.json").write_text('{"instances": [{"b64": "-_-_"}]}')
     with pytest.raises(UsageError, match=r"base64|b64"):
         run("image_bytes", image, inputs=tmp_path / "body.json")
 
 
-def test_a_scalar_output_fails_under_batching(image):  # B1
+def test_a_scalar_output_fails_under_batching(image):
     the_failure(run("scalar_output", image, flags=["--enable_batching"]), "server.batching")
 
 
@@ -65,7 +65,7 @@ def test_a_sound_model_passes_under_batching(image, tmp_path):
     assert {row.effect for row in report.flags if row.source == "user"} == {"effective"}
 
 
-def test_mixed_lengths_fail_without_padding(image, tmp_path):  # B2
+def test_mixed_lengths_fail_without_padding(image, tmp_path):
     report = run("variable_length", image, flags=batching(tmp_path, "batch_timeout_micros { value: 50000 }"))
     failure = the_failure(report, "server.batching")
     assert failure.basis == "live" and "pad_variable_length_inputs" in failure.fix
@@ -76,7 +76,7 @@ def test_padding_that_changes_the_answer_fails(image, tmp_path):
     assert "padding" in the_failure(run("variable_length", image, flags=flags), "server.batching").cause
 
 
-def test_every_version_and_label_is_probed_once_the_labels_are_allowed(image, tmp_path):  # L4
+def test_every_version_and_label_is_probed_once_the_labels_are_allowed(image, tmp_path):
     base = copy_of("affine", tmp_path / "store" / "a")
     shutil.copytree(base / "1", base / "2")
     policy = 'model_version_policy { all {} } version_labels { key: "stable" value: 1 }'

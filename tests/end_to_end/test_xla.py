@@ -18,7 +18,7 @@ def row(report, flag):
 
 def test_the_flag_is_proved_with_and_without_it_even_with_the_log_silenced(image):
     report = run("jit", image, flags=[XLA], env={"TF_CPP_MIN_LOG_LEVEL": "3"})
-    assert_passes(report, ["performance.recompile"])  # X7
+    assert_passes(report, ["performance.recompile"])
     cpu = report.platforms["cpu"]
     assert (cpu.compiler, cpu.basis, cpu.enabled) == ("registered", "live", True)
     assert row(report, XLA).effect == "effective"
@@ -96,7 +96,7 @@ def test_canaries_get_a_launch_of_their_own_where_the_server_does_not_poll(image
     assert (report.platforms["cpu"].basis, report.platforms["cpu"].enabled) == ("live", False)
 
 
-def test_bart_on_the_facts_of_2_14_gpu(image, recordings, monkeypatch):  # X1
+def test_bart_on_the_facts_of_2_14_gpu(image, recordings, monkeypatch):
     pose_as("2.14.0-gpu", monkeypatch)
     report = run(recordings / "models" / "bart_generate", image, flags=[XLA])
     text = words(the_failure(report, "xla.compiler"))

@@ -22,49 +22,49 @@ MAX_TENSOR_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _Dtype:
     number: int
     name: str
     field: str | None = None
 
 
-_KINDS = (
-    _Kind(1, "float32", "float_val"),
-    _Kind(2, "float64", "double_val"),
-    _Kind(3, "int32", "int_val"),
-    _Kind(4, "uint8", "int_val"),
-    _Kind(5, "int16", "int_val"),
-    _Kind(6, "int8", "int_val"),
-    _Kind(7, "string", "string_val"),
-    _Kind(8, "complex64", "scomplex_val"),
-    _Kind(9, "int64", "int64_val"),
-    _Kind(10, "bool", "bool_val"),
-    _Kind(11, "qint8"),
-    _Kind(12, "quint8"),
-    _Kind(13, "qint32"),
-    _Kind(14, "bfloat16", "half_val"),
-    _Kind(15, "qint16"),
-    _Kind(16, "quint16"),
-    _Kind(17, "uint16", "int_val"),
-    _Kind(18, "complex128", "dcomplex_val"),
-    _Kind(19, "float16", "half_val"),
-    _Kind(20, "resource"),
-    _Kind(21, "variant"),
-    _Kind(22, "uint32", "uint32_val"),
-    _Kind(23, "uint64", "uint64_val"),
+_ALL_DTYPES = (
+    _Dtype(1, "float32", "float_val"),
+    _Dtype(2, "float64", "double_val"),
+    _Dtype(3, "int32", "int_val"),
+    _Dtype(4, "uint8", "int_val"),
+    _Dtype(5, "int16", "int_val"),
+    _Dtype(6, "int8", "int_val"),
+    _Dtype(7, "string", "string_val"),
+    _Dtype(8, "complex64", "scomplex_val"),
+    _Dtype(9, "int64", "int64_val"),
+    _Dtype(10, "bool", "bool_val"),
+    _Dtype(11, "qint8"),
+    _Dtype(12, "quint8"),
+    _Dtype(13, "qint32"),
+    _Dtype(14, "bfloat16", "half_val"),
+    _Dtype(15, "qint16"),
+    _Dtype(16, "quint16"),
+    _Dtype(17, "uint16", "int_val"),
+    _Dtype(18, "complex128", "dcomplex_val"),
+    _Dtype(19, "float16", "half_val"),
+    _Dtype(20, "resource"),
+    _Dtype(21, "variant"),
+    _Dtype(22, "uint32", "uint32_val"),
+    _Dtype(23, "uint64", "uint64_val"),
 )
-_BY_NUMBER = {kind.number: kind for kind in _KINDS}
-_BY_NAME = {kind.name: kind for kind in _KINDS}
+_BY_NUMBER = {dtype.number: dtype for dtype in _ALL_DTYPES}
+_BY_NAME = {dtype.name: dtype for dtype in _ALL_DTYPES}
 _REFERENCE_OFFSET = 100  # TF1 numbers a reference to a dtype 100 above the dtype
 
-DTYPES = tuple(kind.name for kind in _KINDS if kind.field)
+DTYPES = tuple(dtype.name for dtype in _ALL_DTYPES if dtype.field)
 """The dtypes that we can hold in an array."""
 
 
 def dtype_name(number: int) -> str:
     """The name of a DataType enum value; `invalid` for 0 and for values that we do not know."""
-    kind = _BY_NUMBER.get(number % _REFERENCE_OFFSET)
-    return kind.name if kind else "invalid"
+    dtype = _BY_NUMBER.get(number % _REFERENCE_OFFSET)
+    return dtype.name if dtype else "invalid"
 
 
 def dtype_number(name: str) -> int:

@@ -3,7 +3,7 @@
 import re
 
 from validator.core.text import shorten
-from validator.diagnosis.template import words_of
+from validator.diagnosis.pattern import words_of
 
 _COLOUR = re.compile(r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|#033|\^\[)\[[0-9;?]{0,32}[A-Za-z]")
 _ESCAPES = (

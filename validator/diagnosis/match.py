@@ -3,8 +3,8 @@
 from validator.core.text import shorten
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.diagnosis.lines import decode
+from validator.diagnosis.pattern import fill, words_of
 from validator.diagnosis.rulebook import Found, Rule, rulebook
-from validator.diagnosis.template import fill, words_of
 
 
 def diagnose(message: str) -> Diagnosis | None:

@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any
 
 from validator.diagnosis.diagnosis import Kind
-from validator.diagnosis.template import Template, words_of
+from validator.diagnosis.pattern import Pattern, words_of
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -66,17 +66,17 @@ Found = tuple[Rule, dict[str, str]]
 
 
 class Rulebook:
-    """Each template is filed under one of its words, so a line is tried against only a few."""
+    """Each pattern is filed under one of its words, so a line is tried against only a few."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = {rule.name: rule for rule in rules}
         ordered = sorted(self.rules.values(), key=lambda rule: rule.precedence)
-        templates = [(rule, Template.parse(source)) for rule in ordered for source in rule.match]
-        uses = Counter(word for _, template in templates for word in template.words)
-        self._index: dict[bytes, list[tuple[int, str, Template, Rule]]] = defaultdict(list)
-        for rank, (rule, template) in enumerate(templates):
-            key = min(template.words, key=lambda w: (w in _EVERYWHERE, len(w) < 5, uses[w], -len(w), w))
-            self._index[key].append((rank, template.first, template, rule))
+        patterns = [(rule, Pattern.parse(source)) for rule in ordered for source in rule.match]
+        uses = Counter(word for _, pattern in patterns for word in pattern.words)
+        self._index: dict[bytes, list[tuple[int, str, Pattern, Rule]]] = defaultdict(list)
+        for rank, (rule, pattern) in enumerate(patterns):
+            key = min(pattern.words, key=lambda w: (w in _EVERYWHERE, len(w) < 5, uses[w], -len(w), w))
+            self._index[key].append((rank, pattern.first, pattern, rule))
         self._keys = frozenset(self._index)
 
     def matches(self, text: str, words: Iterable[bytes]) -> list[Found]:
@@ -88,8 +88,8 @@ class Rulebook:
         candidates.sort()
         return [
             (rule, details)
-            for _, _, template, rule in candidates
-            if (details := template.match(text)) is not None
+            for _, _, pattern, rule in candidates
+            if (details := pattern.match(text)) is not None
         ]
 
 

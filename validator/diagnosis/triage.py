@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from validator.diagnosis.diagnosis import Diagnosis, Entry, Kind
 from validator.diagnosis.lines import decode, gist_of, looks_like_error, message_of
 from validator.diagnosis.match import choose, describe
+from validator.diagnosis.pattern import words_of
 from validator.diagnosis.rulebook import Found, Rule, rulebook
-from validator.diagnosis.template import words_of
 
 MOST_SUBJECTS = 20  # of one rule; further ones are counted with the last
 MOST_UNKNOWN = 50
@@ -14,7 +14,7 @@ OTHER_ERRORS = "Further errors of other kinds, too many to list"
 
 
 @dataclass
-class _Group:
+class _AlikeLines:
     rule: Rule | None
     diagnosis: Diagnosis | None
     line: str
@@ -27,8 +27,8 @@ class Triage:
 
     def __init__(self) -> None:
         self._rules = rulebook()
-        self._known: dict[str, dict[str, _Group]] = {}  # by rule, then by subject
-        self._unknown: dict[str, _Group] = {}
+        self._known: dict[str, dict[str, _AlikeLines]] = {}  # by rule, then by subject
+        self._unknown: dict[str, _AlikeLines] = {}
         self._fed = 0
 
     def feed(self, line: str) -> Diagnosis | None:
@@ -58,31 +58,31 @@ class Triage:
         judged.sort(key=lambda pair: _place(pair[0], pair[1].rule))
         return [entry for entry, _ in judged]
 
-    def _group_of_known(self, found: list[Found], text: str, number: int) -> _Group:
+    def _group_of_known(self, found: list[Found], text: str, number: int) -> _AlikeLines:
         rule, details, fatal = choose(found)
         subjects = self._known.setdefault(rule.name, {})
         subject = details.get(rule.subject, "") if rule.subject else ""
-        group = subjects.get(subject)
-        if group is None:
+        if subject not in subjects:
             if len(subjects) >= MOST_SUBJECTS or (subjects and not subject):
                 return next(reversed(subjects.values()))
             diagnosis = describe(rule, details, fatal)
-            group = subjects[subject] = _Group(rule.fitted_to(details), diagnosis, message_of(text), number)
-        elif fatal and group.diagnosis and not group.diagnosis.fatal_at_start:
+            subjects[subject] = _AlikeLines(rule.fitted_to(details), diagnosis, message_of(text), number)
+        group = subjects[subject]
+        if fatal and group.diagnosis and not group.diagnosis.fatal_at_start:
             group.diagnosis = replace(group.diagnosis, fatal_at_start=True)
         return group
 
-    def _group_of_unknown(self, text: str, number: int) -> _Group:
+    def _group_of_unknown(self, text: str, number: int) -> _AlikeLines:
         if rest := self._unknown.get(OTHER_ERRORS):
             return rest
         message = message_of(text)
         gist = gist_of(message)
         if gist not in self._unknown and len(self._unknown) >= MOST_UNKNOWN:
             gist = message = OTHER_ERRORS
-        return self._unknown.setdefault(gist, _Group(None, None, message, number))
+        return self._unknown.setdefault(gist, _AlikeLines(None, None, message, number))
 
 
-def _in_context(group: _Group, seen: set[str]) -> Entry:
+def _in_context(group: _AlikeLines, seen: set[str]) -> Entry:
     """The entry for a group, given the other rules that the log matched."""
     entry = Entry(group.diagnosis, group.line, group.number, group.count)
     rule, diagnosis = group.rule, group.diagnosis

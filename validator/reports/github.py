@@ -7,7 +7,7 @@ from validator.core.report import Comparison, Report
 from validator.core.text import listing
 from validator.reports import markdown, wording
 from validator.reports.text import plain
-from validator.reports.wording import Group
+from validator.reports.wording import FindingGroup
 
 MOST_ANNOTATIONS = 10  # of each level: GitHub drops a step's further ones
 SUMMARY_BYTES = 900_000  # GitHub refuses a step's summary above 1 MiB, and others may write to it too
@@ -45,7 +45,7 @@ def step_summary(result: Report | Comparison) -> str:
     return "\n\n".join(kept) + "\n\n"
 
 
-def _level(group: Group, report: Report) -> str | None:
+def _level(group: FindingGroup, report: Report) -> str | None:
     if wording.blocks(group.first, report):
         return "error"
     if group.first.status in wording.QUIET:

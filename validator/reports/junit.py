@@ -38,7 +38,7 @@ def _suite(name: str, report: Report, prefix: str) -> Element:
 
 def _outcome(case: Element, finding: Finding, report: Report) -> None:
     # GitLab shows an element's text and Jenkins its message, so the summary is in both.
-    text = "\n".join(map(plain, wording.details_of(wording.Group((finding,)))))
+    text = "\n".join(map(plain, wording.details_of(wording.FindingGroup((finding,)))))
     if wording.blocks(finding, report):
         tag = "error" if finding.status is Status.UNVERIFIED else "failure"
         SubElement(case, tag, message=plain(finding.summary), type=finding.status.value).text = text

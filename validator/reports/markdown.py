@@ -8,7 +8,7 @@ from validator.core.text import listing
 from validator.reports import tables, wording
 from validator.reports.tables import Table
 from validator.reports.text import command, plain
-from validator.reports.wording import Group
+from validator.reports.wording import FindingGroup
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]|:(?=//)|(?<=www)\.")
 _MARKS = {"fail": "❌", "unverified": "❔", "warn": "⚠️", "pass": "✅", "skip": "⏭️", "waived": "🔕"}
@@ -50,12 +50,12 @@ def _report(report: Report, heading: str) -> Iterator[str]:
         yield _fold("End of the server log", _code(map(plain, report.log_tail)))
 
 
-def _group(group: Group, heading: str) -> Iterator[str]:
+def _group(group: FindingGroup, heading: str) -> Iterator[str]:
     first = group.first
     subjects = f" ({_text(listing(group.subjects, 10))})" if group.subjects else ""
     yield f"{heading} {_MARKS[group.label]} {group.label.upper()} {_text(first.id)}{subjects}"
     yield from map(_text, group.summaries)
-    fix = f"Fix ({group.trial})" if group.trial else "Fix"
+    fix = f"Fix ({group.fix_outcome})" if group.fix_outcome else "Fix"
     if advice := _facts([("Waived", first.waived), ("Cause", first.cause), (fix, first.fix)]):
         yield advice
     if first.fix_command:

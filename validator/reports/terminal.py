@@ -9,7 +9,7 @@ from validator.core.text import listing
 from validator.reports import tables, wording
 from validator.reports.screen import STYLES, Screen
 from validator.reports.text import command
-from validator.reports.wording import Group
+from validator.reports.wording import FindingGroup
 
 _LABEL = 10
 _INDENT = "  "
@@ -84,7 +84,7 @@ def _command(screen: Screen, label: str, line: str) -> None:
     screen.line([(_INDENT + label.ljust(_LABEL), "dim")], command(line), "cyan", wrap=False)
 
 
-def _group(screen: Screen, group: Group, report: Report, verbose: bool) -> None:
+def _group(screen: Screen, group: FindingGroup, report: Report, verbose: bool) -> None:
     first = group.first
     if not wording.needs_attention(first):
         _quiet_group(screen, group, report, verbose)
@@ -102,12 +102,12 @@ def _group(screen: Screen, group: Group, report: Report, verbose: bool) -> None:
     screen.gap()
 
 
-def _advice(screen: Screen, group: Group, verbose: bool) -> None:
+def _advice(screen: Screen, group: FindingGroup, verbose: bool) -> None:
     first = group.first
     if first.cause and first.cause.rstrip(".") != first.summary:
         _facts(screen, [("Cause", first.cause)], _INDENT)
-    if first.fix or group.trial:
-        trial = f" ({group.trial})" if group.trial else ""
+    if first.fix or group.fix_outcome:
+        trial = f" ({group.fix_outcome})" if group.fix_outcome else ""
         _facts(
             screen,
             [("Fix", f"{first.fix or ''}{trial}".strip())],
@@ -119,7 +119,7 @@ def _advice(screen: Screen, group: Group, verbose: bool) -> None:
     _facts(screen, (("Evidence", line) for line in _cut(group.evidence, verbose)), _INDENT, "dim")
 
 
-def _quiet_group(screen: Screen, group: Group, report: Report, verbose: bool) -> None:
+def _quiet_group(screen: Screen, group: FindingGroup, report: Report, verbose: bool) -> None:
     """A pass or a skip: a line or two, with no space around it."""
     first = group.first
     if report.command == "explain" and first.status is Status.PASS:

@@ -31,7 +31,7 @@ _EXPLANATION = {
 
 
 @dataclass(frozen=True)
-class Group:
+class FindingGroup:
     """Findings of one check with the same outcome, cause and fix: one thing to read and to do."""
 
     findings: tuple[Finding, ...]
@@ -59,20 +59,20 @@ class Group:
         return list(dict.fromkeys(line for finding in self.findings for line in finding.evidence))
 
     @property
-    def trial(self) -> str | None:
+    def fix_outcome(self) -> str | None:
         """What came of trying the fix."""
         return {True: "verified", False: "tried, did not help", None: None}[self.first.fix_verified]
 
 
-def groups_of(report: Report) -> list[Group]:
+def groups_of(report: Report) -> list[FindingGroup]:
     """The worst first and the waived last. `explain` has grouped and ordered its findings already."""
     if report.command == "explain":
-        return [Group((finding,)) for finding in report.checks]
+        return [FindingGroup((finding,)) for finding in report.checks]
     alike: dict[object, list[Finding]] = {}
     for each in report.checks:
         advice = (each.cause, each.fix, each.fix_verified, each.fix_command)
         alike.setdefault((each.id, each.status, each.waived, each.blocked_by, advice), []).append(each)
-    groups = (Group(tuple(findings)) for findings in alike.values())
+    groups = (FindingGroup(tuple(findings)) for findings in alike.values())
     return sorted(groups, key=lambda group: (bool(group.first.waived), WORST_FIRST.index(group.first.status)))
 
 
@@ -99,10 +99,10 @@ def label_of(finding: Finding) -> str:
     return "waived" if finding.waived else finding.status.value
 
 
-def details_of(group: Group) -> list[str]:
+def details_of(group: FindingGroup) -> list[str]:
     """The whole of a group as labelled lines, for formats that take only plain text."""
     first = group.first
-    fix = f"Fix ({group.trial})" if group.trial else "Fix"
+    fix = f"Fix ({group.fix_outcome})" if group.fix_outcome else "Fix"
     labelled = [
         ("Cause", first.cause),
         (fix, first.fix),

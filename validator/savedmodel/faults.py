@@ -43,8 +43,8 @@ def warmup_fault(folder: Path, signatures: Mapping[str, protos.Message]) -> File
         return None
     except warmup.RecordError as error:
         path = folder / warmup.WARMUP_FILE
-        if path.is_file() and (identity := formats.placeholder(path)):
-            return FileFault("model.warmup", f"{warmup.WARMUP_FILE} is {identity.what}.", identity.fix)
+        if path.is_file() and (file_type := formats.placeholder(path)):
+            return FileFault("model.warmup", f"{warmup.WARMUP_FILE} is {file_type.what}.", file_type.fix)
         return FileFault("model.warmup", f"The server cannot use {warmup.WARMUP_FILE}: {error}.", _REWRITE)
     for number, log in enumerate(logs, 1):
         if misfit := next(_misfits(log, signatures), None):
@@ -67,8 +67,8 @@ def escaping_links(folder: Path) -> dict[Path, Path]:
 def _absence(folder: Path, path: Path) -> tuple[str, str] | None:
     name = path.relative_to(folder)
     if os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it takes any name that a graph may hold
-        identity = formats.placeholder(path)
-        return (f"{name} is {identity.what}.", identity.fix) if identity else None
+        file_type = formats.placeholder(path)
+        return (f"{name} is {file_type.what}.", file_type.fix) if file_type else None
     if os.path.islink(path):  # noqa: PTH114
         return (
             f"{name} is a link to {path.readlink()}, which does not exist.",

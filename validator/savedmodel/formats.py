@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,44 +13,44 @@ _EXPORT_KERAS = 'Load it with keras.saving.load_model() and call model.export("m
 _FROM_ORIGINAL = "Export the original model as a SavedModel, with tf.saved_model.save() or model.export()."
 
 
-class Identity(NamedTuple):
+class FileType(NamedTuple):
     what: str  # completes "... is"
     fix: str
 
 
-EMPTY = Identity("empty", "Copy or export it again.")
-LFS_POINTER = Identity(
+EMPTY = FileType("empty", "Copy or export it again.")
+LFS_POINTER = FileType(
     "a Git LFS pointer, not the file that it stands for",
     "Run `git lfs pull`; with actions/checkout, set `lfs: true`.",
 )
-DVC_POINTER = Identity("a DVC pointer, not the file that it stands for", "Run `dvc pull`.")
-FROZEN_GRAPH = Identity(
+DVC_POINTER = FileType("a DVC pointer, not the file that it stands for", "Run `dvc pull`.")
+FROZEN_GRAPH = FileType(
     "a frozen graph (a GraphDef), which has no tags or signatures",
     "Import it with tf.graph_util.import_graph_def() and call tf.compat.v1.saved_model.simple_save().",
 )
-_KERAS = Identity("a Keras model file, which TF Serving cannot load", _EXPORT_KERAS)
-_HDF5 = Identity("a Keras HDF5 file, which TF Serving cannot load", _EXPORT_KERAS)
-_TFLITE = Identity("a TensorFlow Lite model", _FROM_ORIGINAL)
-_ONNX = Identity(
+_KERAS = FileType("a Keras model file, which TF Serving cannot load", _EXPORT_KERAS)
+_HDF5 = FileType("a Keras HDF5 file, which TF Serving cannot load", _EXPORT_KERAS)
+_TFLITE = FileType("a TensorFlow Lite model", _FROM_ORIGINAL)
+_ONNX = FileType(
     "an ONNX model", "Convert it to a SavedModel, with onnx2tf say, or serve it with ONNX Runtime."
 )
 _CONVERT = "Build the model in TensorFlow or Keras, load these weights, and export a SavedModel."
-_PYTORCH = Identity("a PyTorch model", _CONVERT)
-_SAFETENSORS = Identity("a safetensors file: weights with no graph", _CONVERT)
-_PICKLE = Identity("a Python pickle, as PyTorch and scikit-learn write", _FROM_ORIGINAL)
-_GGUF = Identity("a GGUF model, for llama.cpp", _FROM_ORIGINAL)
-_ARCHIVE = Identity("an archive", "Unpack it, and give the folder that holds saved_model.pb.")
-_WEB_PAGE = Identity("a web page, as a failed download leaves", "Download the model again.")
-_CHECKPOINT = Identity(
+_PYTORCH = FileType("a PyTorch model", _CONVERT)
+_SAFETENSORS = FileType("a safetensors file: weights with no graph", _CONVERT)
+_PICKLE = FileType("a Python pickle, as PyTorch and scikit-learn write", _FROM_ORIGINAL)
+_GGUF = FileType("a GGUF model, for llama.cpp", _FROM_ORIGINAL)
+_ARCHIVE = FileType("an archive", "Unpack it, and give the folder that holds saved_model.pb.")
+_WEB_PAGE = FileType("a web page, as a failed download leaves", "Download the model again.")
+_CHECKPOINT = FileType(
     "a TensorFlow checkpoint: weights with no signatures",
     "Build the model, restore the checkpoint, and export it with tf.saved_model.save() or model.export().",
 )
-_HUGGING_FACE = Identity(
+_HUGGING_FACE = FileType(
     "a Hugging Face model",
     "Load it with TFAutoModel, call save_pretrained(DIR, saved_model=True), and give DIR/saved_model.",
 )
-_TFJS = Identity("a TensorFlow.js model", _FROM_ORIGINAL)
-_MISNAMED = Identity(
+_TFJS = FileType("a TensorFlow.js model", _FROM_ORIGINAL)
+_MISNAMED = FileType(
     "the graph of a SavedModel under another name",
     "Name it saved_model.pb (saved_model.pbtxt if it is text), beside its variables folder.",
 )
@@ -90,27 +91,26 @@ def head(path: Path) -> bytes:
         return file.read(_HEAD)
 
 
-def placeholder(path: Path) -> Identity | None:
+def placeholder(path: Path) -> FileType | None:
     """Whether the file is empty, or only stands for the real one."""
-    start = head(path)
-    return next((identity for pattern, identity in _POINTERS if re.match(pattern, start)), None)
+    return _first_match(_POINTERS, head(path))
 
 
-def identify_content(path: Path) -> Identity | None:
+def identify_content(path: Path) -> FileType | None:
     """None for what we do not know, and for a SavedModel's graph under its proper name."""
     start = head(path)
     if start.startswith(b"PK\x03\x04"):
         return _identify_zip(path)
-    found = next((identity for pattern, identity in _CONTENTS if re.match(pattern, start, re.DOTALL)), None)
+    found = _first_match(_CONTENTS, start)
     return None if found is _MISNAMED and path.name in GRAPH_FILES else found
 
 
-def identify_file(path: Path) -> Identity | None:
-    by_name = next((identity for pattern, identity in _NAMES if re.search(pattern, path.name.lower())), None)
+def identify_file(path: Path) -> FileType | None:
+    by_name = next((found for pattern, found in _NAMES if re.search(pattern, path.name.lower())), None)
     return identify_content(path) or by_name
 
 
-def identify_folder(entries: list[Path]) -> Identity | None:
+def identify_folder(entries: list[Path]) -> FileType | None:
     """What a folder with these entries holds."""
     names = {entry.name for entry in entries}
     if {"config.json", "metadata.json"} <= names:
@@ -123,7 +123,11 @@ def identify_folder(entries: list[Path]) -> Identity | None:
     return None
 
 
-def _identify_zip(path: Path) -> Identity:
+def _first_match(patterns: Iterable[tuple[bytes, FileType]], start: bytes) -> FileType | None:
+    return next((found for pattern, found in patterns if re.match(pattern, start, re.DOTALL)), None)
+
+
+def _identify_zip(path: Path) -> FileType:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from validator.core import protos
 from validator.savedmodel import ops
-from validator.savedmodel.model import Site
 
 Node = protos.Message
 
@@ -114,11 +113,8 @@ class Body:
                 edges[source.node].append(Edge(source, node, slot))
         return dict(edges)
 
-    def site(self, node: Node) -> Site:
-        return Site(node.op, node.name, self.name)
 
-
-class Style(Enum):
+class CallStyle(Enum):
     PLAIN = auto()  # the node's inputs are the arguments, and its outputs the results
     BRANCH = auto()  # the same after one input that picks among the functions
     LOOP = auto()  # the condition, then the body, both with all of the node's inputs
@@ -126,16 +122,16 @@ class Style(Enum):
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     """How a node runs functions of the library."""
 
-    style: Style
+    style: CallStyle
     bodies: tuple[Body, ...]
     direct: bool = False  # the node's op is the function's name
 
     @property
     def first_argument(self) -> int:
-        return 1 if self.style is Style.BRANCH else 0
+        return 1 if self.style is CallStyle.BRANCH else 0
 
     def result_number(self, ref: Ref) -> int:
         if self.direct and ref.port:
@@ -152,35 +148,37 @@ class Call:
 
 
 _STYLES = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "BatchFunction"), Style.PLAIN),
-    **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), Style.BRANCH),
-    **dict.fromkeys(("While", "StatelessWhile"), Style.LOOP),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "BatchFunction"), CallStyle.PLAIN),
+    **dict.fromkeys(("If", "StatelessIf", "Case", "StatelessCase"), CallStyle.BRANCH),
+    **dict.fromkeys(("While", "StatelessWhile"), CallStyle.LOOP),
 }
 _FUNCTION_ATTRIBUTES = {
-    Style.PLAIN: ("f",),
-    Style.BRANCH: ("then_branch", "else_branch", "branches"),
-    Style.LOOP: ("cond", "body"),
+    CallStyle.PLAIN: ("f",),
+    CallStyle.BRANCH: ("then_branch", "else_branch", "branches"),
+    CallStyle.LOOP: ("cond", "body"),
 }
 
 
-class Program:
-    def __init__(self, graph: protos.Message) -> None:
-        self.main = Body(graph.node)
-        bodies = (Body(function.node_def, function) for function in graph.library.function)
+class Graph:
+    """The main graph and its function library."""
+
+    def __init__(self, graph_def: protos.Message) -> None:
+        self.main = Body(graph_def.node)
+        bodies = (Body(function.node_def, function) for function in graph_def.library.function)
         self.functions = {str(body.name): body for body in bodies}
 
-    def call(self, node: Node) -> Call | None:
+    def call(self, node: Node) -> FunctionCall | None:
         """None for a node that runs no function of the library."""
         op = node.op
         if op in self.functions:
-            return Call(Style.PLAIN, (self.functions[op],), direct=True)
+            return FunctionCall(CallStyle.PLAIN, (self.functions[op],), direct=True)
         if op in ops.EVERYDAY:
             return None
-        style = _STYLES.get(op, Style.OPAQUE)
+        style = _STYLES.get(op, CallStyle.OPAQUE)
         keys = _FUNCTION_ATTRIBUTES.get(style) or sorted(node.attr)
         names = _function_names(node.attr[key] for key in keys if key in node.attr)
         bodies = tuple(self.functions[name] for name in names if name in self.functions)
-        return Call(style, bodies) if bodies else None
+        return FunctionCall(style, bodies) if bodies else None
 
 
 def _function_names(values: Iterable[protos.Message]) -> Iterator[str]:

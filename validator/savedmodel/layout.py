@@ -43,8 +43,8 @@ def no_model_in(folder: Path) -> ModelError:
         return _misplaced(folder, nested)
     if "variables" in names and not any(name.endswith((".pb", ".dvc")) for name in set(names) - _EXTRAS):
         return _error(f"{folder} has variables but no saved_model.pb.", "Copy the whole SavedModel again.")
-    if identity := formats.identify_folder(entries):
-        return _error(f"{folder} holds no SavedModel, but {identity.what}.", identity.fix)
+    if file_type := formats.identify_folder(entries):
+        return _error(f"{folder} holds no SavedModel, but {file_type.what}.", file_type.fix)
     return _error(f"{folder} holds no saved_model.pb and no version folder, only {listing(names)}.", _EXPORT)
 
 
@@ -93,8 +93,8 @@ def _other_file(path: Path) -> ModelError:
     if path.name in _EXTRAS or (folder.name in ("variables", "assets") and _has_graph(folder.parent)):
         home = folder if path.name in _EXTRAS else folder.parent
         return _error(f"{path} is only one part of a SavedModel.", f"Give the folder {home}.")
-    if identity := formats.identify_file(path) if path.is_file() else None:
-        return ModelError("model.format", f"{path} is {identity.what}.", identity.fix)
+    if file_type := formats.identify_file(path) if path.is_file() else None:
+        return ModelError("model.format", f"{path} is {file_type.what}.", file_type.fix)
     return ModelError("model.format", f"{path} is not a SavedModel, nor any model that we know.", _EXPORT)
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from validator.core import protos
-from validator.savedmodel.graph import Program, Ref
+from validator.savedmodel.graph import Graph, Ref
+from validator.savedmodel.model import Site
 from validator.savedmodel.ops import Trait, traits
-from validator.savedmodel.origins import UNKNOWN, Kind, Origin
 from validator.savedmodel.packages import is_core_op
-from validator.savedmodel.reach import Reach, Reacher
-from validator.savedmodel.summary import Mark, Summary
+from validator.savedmodel.producers import UNKNOWN, Producer, ProducerKind
+from validator.savedmodel.reach import Reach, Reachability
+from validator.savedmodel.summary import CodeSummary, Mark
 
 INIT_SIGNATURE = "__saved_model_init_op"
 LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
@@ -20,29 +21,29 @@ LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
 class Loading:
     restore: Reach
     init: Reach
-    placed: Summary  # never run, perhaps, but enough to fail the load
+    placed: CodeSummary  # never run, perhaps, but enough to fail the load
 
 
-def reach_loading(meta_graph: protos.Message, program: Program, reacher: Reacher) -> Loading:
+def reach_loading(meta_graph: protos.Message, graph: Graph, reachability: Reachability) -> Loading:
     assets = {ref: _asset(name) for ref, name in asset_tensors(meta_graph).items()}
     saver = meta_graph.saver_def
-    checkpoint = {Ref.parse(saver.filename_tensor_name): Origin(Kind.CHECKPOINT)}
+    checkpoint = {Ref.parse(saver.filename_tensor_name): Producer(ProducerKind.CHECKPOINT)}
     return Loading(
-        restore=reacher.run([f"^{saver.restore_op_name}"], {**assets, **checkpoint}),
-        init=reacher.run([f"^{name}" for name in _init_ops(meta_graph)], assets),
-        placed=_foreign_nodes(program),
+        restore=reachability.run([f"^{saver.restore_op_name}"], {**assets, **checkpoint}),
+        init=reachability.run([f"^{name}" for name in _init_ops(meta_graph)], assets),
+        placed=_foreign_nodes(graph),
     )
 
 
-def _foreign_nodes(program: Program) -> Summary:
+def _foreign_nodes(graph: Graph) -> CodeSummary:
     """A new session needs a kernel for each node of the main graph, reachable or not."""
-    summary = Summary()
-    for op, node in {node.op: node for node in program.main.nodes.values()}.items():
+    summary = CodeSummary()
+    for op, node in {node.op: node for node in graph.main.nodes.values()}.items():
         is_python = Trait.PYTHON in traits(op)
-        if is_python or not (op in program.functions or is_core_op(op)):
-            summary.marks[Mark.OP][op] = program.main.site(node)
+        if is_python or not (op in graph.functions or is_core_op(op)):
+            summary.marks[Mark.OP][op] = Site.of(graph.main, node)
         if is_python:
-            summary.marks[Mark.PYTHON][op] = program.main.site(node)
+            summary.marks[Mark.PYTHON][op] = Site.of(graph.main, node)
     return summary
 
 
@@ -59,10 +60,9 @@ def asset_tensors(meta_graph: protos.Message) -> dict[Ref, str]:
     return {Ref.parse(entry.tensor_info.name): entry.filename for entry in definitions}
 
 
-def _asset(filename: str) -> Origin:
-    return (
-        UNKNOWN if ".." in filename.split("/") or filename.startswith("/") else Origin(Kind.ASSET, filename)
-    )
+def _asset(filename: str) -> Producer:
+    is_outside = ".." in filename.split("/") or filename.startswith("/")
+    return UNKNOWN if is_outside else Producer(ProducerKind.ASSET, filename)
 
 
 def _init_ops(meta_graph: protos.Message) -> list[str]:

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from validator.core import protos
 from validator.core.errors import BrokenError
 from validator.core.findings import Word
-
-if TYPE_CHECKING:
-    from validator.savedmodel.graph import Program
+from validator.savedmodel.graph import Body, Graph, Node
 
 
 class ModelError(BrokenError):
@@ -56,6 +53,10 @@ class Site:
     op: str
     node: str
     function: str | None = None
+
+    @classmethod
+    def of(cls, body: Body, node: Node) -> "Site":
+        return cls(node.op, node.name, body.name)
 
     def __str__(self) -> str:
         return f"{self.op} (node {self.node}{f' in {self.function}' if self.function else ''})"
@@ -127,4 +128,4 @@ class SavedModel:
     escaping_links: Mapping[Path, Path]  # symbolic link -> its target, outside the folder or absolute
     has_warmup: bool
     meta_graph: protos.Message = field(repr=False, compare=False)
-    program: "Program | None" = field(default=None, repr=False, compare=False)  # the graph, as indexed so far
+    graph: Graph = field(repr=False, compare=False)

@@ -5,88 +5,94 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from validator.core.tensors import dtype_name
 from validator.savedmodel import ops
-from validator.savedmodel.graph import Node, Program, attribute, shape_from
+from validator.savedmodel.graph import Graph, Node, attribute, shape_from
 from validator.savedmodel.loading import Loading
 from validator.savedmodel.model import Needs, Site
 from validator.savedmodel.ops import Trait
-from validator.savedmodel.origins import UNKNOWN, Kind, Origin
+from validator.savedmodel.producers import UNKNOWN, Producer, ProducerKind
 from validator.savedmodel.randomness import Randomness
 from validator.savedmodel.reach import Reach
-from validator.savedmodel.summary import Mark, Summary, Use
+from validator.savedmodel.summary import CodeSummary, Mark
+
+_SETTERS = ("Assign", "LookupTableImport", "InitializeTable")
+_OWN_FILES = (ProducerKind.ASSET, ProducerKind.CHECKPOINT)
 
 
-class Judge:
+class NeedsFinder:
     """Knows the whole model, since what one signature may rely on depends on loading and on the others."""
 
-    def __init__(self, program: Program, loading: Loading, signatures: Sequence[Reach]) -> None:
+    def __init__(self, graph: Graph, loading: Loading, signatures: Sequence[Reach]) -> None:
         self._restore, self._init = loading.restore.summary, loading.init.summary
         self._placed = loading.placed
         self._signatures = [reach.summary for reach in signatures]
-        self._random = Randomness(program, frozenset({Trait.RANDOM}))
-        self._reseeded = Randomness(program, frozenset({Trait.RANDOM, Trait.SEEDED}))
-        self._values: dict[Origin, set[Origin]] = defaultdict(set)  # all that is ever written to each state
+        self._random = Randomness(graph, frozenset({Trait.RANDOM}))
+        self._reseeded = Randomness(graph, frozenset({Trait.RANDOM, Trait.SEEDED}))
+        self._values: dict[Producer, set[Producer]] = defaultdict(set)  # all that is written to each state
         for summary in (self._restore, self._init, *self._signatures):
-            for use, _ in _uses(summary, Trait.WRITES):
-                self._values[use.target].add(use.value)
+            for access in summary.accesses:
+                if access.trait is Trait.WRITES:
+                    self._values[access.target].add(access.value)
         # Anything that loading so much as names may get its value there, by an op that we do not know.
-        self._provided = {origin.name for origin in (*self._restore.state, *self._init.state, *self._values)}
-        for summary in self._signatures:
-            self._provided.update(use.target.name for use, _ in _uses(summary, Trait.CHECKS))
-        self._blind = any(_writes_blindly(summary) for summary in self._signatures)
+        self._provided = {state.name for state in (*self._restore.state, *self._init.state, *self._values)}
+        self._provided.update(target.name for target, _ in _targets(Trait.CHECKS, *self._signatures))
+        self._sets_unknown = any(
+            target.kind is ProducerKind.UNKNOWN and site.op.startswith(_SETTERS)
+            for target, site in _targets(Trait.WRITES, *self._signatures)
+        )
 
     def loading(self) -> Needs:
-        both = Summary()
+        both = CodeSummary()
         for summary in (self._restore, self._init, self._placed):
             both.include(summary, compiled_as=None)
-            both.uses.update(summary.uses)
-        return self._needs(both, {}, _samples(site for _, site in _uses(both, Trait.WRITES)), ())
+            both.accesses.update(summary.accesses)
+        return self._needs(both, {}, _samples(site for _, site in _targets(Trait.WRITES, both)), ())
 
     def signature(self, reach: Reach, outputs: Mapping[str, str]) -> Needs:
         summary = reach.summary
-        writes = [
-            (use.target, site) for use, site in _uses(summary, Trait.WRITES) if _lasts(use.target, site)
-        ]
+        writes = [(target, site) for target, site in _targets(Trait.WRITES, summary) if _lasts(target, site)]
         seeds = {target for target, _ in writes if _is_seed(target, summary)}
         random: Mapping[str, Site] = {}
         if seeds or summary.marks[Mark.RANDOM]:
             random = (self._reseeded if seeds else self._random).outputs(outputs, reach.nodes)
         changes = _samples(site for target, site in writes if target not in seeds)
-        unset = [] if self._blind else [state for state in _read(summary) if state.name not in self._provided]
-        return self._needs(summary, random, changes, unset)
+        unset = [state for state in _read(summary) if state.name not in self._provided]
+        return self._needs(summary, random, changes, [] if self._sets_unknown else unset)
 
     def needs_checkpoint(self) -> bool:
         """Whether anything reads a variable that only the checkpoint fills."""
-        from_init = {use.target.name for use, _ in _uses(self._init, Trait.WRITES)}
+        from_init = {target.name for target, _ in _targets(Trait.WRITES, self._init)}
         restored = {state.name for state in self._restore.state if state.op in ops.VARIABLES} - from_init
-        return any(
-            state.name in restored for code in (self._init, *self._signatures) for state in _read(code)
-        )
+        return any(state.name in restored for state in _read(self._init, *self._signatures))
 
     def opens_checkpoint(self) -> bool:
         """With nothing to restore, the server optimizes the restore op away and never looks at the files."""
-        reads = any(use.target.kind is Kind.CHECKPOINT for use, _ in _uses(self._restore, Trait.FILES))
-        return reads and any(_uses(self._restore, Trait.WRITES))
+        reads = any(path.kind is ProducerKind.CHECKPOINT for path, _ in _targets(Trait.FILES, self._restore))
+        return reads and any(_targets(Trait.WRITES, self._restore))
 
     def opened_assets(self) -> list[str]:
-        summaries = (self._restore, self._init, *self._signatures)
-        paths = (self._resolve(use.target) for code in summaries for use, _ in _uses(code, Trait.FILES))
-        return sorted({path.name for path in paths if path.kind is Kind.ASSET})
+        opened = _targets(Trait.FILES, self._restore, self._init, *self._signatures)
+        paths = (self._resolve(path) for path, _ in opened)
+        return sorted({path.name for path in paths if path.kind is ProducerKind.ASSET})
 
-    def _resolve(self, path: Origin) -> Origin:
+    def _resolve(self, path: Producer) -> Producer:
         """TensorFlow 2 keeps each asset's path in a variable, which the init op sets."""
         if not path.content:
             return path
         values = self._values.get(path._replace(content=False), set())
-        if path.kind is not Kind.STATE or len(values) != 1 or self._blind:
+        if path.kind is not ProducerKind.STATE or len(values) != 1 or self._sets_unknown:
             return UNKNOWN
         (value,) = values
         return UNKNOWN if value.content else value
 
     def _needs(
-        self, summary: Summary, random: Mapping[str, Site], writes: tuple[Site, ...], unset: Sequence[Origin]
+        self,
+        summary: CodeSummary,
+        random: Mapping[str, Site],
+        writes: tuple[Site, ...],
+        unset: Sequence[Producer],
     ) -> Needs:
-        paths = [(self._resolve(use.target), site) for use, site in _uses(summary, Trait.FILES)]
-        outside = [(path, site) for path, site in paths if path.kind not in (Kind.ASSET, Kind.CHECKPOINT)]
+        paths = [(self._resolve(path), site) for path, site in _targets(Trait.FILES, summary)]
+        outside = [(path, site) for path, site in paths if path.kind not in _OWN_FILES]
         return Needs(
             ops=dict(sorted(summary.marks[Mark.OP].items())),
             must_compile=tuple(summary.compiled),
@@ -105,36 +111,28 @@ class Judge:
         )
 
 
-def _uses(summary: Summary, trait: Trait) -> Iterator[tuple[Use, Site]]:
-    return ((use, site) for use, site in summary.uses.items() if use.trait is trait)
+def _targets(trait: Trait, *summaries: CodeSummary) -> Iterator[tuple[Producer, Site]]:
+    """The state or the path of each access of one kind, with the op that makes the access."""
+    for summary in summaries:
+        yield from ((each.target, site) for each, site in summary.accesses.items() if each.trait is trait)
 
 
-def _read(summary: Summary) -> Iterator[Origin]:
-    # Any op at all can read a reference variable, so being reached is being read.
-    yield from (state for state in summary.state if state.op in ops.REFERENCE_VARIABLES)
-    for use, site in _uses(summary, Trait.READS):
-        if use.target.kind is Kind.STATE and not site.op.startswith(
-            "LookupTableSize"
-        ):  # an empty table has one
-            yield use.target
+def _read(*summaries: CodeSummary) -> Iterator[Producer]:
+    for summary in summaries:  # any op at all can read a reference variable, so being reached is being read
+        yield from (state for state in summary.state if state.op in ops.REFERENCE_VARIABLES)
+    for target, site in _targets(Trait.READS, *summaries):
+        asks_size = site.op.startswith("LookupTableSize")  # an empty table has one too
+        if target.kind is ProducerKind.STATE and not asks_size:
+            yield target
 
 
-def _writes_blindly(summary: Summary) -> bool:
-    """Whether the code may set a variable or table that we cannot name."""
-    setters = ("Assign", "LookupTableImport", "InitializeTable")
-    return any(
-        use.target.kind is Kind.UNKNOWN and site.op.startswith(setters)
-        for use, site in _uses(summary, Trait.WRITES)
-    )
-
-
-def _lasts(target: Origin, site: Site) -> bool:
+def _lasts(target: Producer, site: Site) -> bool:
     """Whether a write could change a later answer, other than by drawing random numbers."""
     fills_once = target.op in ops.FIXED_TABLES
-    return not (target.kind is Kind.TEMPORARY or fills_once or ops.GENERATORS.fullmatch(site.op))
+    return not (target.kind is ProducerKind.TEMPORARY or fills_once or ops.GENERATORS.fullmatch(site.op))
 
 
-def _is_seed(target: Origin, summary: Summary) -> bool:
+def _is_seed(target: Producer, summary: CodeSummary) -> bool:
     """Keras keeps a seed and a counter in a variable, and hands them to stateless random ops."""
     node: Node | None = summary.state.get(target)
     if node is None or not summary.marks[Mark.SEEDED]:

@@ -65,8 +65,8 @@ def _require(path: Path, kind: str) -> None:
 
 
 def _parse(file: Path) -> protos.Message:
-    if identity := formats.identify_content(file):
-        raise ModelError("model.format", f"{file} is {identity.what}.", identity.fix)
+    if file_type := formats.identify_content(file):
+        raise ModelError("model.format", f"{file} is {file_type.what}.", file_type.fix)
     is_text = file.suffix == ".pbtxt"
     limit = MAX_TEXT_BYTES if is_text else MAX_BINARY_BYTES
     if (length := file.stat().st_size) > limit:

@@ -4,7 +4,16 @@ import heapq
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from validator.savedmodel import ops
-from validator.savedmodel.graph import MAX_NESTING, Body, Call, Node, Program, Ref, Style, data_inputs
+from validator.savedmodel.graph import (
+    MAX_NESTING,
+    Body,
+    CallStyle,
+    FunctionCall,
+    Graph,
+    Node,
+    Ref,
+    data_inputs,
+)
 from validator.savedmodel.model import Site
 
 _MOST_VARIANTS = 8  # of one function's answer; further callers are taken to pass only random values
@@ -17,15 +26,15 @@ _Causes = dict[int, Site]  # the number of an output -> the op that makes it ran
 class Randomness:
     """Follows random values forwards along data edges. `sources` are the traits that make them."""
 
-    def __init__(self, program: Program, sources: frozenset[ops.Trait]) -> None:
-        self._program = program
+    def __init__(self, graph: Graph, sources: frozenset[ops.Trait]) -> None:
+        self._graph = graph
         self._sources = sources
         self._known: dict[Body, dict[frozenset[int], _Causes]] = {}
         self._active: set[Body] = set()
 
     def outputs(self, tensors: Mapping[str, str], reached: frozenset[str]) -> dict[str, Site]:
         """`tensors` maps names to tensors of the main graph, of which only the `reached` nodes run."""
-        main = self._program.main
+        main = self._graph.main
         cause_of = self._spread(main, {name for name in reached if name in main.nodes}, ())
         return {name: cause for name, tensor in tensors.items() if (cause := cause_of(tensor))}
 
@@ -33,7 +42,7 @@ class Randomness:
         self, body: Body, running: Collection[str], given: Iterable[str]
     ) -> Callable[[str], Site | None]:
         causes: dict[str, _Causes] = {name: {_EVERY: _PASSED_IN} for name in given}
-        calls: dict[str, Call] = {}
+        calls: dict[str, FunctionCall] = {}
 
         def cause_of(tensor: str) -> Site | None:
             if not (found := causes.get(tensor.partition(":")[0])):
@@ -49,7 +58,7 @@ class Randomness:
             _, name = heapq.heappop(todo)
             queued.remove(name)
             node = body.nodes[name]
-            if call := self._program.call(node):
+            if call := self._graph.call(node):
                 calls[name] = call
             found = self._node(body, node, call, [cause_of(text) for text in data_inputs(node)])
             if found.keys() - causes.get(name, {}).keys():
@@ -61,15 +70,15 @@ class Randomness:
         return cause_of
 
     def _may_start(self, node: Node) -> bool:
-        return bool(ops.traits(node.op) & self._sources or self._program.call(node))
+        return bool(ops.traits(node.op) & self._sources or self._graph.call(node))
 
-    def _node(self, body: Body, node: Node, call: Call | None, inputs: list[Site | None]) -> _Causes:
+    def _node(self, body: Body, node: Node, call: FunctionCall | None, inputs: list[Site | None]) -> _Causes:
         if ops.traits(node.op) & self._sources and not node.op.startswith("StatelessRandomGet"):
-            return {_EVERY: body.site(node)}
+            return {_EVERY: Site.of(body, node)}
         inherited = next(filter(None, inputs), None)
         if call is None:
             return {_EVERY: inherited} if inherited else {}
-        if call.style in (Style.LOOP, Style.OPAQUE) or any(inputs[: call.first_argument]):
+        if call.style in (CallStyle.LOOP, CallStyle.OPAQUE) or any(inputs[: call.first_argument]):
             inner = (
                 cause for callee in call.bodies for cause in self._function(callee, frozenset()).values()
             )

@@ -11,9 +11,18 @@ from dataclasses import dataclass, field
 
 from validator.core.errors import UnavailableError
 from validator.savedmodel import ops
-from validator.savedmodel.graph import MAX_NESTING, Body, Call, Node, Program, Ref, Style, data_inputs
-from validator.savedmodel.origins import UNKNOWN, Kind, Origin, Origins
-from validator.savedmodel.summary import Summary, Use, is_compiled
+from validator.savedmodel.graph import (
+    MAX_NESTING,
+    Body,
+    CallStyle,
+    FunctionCall,
+    Graph,
+    Node,
+    Ref,
+    data_inputs,
+)
+from validator.savedmodel.producers import UNKNOWN, Producer, ProducerKind, Tracer
+from validator.savedmodel.summary import Access, CodeSummary, is_compiled
 
 _MOST_VARIANTS = 8  # of one function's walk; further callers are taken to want every result
 
@@ -23,7 +32,7 @@ _CALLS_WITH_EFFECTS = ops.names("StatefulPartitionedCall If While Case")
 
 @dataclass(frozen=True)
 class Reach:
-    summary: Summary
+    summary: CodeSummary
     nodes: frozenset[str]  # the names reached in the main graph
 
 
@@ -33,26 +42,26 @@ class _Walk:
 
     body: Body
     todo: list[str]
-    fed: Mapping[Ref, Origin] = field(default_factory=dict)
-    summary: Summary = field(default_factory=Summary)
+    fed: Mapping[Ref, Producer] = field(default_factory=dict)
+    summary: CodeSummary = field(default_factory=CodeSummary)
     seen: set[str] = field(default_factory=set)
-    calls: dict[str, tuple[Call, set[int]]] = field(default_factory=dict)  # with the results wanted so far
+    calls: dict[str, tuple[FunctionCall, set[int]]] = field(default_factory=dict)  # and results wanted
     waiting: list[tuple[int, str]] = field(default_factory=list)  # a heap, the latest node first
     queued: set[str] = field(default_factory=set)
 
 
-class Reacher:
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._origins = Origins(program)
-        self._summaries: dict[Body, dict[_Wanted, Summary]] = {}
-        self._unpruned: dict[Body, Summary] = {}
+class Reachability:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._tracer = Tracer(graph)
+        self._summaries: dict[Body, dict[_Wanted, CodeSummary]] = {}
+        self._unpruned: dict[Body, CodeSummary] = {}
         self._active: set[Body] = set()
 
-    def run(self, fetched: Iterable[str], fed: Mapping[Ref, Origin]) -> Reach:
+    def run(self, fetched: Iterable[str], fed: Mapping[Ref, Producer]) -> Reach:
         """What a session runs to compute these tensors, or `^nodes`, of the main graph."""
-        self._origins.feed(fed)
-        walk = _Walk(self._program.main, list(fetched), fed)
+        self._tracer.feed(fed)
+        walk = _Walk(self._graph.main, list(fetched), fed)
         self._finish(walk)
         return Reach(walk.summary, frozenset(walk.seen))
 
@@ -87,9 +96,9 @@ class Reacher:
             if name in walk.body.argument_numbers:
                 walk.summary.arguments.add(walk.body.argument_numbers[name])
             return
-        call = self._program.call(node)
+        call = self._graph.call(node)
         if call is None or not call.direct:
-            walk.summary.note(walk.body, node, self._origins)
+            walk.summary.note(walk.body, node, self._tracer)
         if call is None:
             walk.todo.extend(node.input)
         else:
@@ -97,32 +106,36 @@ class Reacher:
             walk.calls[name] = (call, set())
             _queue(walk, name)
 
-    def _enter(self, walk: _Walk, node: Node, call: Call, results: set[int]) -> None:
+    def _enter(self, walk: _Walk, node: Node, call: FunctionCall, results: set[int]) -> None:
         inputs = data_inputs(node)
         arguments = inputs[call.first_argument :]
         compiled = is_compiled(node)
-        pruned = call.style in (Style.PLAIN, Style.BRANCH) and not compiled and node.op != "BatchFunction"
+        inlined = call.style in (CallStyle.PLAIN, CallStyle.BRANCH)
+        pruned = inlined and not compiled and node.op != "BatchFunction"
         walk.todo.extend(inputs[: call.first_argument] if pruned else inputs)
         for callee in call.bodies:
             summary = self._function(callee, frozenset(results) if pruned else None)
             walk.todo.extend(arguments[number] for number in summary.arguments if number < len(arguments))
             walk.summary.include(summary, compiled_as=callee.name if compiled else None)
-            for use, site in summary.uses.items():
-                target, value = (self._outside(origin, walk.body, call, arguments) for origin in use[1:])
-                walk.summary.uses.setdefault(Use(use.trait, target, value), site)
+            for access, site in summary.accesses.items():
+                target = self._outside(access.target, walk.body, call, arguments)
+                value = self._outside(access.value, walk.body, call, arguments)
+                walk.summary.accesses.setdefault(Access(access.trait, target, value), site)
         if walk.summary.depth > MAX_NESTING:
             raise _too_deep()
 
-    def _outside(self, origin: Origin, caller: Body, call: Call, arguments: list[str]) -> Origin:
-        if origin.kind is not Kind.ARGUMENT:
-            return origin
-        if call.style is Style.OPAQUE:
+    def _outside(
+        self, producer: Producer, caller: Body, call: FunctionCall, arguments: list[str]
+    ) -> Producer:
+        if producer.kind is not ProducerKind.ARGUMENT:
+            return producer
+        if call.style is CallStyle.OPAQUE:
             return UNKNOWN
-        if call.style is Style.LOOP and not self._origins.survives_loop(call.bodies[-1], origin.number):
+        if call.style is CallStyle.LOOP and not self._tracer.survives_loop(call.bodies[-1], producer.number):
             return UNKNOWN
-        return self._origins.in_caller(origin, caller, arguments)
+        return self._tracer.in_caller(producer, caller, arguments)
 
-    def _function(self, body: Body, wanted: _Wanted) -> Summary:
+    def _function(self, body: Body, wanted: _Wanted) -> CodeSummary:
         if body in self._active:
             return self._recursive(body)
         if len(self._active) >= MAX_NESTING:
@@ -145,33 +158,32 @@ class Reacher:
         A function that is not inlined runs every stateful node, listed or not. Exporters list all that
         matter, so we add only the ones that decide whether the model is safe to run.
         """
-        yield from (
-            f"^{name}" for name in sorted(body.function.control_ret.values() if body.function else ())
-        )
+        if body.function:
+            yield from (f"^{name}" for name in sorted(body.function.control_ret.values()))
         for name, node in body.nodes.items():
             op = node.op
             if op not in ops.EVERYDAY and self._has_hidden_effects(op):
                 yield f"^{name}"
 
     def _has_hidden_effects(self, op: str) -> bool:
-        if callee := self._program.functions.get(op):
+        if callee := self._graph.functions.get(op):
             return bool(callee.function and callee.function.signature.is_stateful)
         return op in _CALLS_WITH_EFFECTS or ops.Trait.FILES in ops.traits(op)
 
-    def _recursive(self, start: Body) -> Summary:
+    def _recursive(self, start: Body) -> CodeSummary:
         """A function that calls itself: we count all that it could call, and trust none of its arguments."""
         if start not in self._unpruned:
-            summary = Summary(arguments=set(range(len(start.arguments))))
+            summary = CodeSummary(arguments=set(range(len(start.arguments))))
             bodies, found = [start], {start}
             for body in bodies:
                 for node in body.nodes.values():
-                    call = self._program.call(node)
+                    call = self._graph.call(node)
                     if call is None or not call.direct:
-                        summary.note(body, node, self._origins)
+                        summary.note(body, node, self._tracer)
                     new = [callee for callee in (call.bodies if call else ()) if callee not in found]
                     found.update(new)
                     bodies.extend(new)
-            summary.uses = {Use(use.trait, UNKNOWN): site for use, site in summary.uses.items()}
+            summary.accesses = {Access(each.trait, UNKNOWN): site for each, site in summary.accesses.items()}
             self._unpruned[start] = summary
         return self._unpruned[start]
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from validator.core import protos
 from validator.core.tensors import dtype_name
 from validator.savedmodel import faults
-from validator.savedmodel.graph import Program, Ref, attribute, shape_from
+from validator.savedmodel.graph import Graph, Ref, attribute, shape_from
 from validator.savedmodel.layout import unreadable
 from validator.savedmodel.loading import LOADER_SIGNATURES, reach_loading
 from validator.savedmodel.model import Method, SavedModel, Signature, TensorSpec
-from validator.savedmodel.needs import Judge
-from validator.savedmodel.origins import UNKNOWN
+from validator.savedmodel.needs import NeedsFinder
 from validator.savedmodel.parsing import load_meta_graph
-from validator.savedmodel.reach import Reach, Reacher
+from validator.savedmodel.producers import UNKNOWN
+from validator.savedmodel.reach import Reach, Reachability
 from validator.savedmodel.warmup import WARMUP_FILE
 
 _METHODS = {"tensorflow/serving/classify": Method.CLASSIFY, "tensorflow/serving/regress": Method.REGRESS}
@@ -30,15 +30,15 @@ def read_model(folder: Path, tags: frozenset[str]) -> SavedModel:
 
 def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
     meta_graph = load_meta_graph(folder, tags)
-    program = Program(meta_graph.graph_def)
-    reacher = Reacher(program)
+    graph = Graph(meta_graph.graph_def)
+    reachability = Reachability(graph)
     names = sorted(set(meta_graph.signature_def).difference(LOADER_SIGNATURES))
     definitions = {name: meta_graph.signature_def[name] for name in names}
-    reached = {name: _reach(reacher, definition) for name, definition in definitions.items()}
-    judge = Judge(program, reach_loading(meta_graph, program, reacher), list(reached.values()))
+    reached = {name: _reach(reachability, definition) for name, definition in definitions.items()}
+    finder = NeedsFinder(graph, reach_loading(meta_graph, graph, reachability), list(reached.values()))
     found = (
-        faults.variables_fault(folder, needed=judge.needs_checkpoint(), opened=judge.opens_checkpoint()),
-        faults.assets_fault(folder, judge.opened_assets()),
+        faults.variables_fault(folder, needed=finder.needs_checkpoint(), opened=finder.opens_checkpoint()),
+        faults.assets_fault(folder, finder.opened_assets()),
         faults.warmup_fault(folder, meta_graph.signature_def),
     )
     return SavedModel(
@@ -46,29 +46,29 @@ def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
         tags=tags,
         exporter=meta_graph.meta_info_def.tensorflow_version or None,
         signatures={
-            name: _signature(name, definitions[name], reached[name], judge, program) for name in names
+            name: _signature(name, definitions[name], reached[name], finder, graph) for name in names
         },
-        loading=judge.loading(),
+        loading=finder.loading(),
         faults=tuple(filter(None, found)),
         escaping_links=faults.escaping_links(folder),
         has_warmup=(folder / WARMUP_FILE).exists(),
         meta_graph=meta_graph,
-        program=program,
+        graph=graph,
     )
 
 
-def _reach(reacher: Reacher, definition: protos.Message) -> Reach:
+def _reach(reachability: Reachability, definition: protos.Message) -> Reach:
     fetched = [name for key in sorted(definition.outputs) for name in _tensors(definition.outputs[key])]
     fed = {Ref.parse(name): UNKNOWN for info in definition.inputs.values() for name in _tensors(info)}
-    return reacher.run(fetched, fed)
+    return reachability.run(fetched, fed)
 
 
 def _signature(
-    name: str, definition: protos.Message, reach: Reach, judge: Judge, program: Program
+    name: str, definition: protos.Message, reach: Reach, finder: NeedsFinder, graph: Graph
 ) -> Signature:
-    inputs = {key: _input_spec(definition.inputs[key], program) for key in sorted(definition.inputs)}
+    inputs = {key: _input_spec(definition.inputs[key], graph) for key in sorted(definition.inputs)}
     outputs = {key: _spec(definition.outputs[key]) for key in sorted(definition.outputs)}
-    needs = judge.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
+    needs = finder.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
     method = _METHODS.get(definition.method_name, Method.PREDICT)
     return Signature(name, method, inputs, outputs, needs, dict(definition.defaults))
 
@@ -81,10 +81,10 @@ def _spec(info: protos.Message) -> TensorSpec:
     return TensorSpec(info.name, dtype, shape, encoding or "dense")
 
 
-def _input_spec(info: protos.Message, program: Program) -> TensorSpec:
+def _input_spec(info: protos.Message, graph: Graph) -> TensorSpec:
     """The server feeds the node whatever the signature says, so where the two differ the node is right."""
     spec = _spec(info)
-    node = program.main.nodes.get(Ref.parse(info.name).node)
+    node = graph.main.nodes.get(Ref.parse(info.name).node)
     if node is None or not node.op.startswith("Placeholder"):
         return replace(spec, shape_is_sure=False)
     dtype = dtype_name(attribute(node, "dtype").type) if spec.dtype == "invalid" else spec.dtype

@@ -10,7 +10,7 @@ from validator.savedmodel import ops
 from validator.savedmodel.graph import Body, Node, attribute, data_inputs, text_attribute
 from validator.savedmodel.model import Site, XlaModule
 from validator.savedmodel.ops import Trait
-from validator.savedmodel.origins import UNKNOWN, Kind, Origin, Origins, state_of
+from validator.savedmodel.producers import UNKNOWN, Producer, ProducerKind, Tracer, state_of
 
 _DEVICE_TYPE = re.compile(r"(?:device:|/)(GPU|TPU|XLA_[A-Z]+|gpu|tpu)\b")
 _LOG_STREAMS = re.compile(r"|stdout|stderr|log\(\w+\)")
@@ -40,12 +40,12 @@ _MARKS = {
 _HANDLED_BY_XLA = (Mark.XLA, Mark.CHANNELS_FIRST)
 
 
-class Use(NamedTuple):
+class Access(NamedTuple):
     """An op READS, WRITES or CHECKS the state `target`, or touches the FILES at that path."""
 
     trait: Trait
-    target: Origin
-    value: Origin = UNKNOWN  # the string that it writes
+    target: Producer
+    value: Producer = UNKNOWN  # the string that it writes
 
 
 def is_compiled(node: Node) -> bool:
@@ -53,21 +53,21 @@ def is_compiled(node: Node) -> bool:
 
 
 @dataclass
-class Summary:
+class CodeSummary:
     marks: dict[Mark, dict[str, Site]] = field(default_factory=lambda: {mark: {} for mark in Mark})
     compiled: dict[str, None] = field(default_factory=dict)  # names of functions, in order
     modules: dict[tuple[int, tuple[str, ...]], XlaModule] = field(default_factory=dict)
-    uses: dict[Use, Site] = field(default_factory=dict)
-    state: dict[Origin, Node] = field(default_factory=dict)  # all that is named, for whatever purpose
+    accesses: dict[Access, Site] = field(default_factory=dict)
+    state: dict[Producer, Node] = field(default_factory=dict)  # all that is named, for whatever purpose
     arguments: set[int] = field(default_factory=set)  # those that are used
     depth: int = 0
 
-    def note(self, body: Body, node: Node, origins: Origins) -> None:
+    def note(self, body: Body, node: Node, tracer: Tracer) -> None:
         op = node.op
         if op not in self.marks[Mark.OP]:
             self._mark(Mark.OP, body, node)
         if (device := node.device) and (match := _DEVICE_TYPE.search(device)):
-            self.marks[Mark.PINNED].setdefault(match[1].upper(), body.site(node))
+            self.marks[Mark.PINNED].setdefault(match[1].upper(), Site.of(body, node))
         if op in ops.SHARED_STATE:
             self.state[state_of(node, body)] = node
         for trait in ops.traits(op):
@@ -79,14 +79,14 @@ class Summary:
             elif trait in (Trait.STRING, Trait.PYTHON):
                 if _reaches_the_compiler(body, node):
                     self._mark(Mark.XLA_CANNOT, body, node)
-            elif (use := _use(trait, body, node, origins)) and use not in self.uses:
-                self.uses[use] = body.site(node)
+            elif (access := _access(trait, body, node, tracer)) and access not in self.accesses:
+                self.accesses[access] = Site.of(body, node)
         if op == "XlaCallModule":
             module = _module(body, node)
             self.modules.setdefault((module.version, module.platforms), module)
 
-    def include(self, callee: "Summary", compiled_as: str | None) -> None:
-        """Add all but a callee's `uses`, whose origins the caller must first put in its own terms."""
+    def include(self, callee: "CodeSummary", compiled_as: str | None) -> None:
+        """Add all but a callee's `accesses`, which the caller must first put in its own terms."""
         for mark, sites in callee.marks.items():
             if sites and not (compiled_as and mark in _HANDLED_BY_XLA):
                 self.marks[mark].update(sites)
@@ -102,28 +102,28 @@ class Summary:
 
     def _mark(self, mark: Mark, body: Body, node: Node) -> None:
         if node.op not in self.marks[mark]:
-            self.marks[mark][node.op] = body.site(node)
+            self.marks[mark][node.op] = Site.of(body, node)
 
 
-def _use(trait: Trait, body: Body, node: Node, origins: Origins) -> Use | None:
+def _access(trait: Trait, body: Body, node: Node, tracer: Tracer) -> Access | None:
     if trait is Trait.STAGES:
-        return Use(Trait.WRITES, Origin(Kind.STATE, node.name, node.op))
+        return Access(Trait.WRITES, Producer(ProducerKind.STATE, node.name, node.op))
     if trait is Trait.FILES:
-        path = _path(body, node, origins)
-        return Use(trait, path) if path else None
+        path = _path(body, node, tracer)
+        return Access(trait, path) if path else None
     if trait not in (Trait.READS, Trait.WRITES, Trait.CHECKS):
         return None
     inputs = data_inputs(node)
-    target = origins.of_input(body, inputs, 1 if node.op == "MakeIterator" else 0)
+    target = tracer.of_input(body, inputs, 1 if node.op == "MakeIterator" else 0)
     if node.op == "AssignVariableOp" and dtype_name(attribute(node, "dtype").type) == "string":
-        return Use(trait, target, origins.of_input(body, inputs, 1))
-    return Use(trait, target)
+        return Access(trait, target, tracer.of_input(body, inputs, 1))
+    return Access(trait, target)
 
 
-def _path(body: Body, node: Node, origins: Origins) -> Origin | None:
+def _path(body: Body, node: Node, tracer: Tracer) -> Producer | None:
     """The file that an op reads; unknown if it may do anything else; None if it turns out to touch none."""
     if node.op in ops.PATH_INPUT:
-        return origins.of_input(body, data_inputs(node), ops.PATH_INPUT[node.op])
+        return tracer.of_input(body, data_inputs(node), ops.PATH_INPUT[node.op])
     if node.op in ops.PATH_ATTRIBUTE:
         return None if _LOG_STREAMS.fullmatch(text_attribute(node, ops.PATH_ATTRIBUTE[node.op])) else UNKNOWN
     return UNKNOWN
@@ -154,4 +154,4 @@ def _module(body: Body, node: Node) -> XlaModule:
     if b"platform" in attribute(node, "disabled_checks").list.s:
         platforms = ()
     names = tuple(platform.decode(errors="replace").upper() for platform in platforms)
-    return XlaModule(body.site(node), attribute(node, "version").i, names)
+    return XlaModule(Site.of(body, node), attribute(node, "version").i, names)

@@ -114,7 +114,7 @@ def ask_torch_xla(torch_xla: Any) -> None:
 FRAMEWORKS = {"tensorflow": ask_tensorflow, "jax": ask_jax, "torch": ask_torch, "torch_xla": ask_torch_xla}
 
 
-def tread_lightly() -> None:
+def limit_side_effects() -> None:
     """Ask no cloud metadata server, take no more GPU memory than needed, and leave no files."""
     os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -128,7 +128,7 @@ def tread_lightly() -> None:
 def main(name: str) -> None:
     if sys.path[:1] == [""]:  # `-c` adds the working directory, which is no part of the environment
         del sys.path[0]
-    tread_lightly()
+    limit_side_effects()
     if name == "survey":
         survey()
         return

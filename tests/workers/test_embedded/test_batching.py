@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from validator.workers.embedded.batching import Batcher, Limits
-from validator.workers.embedded.metrics import Metrics
+from validator.workers.embedded.metrics import MetricsRegistry
 from validator.workers.embedded.status import ServingError
 
 from .harness import eventually, metric
@@ -18,7 +18,7 @@ class Doubler:
     """A model behind a batcher, which keeps the batches that it was given."""
 
     def __init__(self, **limits):
-        self.seen, self.metrics, self.may_run = [], Metrics(), threading.Event()
+        self.seen, self.metrics, self.may_run = [], MetricsRegistry(), threading.Event()
         self.may_run.set()
         self.batcher = Batcher(self.run, Limits(**limits), self.metrics)
 
@@ -97,7 +97,7 @@ def test_a_deadline_that_passed_in_the_queue():
     ],
 )
 def test_what_cannot_be_batched(feeds, output, text):
-    batcher = Batcher(lambda *_: [np.array(output)], Limits(max_batch_size=2), Metrics())
+    batcher = Batcher(lambda *_: [np.array(output)], Limits(max_batch_size=2), MetricsRegistry())
     with pytest.raises(ServingError, match=text):
         batcher.run({name: np.array(value) for name, value in feeds.items()}, ["y"], math.inf)
 

@@ -45,7 +45,7 @@ def test_parsing(arguments, name, value, unknown):
 )
 def test_a_bad_value_is_named(argument):
     name, value = argument[2:].split("=")
-    with pytest.raises(flags.UsageError) as caught:
+    with pytest.raises(flags.FlagError) as caught:
         flags.parse([argument])
     assert caught.value.args == (f"Couldn't interpret value {value} for flag {name}.",)
 

@@ -15,7 +15,7 @@ from validator.core.text import read_text
 from validator.inputs.given.arrays import Arrays
 from validator.inputs.given.fit import FORMS, MAX_REQUESTS, MisfitError, Signatures, check_size
 from validator.inputs.given.records import Records, replayable
-from validator.inputs.given.rest_bodies import Bodies
+from validator.inputs.given.rest_bodies import RestBodies
 from validator.inputs.request import Origin, Request
 from validator.savedmodel import formats, warmup
 from validator.savedmodel.model import SavedModel
@@ -31,7 +31,7 @@ class RequestFile:
     """A file of requests, read and parsed, that can be fitted to any model's signatures."""
 
     path: Path
-    contents: Bodies | Records | Arrays
+    contents: RestBodies | Records | Arrays
 
     def requests_for(self, signatures: Signatures) -> list[Request]:
         """Raises UsageError if a request does not fit."""
@@ -95,10 +95,10 @@ def _as_usage_error(path: Path) -> Iterator[None]:
         raise UsageError(f"Cannot read the inputs file {path}: {error.strerror or error}.") from error
 
 
-def _read(path: Path) -> Bodies | Records | Arrays:
+def _read(path: Path) -> RestBodies | Records | Arrays:
     start = formats.head(path) if path.is_file() else b""  # a pipe can be read only once, and so only as text
-    if start and (identity := formats.placeholder(path)):
-        raise MisfitError(f"it is {identity.what}", identity.fix)
+    if start and (file_type := formats.placeholder(path)):
+        raise MisfitError(f"it is {file_type.what}", file_type.fix)
     if warmup.is_record_file(start):
         return Records.parse(_bytes_of(path))
     if start.startswith(b"\x93NUMPY"):
@@ -109,7 +109,7 @@ def _read(path: Path) -> Bodies | Records | Arrays:
         return _from_compressed(path, start)
     if start.startswith(b"\x80"):
         raise MisfitError("it is a pickle, which we never load, since loading one runs code", FORMS)
-    return Bodies.parse(read_text(path, "the inputs file", MAX_JSON_BYTES))
+    return RestBodies.parse(read_text(path, "the inputs file", MAX_JSON_BYTES))
 
 
 def _bytes_of(path: Path) -> bytes:
@@ -119,7 +119,7 @@ def _bytes_of(path: Path) -> bytes:
     return data
 
 
-def _from_compressed(path: Path, start: bytes) -> Bodies | Records:
+def _from_compressed(path: Path, start: bytes) -> RestBodies | Records:
     try:
         if start.startswith(_GZIP):
             with gzip.open(path) as file:
@@ -136,6 +136,6 @@ def _from_compressed(path: Path, start: bytes) -> Bodies | Records:
         return Records.parse(data)
     check_size(len(data), MAX_JSON_BYTES)
     try:
-        return Bodies.parse(data.decode(json.detect_encoding(data)))
+        return RestBodies.parse(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         raise MisfitError("once unpacked, it is neither TFRecord nor text", FORMS) from error

@@ -30,11 +30,11 @@ _EXAMPLE = 'A request looks like {"instances": [[1.0, 2.0, 3.0]]}.'
 
 
 @dataclass(frozen=True, eq=False)
-class Bodies:
+class RestBodies:
     bodies: tuple[tuple[str, Json], ...]  # each with where in the file it is
 
     @classmethod
-    def parse(cls, text: str) -> "Bodies":
+    def parse(cls, text: str) -> "RestBodies":
         return cls(tuple(itertools.islice(_bodies(text), fit.MAX_REQUESTS + 1)))
 
     def requests(self, file_name: str, signatures: Signatures) -> Iterator[Request]:

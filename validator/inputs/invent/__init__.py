@@ -12,11 +12,10 @@ from validator.inputs.invent.components import find_components
 from validator.inputs.invent.contents import Contents
 from validator.inputs.invent.flow import Flow
 from validator.inputs.invent.limits import LimitError, check_size
-from validator.inputs.invent.shapes import Shaper, Slot
+from validator.inputs.invent.shapes import Feed, Shaper
 from validator.inputs.invent.strategies import STRATEGIES, Draw, Filler, Strategy
-from validator.inputs.invent.tables import Tables
+from validator.inputs.invent.tables import LookupTables
 from validator.inputs.request import NoRequestError, Origin, Request
-from validator.savedmodel.graph import Program
 from validator.savedmodel.model import Method, SavedModel, Signature
 
 _GIVE_INPUTS = "Give a request of your own with --inputs."
@@ -34,10 +33,10 @@ def invent(
     """
     _check_inputs(signature)
     try:
-        plan = _Plan(model, signature)
-        for strategy, usual in _distinct(plan):
+        maker = _InputMaker(model, signature)
+        for strategy, usual in _distinct(maker):
             as_usual = (batch, length, seed) == (1, None, 0)
-            inputs = usual if as_usual else plan.inputs(strategy, batch, length, seed)
+            inputs = usual if as_usual else maker.inputs(strategy, batch, length, seed)
             yield Request(signature.name, inputs, Origin.INVENTED, f"an invented request ({strategy.label})")
     except LimitError as error:
         raise NoRequestError(
@@ -55,24 +54,24 @@ def _check_inputs(signature: Signature) -> None:
             )
 
 
-class _Plan:
+class _InputMaker:
     """What the graph says about a signature's inputs, worked out once for all strategies."""
 
     def __init__(self, model: SavedModel, signature: Signature) -> None:
-        flow = Flow(model.program or Program(model.meta_graph.graph_def))
-        contents = Contents(flow, Tables(flow, model.path, model.meta_graph))
-        self._slots: dict[str, Slot] = {}
+        flow = Flow(model.graph)
+        contents = Contents(flow, LookupTables(flow, model.path, model.meta_graph))
+        self._feeds: dict[str, Feed] = {}
         self._fillers: dict[str, Filler] = {}
         for name, spec in signature.inputs.items():
             place = flow.place(spec.tensor)
             records = signature.method is not Method.PREDICT and spec.dtype == "string"
             shape = (None,) if records and spec.shape is None else spec.shape
-            self._slots[name] = Slot(name, spec.dtype, place, shape)
+            self._feeds[name] = Feed(name, spec.dtype, place, shape)
             self._fillers[name] = (
                 contents.records(place) if records else contents.filler(name, spec.dtype, place)
             )
-        self._shaper = Shaper(flow, self._slots)
-        self._components = find_components(flow, self._slots, model.meta_graph)
+        self._shaper = Shaper(flow, self._feeds)
+        self._components = find_components(flow, self._feeds, model.meta_graph)
         self._defaults = _defaults(signature, flow)
 
     def shapes(
@@ -82,7 +81,7 @@ class _Plan:
 
     def inputs(self, strategy: Strategy, batch: int = 1, length: int | None = None, seed: int = 0) -> Tensors:
         shapes = self.shapes(strategy, batch, length)
-        sizes = [math.prod(check_size(shapes[name], slot.dtype)) for name, slot in self._slots.items()]
+        sizes = [math.prod(check_size(shapes[name], feed.dtype)) for name, feed in self._feeds.items()]
         check_size((sum(sizes),), "uint8")
         inputs = {}
         for turn, (name, fill) in enumerate(self._fillers.items()):
@@ -96,20 +95,20 @@ class _Plan:
         self, strategy: Strategy, shapes: dict[str, tuple[int, ...]], length: int | None
     ) -> Tensors:
         parts = {
-            name: part for name, part in self._components.items() if part.doubtful == strategy.second_guess
+            name: part for name, part in self._components.items() if part.doubtful == strategy.alternative
         }
         parts = parts or {name: part for name, part in self._components.items() if not part.doubtful}
         open_ended = (
             name
-            for name, slot in self._slots.items()
-            if slot.shape and slot.shape[0] is None and shapes[name]
+            for name, feed in self._feeds.items()
+            if feed.shape and feed.shape[0] is None and shapes[name]
         )
         rows = next((shapes[name][0] for name in open_ended if name not in self._components), 1)
         structure = {}
         for name, component in parts.items():
-            slot = self._slots[name]
-            values = component.fill(slot.shape or (), rows, length or strategy.length)
-            structure[name] = values.astype(numpy_dtype(slot.dtype))
+            feed = self._feeds[name]
+            values = component.fill(feed.shape or (), rows, length or strategy.length)
+            structure[name] = values.astype(numpy_dtype(feed.dtype))
         return structure
 
 
@@ -131,17 +130,17 @@ def _defaults(signature: Signature, flow: Flow) -> dict[str, Tensor]:
     return defaults
 
 
-def _distinct(plan: _Plan) -> Iterator[tuple[Strategy, Tensors]]:
+def _distinct(maker: _InputMaker) -> Iterator[tuple[Strategy, Tensors]]:
     """The strategies that give something new, judged at the usual sizes so that positions never shift."""
     seen: set[bytes] = set()
     budget = None
     refusal = None
     for strategy in STRATEGIES:
-        count = sum(map(math.prod, plan.shapes(strategy).values()))
+        count = sum(map(math.prod, maker.shapes(strategy).values()))
         if budget is not None and count > budget:
             continue
         try:
-            inputs = plan.inputs(strategy)
+            inputs = maker.inputs(strategy)
         except LimitError as error:
             refusal = refusal or error
             continue

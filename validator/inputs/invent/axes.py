@@ -15,7 +15,7 @@ class Demands:
     stride: int = 1  # a size that this divides is safest, as for a network that scales down and up again
     picture: bool = False  # a height or a width
     rank: int | None = None  # of the whole tensor
-    meetings: set[Hashable] = field(default_factory=set)  # axes that share one must be of one size
+    equalities: set[Hashable] = field(default_factory=set)  # axes that share one must be of one size
 
 
 class Axis(NamedTuple):
@@ -47,9 +47,9 @@ class Step(NamedTuple):
             self.demands.rank = rank - self.axis.added
         return rank == self.axis.rank
 
-    def meets(self, label: Hashable) -> None:
+    def equates(self, label: Hashable) -> None:
         if (self.axis.stride, self.axis.lost) == (1, 0):
-            self.demands.meetings.add((self.op, label))
+            self.demands.equalities.add((self.op, label))
 
     def shape(self, slot: int) -> Shape:
         return self.flow.shape(self.op.input(slot)) or ()

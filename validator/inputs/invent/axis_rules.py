@@ -53,7 +53,7 @@ def _same(step: Step) -> Axis:
 
 
 def _broadcast(step: Step) -> Axis:
-    step.meets(step.from_end)
+    step.equates(step.from_end)
     others = [step.shape(slot) for slot in range(min(step.op.arity, 3)) if slot != step.slot]
     for shape in others:
         if _at(shape, step.from_end) != 1:
@@ -76,7 +76,7 @@ def _matmul(step: Step) -> Axis | None:
     flipped = [attribute(node, f"transpose_{a}").b or attribute(node, f"adj_{x}").b for a, x in ("ax", "by")]
     inner = [-2 if flipped[0] else -1, -1 if flipped[1] else -2]
     if step.from_end == inner[step.slot % 2]:
-        step.meets("inner")
+        step.equates("inner")
         step.exactly(_at(step.shape(1 - step.slot), inner[1 - step.slot % 2]))
         return None
     if step.from_end < -2 or step.axis.rank < 2:
@@ -94,7 +94,7 @@ def _einsum(step: Step) -> Axis | None:
     if -step.from_end > len(tail):
         return None
     letter = tail[step.from_end]
-    step.meets(letter)
+    step.equates(letter)
     for slot, term in enumerate(terms):
         if slot != step.slot and letter in term.rpartition(".")[2]:
             step.exactly(_at(step.shape(slot), term.rindex(letter) - len(term)))
@@ -155,7 +155,7 @@ def _expand(step: Step) -> Axis | None:
     packs = step.op.type == "Pack"
     where = attribute(step.op.node, "axis").i if packs else step.flow.integer(step.op.input(1))
     if packs:
-        step.meets(step.from_end)
+        step.equates(step.from_end)
     if where is None:
         return None
     rank = step.axis.rank + 1
@@ -199,7 +199,7 @@ def _concat(step: Step) -> Axis | None:
     where = step.flow.integer(step.op.input(-1))
     if where is None or step.is_axis(where):
         return None
-    step.meets(step.from_end)
+    step.equates(step.from_end)
     for slot in range(min(step.op.arity - 1, 3)):
         if slot != step.slot and len(shape := step.shape(slot)) == step.axis.rank:
             step.exactly(shape[step.axis.number])
@@ -268,7 +268,7 @@ def _spectrogram(step: Step) -> None:
 
 def _square(step: Step) -> Axis:
     if step.from_end >= -2:
-        step.meets("square")
+        step.equates("square")
     return step.axis
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from validator.core import protos
 from validator.core.tensors import Tensor
 from validator.inputs.invent.flow import Flow, Shape
-from validator.inputs.invent.shapes import Slot
+from validator.inputs.invent.shapes import Feed
 from validator.savedmodel.graph import shape_from
 
 _SPARSE_SPEC, _RAGGED_SPEC = 1, 3  # TypeSpecProto.TypeSpecClass
@@ -54,55 +54,55 @@ class Component:
 
 
 def find_components(
-    flow: Flow, slots: Mapping[str, Slot], meta_graph: protos.Message
+    flow: Flow, feeds: Mapping[str, Feed], meta_graph: protos.Message
 ) -> dict[str, Component]:
-    indexes = {key: slot for key, slot in slots.items() if slot.dtype in _INDEX_TYPES and slot.shape}
-    if not indexes or len(slots) < 2:
+    indexes = {key: feed for key, feed in feeds.items() if feed.dtype in _INDEX_TYPES and feed.shape}
+    if not indexes or len(feeds) < 2:
         return {}
     specs = list(_type_specs(meta_graph))
     found: dict[str, Component] = {}
-    for key, slot in indexes.items():
-        found.update(_sparse(flow, slot, slots, specs))
-        if key not in found and len(slot.shape or ()) == 1 and (ragged := _ragged(flow, slot, slots, specs)):
+    for key, feed in indexes.items():
+        found.update(_sparse(flow, feed, feeds, specs))
+        if key not in found and len(feed.shape or ()) == 1 and (ragged := _ragged(flow, feed, feeds, specs)):
             found[key] = ragged
     return found
 
 
 def _sparse(
-    flow: Flow, slot: Slot, slots: Mapping[str, Slot], specs: list[protos.Message]
+    flow: Flow, feed: Feed, feeds: Mapping[str, Feed], specs: list[protos.Message]
 ) -> dict[str, Component]:
-    """`slot` as the indices. TensorFlow names the three x, x_1 and x_2."""
-    if slot.shape is None or len(slot.shape) != 2 or not (rank := slot.shape[1]) or rank > 8:
+    """`feed` as the indices. TensorFlow names the three x, x_1 and x_2."""
+    if feed.shape is None or len(feed.shape) != 2 or not (rank := feed.shape[1]) or rank > 8:
         return {}
-    stem, number = _numbered(slot.name)
-    names = [f"{slot.name}_2", f"{stem}_{number + 2}"]
-    names += [slot.name.replace("indices", word) for word in ("dense_shape", "shape")]
+    stem, number = _numbered(feed.name)
+    names = [f"{feed.name}_2", f"{stem}_{number + 2}"]
+    names += [feed.name.replace("indices", word) for word in ("dense_shape", "shape")]
     partner = next(
-        (n for n in names if n in slots and slots[n].shape == (rank,) and slots[n].dtype == "int64"), None
+        (n for n in names if n in feeds and feeds[n].shape == (rank,) and feeds[n].dtype == "int64"), None
     )
     if partner is None:
         return {}
     declared = (_first_shape(spec) for spec in specs if spec.type_spec_class == _SPARSE_SPEC)
     dense = next((shape for shape in declared if shape and len(shape) == rank), (None,) * rank)
-    for op, _ in flow.uses(slot.place):
+    for op, _ in flow.uses(feed.place):
         if op.type == "SparseTensorDenseMatMul" and (weights := flow.shape(op.input(3))):
             dense = (*dense[:-1], weights[0])
-    return {slot.name: Component(Part.INDICES, dense), partner: Component(Part.DENSE_SHAPE, dense)}
+    return {feed.name: Component(Part.INDICES, dense), partner: Component(Part.DENSE_SHAPE, dense)}
 
 
 def _ragged(
-    flow: Flow, slot: Slot, slots: Mapping[str, Slot], specs: list[protos.Message]
+    flow: Flow, feed: Feed, feeds: Mapping[str, Feed], specs: list[protos.Message]
 ) -> Component | None:
     for part, pattern in _NAMES.items():
-        if re.search(pattern, slot.name):
+        if re.search(pattern, feed.name):
             return Component(part)
-    users = [use.op.type for use in flow.uses(slot.place)]
-    stem, number = _numbered(slot.name)
-    if not number or not ({stem, f"{stem}_{number - 1}"} & slots.keys()):
+    users = [use.op.type for use in flow.uses(feed.place)]
+    stem, number = _numbered(feed.name)
+    if not number or not ({stem, f"{stem}_{number - 1}"} & feeds.keys()):
         return None
     declared = any(spec.type_spec_class == _RAGGED_SPEC for spec in specs)
     sliced = any(user.startswith("Ragged") or user == "StridedSlice" for user in users)
-    return Component(Part.SPLITS, doubtful=not (sliced or (declared and slot.dtype == "int64")))
+    return Component(Part.SPLITS, doubtful=not (sliced or (declared and feed.dtype == "int64")))
 
 
 def _numbered(name: str) -> tuple[str, int]:

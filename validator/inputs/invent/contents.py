@@ -1,6 +1,6 @@
 """What to put in a tensor, by what the graph does with it.
 
-A string is built by undoing its decoder, and what the decoder yields is planned in the same way. So a
+A string is built by undoing its decoder, and what the decoder yields is made in the same way. So a
 picture inside base64 inside a `tf.Example` needs no rule of its own.
 """
 
@@ -18,7 +18,7 @@ from validator.inputs.invent.limits import LimitError, check_count, check_size
 from validator.inputs.invent.numbers import numbers_for
 from validator.inputs.invent.records import example_writer
 from validator.inputs.invent.strategies import Draw, Filler, Writer
-from validator.inputs.invent.tables import Tables
+from validator.inputs.invent.tables import LookupTables
 from validator.inputs.invent.uses import final_uses
 
 _MOST_LAYERS = 6  # of one encoding inside another
@@ -28,9 +28,9 @@ _SPECIAL_TOKENS = (b"[", b"<", b"##")
 
 
 class Contents:
-    """The Planner. It plans a tensor once, and what comes of that serves every request."""
+    """The ContentMaker. It studies a tensor once, and what comes of that serves every request."""
 
-    def __init__(self, flow: Flow, tables: Tables) -> None:
+    def __init__(self, flow: Flow, tables: LookupTables) -> None:
         self.flow = flow
         self._tables = tables
         self._layers = 0

@@ -14,8 +14,8 @@ from validator.inputs.invent.axis_rules import demands_on
 from validator.inputs.invent.flow import Op
 from validator.inputs.invent.limits import check_count, check_size
 from validator.inputs.invent.records import EXAMPLE_MODULE, example_writer
-from validator.inputs.invent.shapes import Shaper, Slot
-from validator.inputs.invent.strategies import Draw, Planner, Writer
+from validator.inputs.invent.shapes import Feed, Shaper
+from validator.inputs.invent.strategies import ContentMaker, Draw, Writer
 from validator.savedmodel.graph import attribute, text_attribute
 
 _LONGEST_SIDE = 4096
@@ -30,42 +30,42 @@ _PICTURES = {
 }
 
 
-def _base64(planner: Planner, name: str, op: Op) -> Writer:
-    inner = planner.writer(name, op.output("output"))
+def _base64(contents: ContentMaker, name: str, op: Op) -> Writer:
+    inner = contents.writer(name, op.output("output"))
     return lambda draw: base64.urlsafe_b64encode(inner(draw))
 
 
-def _compressed(planner: Planner, name: str, op: Op) -> Writer:
-    inner = planner.writer(name, op.output("output"))
+def _compressed(contents: ContentMaker, name: str, op: Op) -> Writer:
+    inner = contents.writer(name, op.output("output"))
     method = text_attribute(op.node, "compression_type")
     if method == "GZIP":
         return lambda draw: gzip.compress(inner(draw), mtime=0)
     return (lambda draw: zlib.compress(inner(draw))) if method == "ZLIB" else inner
 
 
-def _json_example(planner: Planner, _name: str, op: Op) -> Writer:
+def _json_example(contents: ContentMaker, _name: str, op: Op) -> Writer:
     from google.protobuf import json_format
 
-    inner = example_writer(planner, op.output("binary_examples"))
+    inner = example_writer(contents, op.output("binary_examples"))
     example = protos.message(EXAMPLE_MODULE, "Example")
     return lambda draw: json_format.MessageToJson(example.FromString(inner(draw)), sort_keys=True).encode()
 
 
-def _empty_message(_planner: Planner, _name: str, _op: Op) -> Writer:
+def _empty_message(_planner: ContentMaker, _name: str, _op: Op) -> Writer:
     """Any field of a protobuf message may be left out."""
     return lambda _draw: b""
 
 
-def _number(planner: Planner, name: str, op: Op) -> Writer:
-    fill = planner.filler(name, _out_type(op), op.output("output"))
+def _number(contents: ContentMaker, name: str, op: Op) -> Writer:
+    fill = contents.filler(name, _out_type(op), op.output("output"))
     return lambda draw: _printed(fill(draw, ())).encode("latin-1")
 
 
-def _csv(planner: Planner, _name: str, op: Op) -> Writer:
+def _csv(contents: ContentMaker, _name: str, op: Op) -> Writer:
     dtypes = attribute(op.node, "OUT_TYPE").list.type
     positions = attribute(op.node, "select_cols").list.i or range(len(dtypes))
     columns = {
-        position: planner.filler("", dtype_name(dtype), op.output("output", number))
+        position: contents.filler("", dtype_name(dtype), op.output("output", number))
         for number, (position, dtype) in enumerate(zip(positions, dtypes, strict=False))
     }
     width = check_count(max(columns, default=0) + 1)
@@ -80,11 +80,11 @@ def _csv(planner: Planner, _name: str, op: Op) -> Writer:
     return write
 
 
-def _raw(planner: Planner, name: str, op: Op) -> Writer:
+def _raw(contents: ContentMaker, name: str, op: Op) -> Writer:
     place, dtype = op.output("output"), _out_type(op)
-    fill = planner.filler(name, dtype, place)
-    rank = len(planner.flow.shape(place) or (None,))
-    wanted = demands_on(planner.flow, place, rank - 1, rank)
+    fill = contents.filler(name, dtype, place)
+    rank = len(contents.flow.shape(place) or (None,))
+    wanted = demands_on(contents.flow, place, rank - 1, rank)
     swapped = "little_endian" in op.node.attr and not op.node.attr["little_endian"].b
 
     def write(draw: Draw) -> bytes:
@@ -95,10 +95,10 @@ def _raw(planner: Planner, name: str, op: Op) -> Writer:
     return write
 
 
-def _tensor(planner: Planner, name: str, op: Op) -> Writer:
+def _tensor(contents: ContentMaker, name: str, op: Op) -> Writer:
     place, dtype = op.output("output"), _out_type(op)
-    fill = planner.filler(name, dtype, place)
-    shaper = Shaper(planner.flow, {name: Slot(name, dtype, place, planner.flow.shape(place))})
+    fill = contents.filler(name, dtype, place)
+    shaper = Shaper(contents.flow, {name: Feed(name, dtype, place, contents.flow.shape(place))})
 
     def write(draw: Draw) -> bytes:
         values = fill(draw, check_size(shaper.shapes(draw)[name], dtype))
@@ -107,8 +107,8 @@ def _tensor(planner: Planner, name: str, op: Op) -> Writer:
     return write
 
 
-def _sound(planner: Planner, _name: str, op: Op) -> Writer:
-    samples, channels = (demands_on(planner.flow, op.output("audio"), axis, 2) for axis in (0, 1))
+def _sound(contents: ContentMaker, _name: str, op: Op) -> Writer:
+    samples, channels = (demands_on(contents.flow, op.output("audio"), axis, 2) for axis in (0, 1))
 
     def write(draw: Draw) -> bytes:
         shape = (samples.exact or max(samples.least, draw.strategy.samples), min(channels.exact or 1, 8))
@@ -117,8 +117,8 @@ def _sound(planner: Planner, _name: str, op: Op) -> Writer:
     return write
 
 
-def _picture(planner: Planner, _name: str, op: Op) -> Writer:
-    flow, rank = planner.flow, 4 if op.type == "DecodeGif" else 3
+def _picture(contents: ContentMaker, _name: str, op: Op) -> Writer:
+    flow, rank = contents.flow, 4 if op.type == "DecodeGif" else 3
     *sides, colours = (demands_on(flow, op.output("image"), rank - back, rank) for back in (3, 2, 1))
     wanted = attribute(op.node, "channels").i or colours.exact or 3
     channels = wanted if wanted in (1, 4) else 3
@@ -146,7 +146,7 @@ def _printed(value: Tensor) -> str:
     return str(value.item().decode("latin-1") if value.dtype == object else value[()])
 
 
-DECODERS: Mapping[str, Callable[[Planner, str, Op], Writer]] = {
+DECODERS: Mapping[str, Callable[[ContentMaker, str, Op], Writer]] = {
     **dict.fromkeys(_PICTURES, _picture),
     "DecodeBase64": _base64,
     "DecodeCompressed": _compressed,

@@ -20,7 +20,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class _Group:
+class _FeatureGroup:
     """Features of one kind. Their attributes and outputs are named after the prefix and the kind."""
 
     prefix: str
@@ -39,23 +39,23 @@ class _Group:
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _ParseOp:
     keys: str  # where they are: "attributes", one input for each ("scalars") or for each group ("vectors")
-    groups: tuple[_Group, ...]  # in the order of both the inputs and the outputs
+    groups: tuple[_FeatureGroup, ...]  # in the order of both the inputs and the outputs
 
 
-def _groups(prefix: str, dense_outputs: int = 1, ragged_outputs: int = 0) -> tuple[_Group, ...]:
-    ragged = (_Group(prefix, "ragged", ragged_outputs),) if ragged_outputs else ()
-    return (_Group(prefix, "sparse", 3), _Group(prefix, "dense", dense_outputs), *ragged)
+def _groups(prefix: str, dense_outputs: int = 1, ragged_outputs: int = 0) -> tuple[_FeatureGroup, ...]:
+    ragged = (_FeatureGroup(prefix, "ragged", ragged_outputs),) if ragged_outputs else ()
+    return (_FeatureGroup(prefix, "sparse", 3), _FeatureGroup(prefix, "dense", dense_outputs), *ragged)
 
 
 PARSERS = {
-    "ParseExample": _Parser("scalars", _groups("")),
-    "ParseExampleV2": _Parser("vectors", _groups("", 1, 2)),
-    "ParseSingleExample": _Parser("attributes", _groups("")),
-    "ParseSingleSequenceExample": _Parser("scalars", _groups("context_") + _groups("feature_list_")),
-    "ParseSequenceExample": _Parser("attributes", _groups("context_") + _groups("feature_list_", 2)),
-    "ParseSequenceExampleV2": _Parser("vectors", _groups("context_", 1, 2) + _groups("feature_list_", 2, 3)),
+    "ParseExample": _ParseOp("scalars", _groups("")),
+    "ParseExampleV2": _ParseOp("vectors", _groups("", 1, 2)),
+    "ParseSingleExample": _ParseOp("attributes", _groups("")),
+    "ParseSingleSequenceExample": _ParseOp("scalars", _groups("context_") + _groups("feature_list_")),
+    "ParseSequenceExample": _ParseOp("attributes", _groups("context_") + _groups("feature_list_", 2)),
+    "ParseSequenceExampleV2": _ParseOp("vectors", _groups("context_", 1, 2) + _groups("feature_list_", 2, 3)),
 }
 _FIRST_KEY_INPUT = 2
 

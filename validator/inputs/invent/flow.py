@@ -9,11 +9,11 @@ from validator.savedmodel import ops
 from validator.savedmodel.graph import (
     MAX_NESTING,
     Body,
-    Call,
+    CallStyle,
+    FunctionCall,
+    Graph,
     Node,
-    Program,
     Ref,
-    Style,
     attribute,
     data_inputs,
     shape_from,
@@ -37,12 +37,12 @@ class Frame:
 
     body: Body
     caller: "Op | None" = None
-    call: Call | None = None
+    call: FunctionCall | None = None
     depth: int = 0
     _callees: dict[tuple[str, Body], "Frame"] = field(default_factory=dict)
     _inputs: dict[str, list[Ref]] = field(default_factory=dict)
 
-    def enter(self, name: str, call: Call, body: Body) -> "Frame":
+    def enter(self, name: str, call: FunctionCall, body: Body) -> "Frame":
         if (name, body) not in self._callees:
             self._callees[name, body] = Frame(body, Op(self, name), call, self.depth + 1)
         return self._callees[name, body]
@@ -96,9 +96,9 @@ class Use(NamedTuple):
 
 
 class Flow:
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._main = Frame(program.main)
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._main = Frame(graph.main)
         self._uses: dict[Place, list[Use]] = {}
         self._edges: dict[tuple[Body, str], dict[Ref, list[tuple[str, int]]]] = {}
 
@@ -178,7 +178,7 @@ class Flow:
         frame, ref = place
         for name, slot in self._leaving(frame.body, ref.node).get(ref, ()):
             op = Op(frame, name)
-            if call := self._program.call(op.node):
+            if call := self._graph.call(op.node):
                 yield from self._into(op, call, slot)
             elif op.type == "IdentityN":
                 yield op.output("output", slot)
@@ -186,24 +186,24 @@ class Flow:
                 yield from self.outputs(op)
             else:
                 yield Use(op, slot)
-        if frame.caller and frame.call and frame.call.style is not Style.OPAQUE:
-            if frame.call.style is Style.LOOP and frame.body is not frame.call.bodies[-1]:
+        if frame.caller and frame.call and frame.call.style is not CallStyle.OPAQUE:
+            if frame.call.style is CallStyle.LOOP and frame.body is not frame.call.bodies[-1]:
                 return
             for number in frame.body.returned.get(ref.node, {}).get(ref, ()):
-                if frame.call.style is Style.LOOP:
+                if frame.call.style is CallStyle.LOOP:
                     yield from self._into(frame.caller, frame.call, number)
                 else:
                     yield _result(frame.caller, frame.call, number)
 
-    def _into(self, op: Op, call: Call, slot: int) -> Iterator[Place]:
+    def _into(self, op: Op, call: FunctionCall, slot: int) -> Iterator[Place]:
         number = slot - call.first_argument
         maps_elements = slot == 0 and "Map" in op.type  # a dataset's elements become the first argument
-        if op.frame.depth >= MAX_NESTING or (call.style is Style.OPAQUE and not maps_elements):
+        if op.frame.depth >= MAX_NESTING or (call.style is CallStyle.OPAQUE and not maps_elements):
             return
         for body in call.bodies:
             if 0 <= number < len(body.arguments):
                 yield Place(op.frame.enter(op.name, call, body), Ref(body.arguments[number]))
-        if call.style is Style.LOOP:
+        if call.style is CallStyle.LOOP:
             yield _result(op, call, number)
 
     def _trail(self, place: Place) -> Iterator[Place]:
@@ -217,13 +217,13 @@ class Flow:
         frame, ref = place
         if ref.node not in frame.body.nodes:
             number = frame.body.argument_numbers.get(ref.node)
-            if number is None or not frame.caller or not frame.call or frame.call.style is Style.OPAQUE:
+            if number is None or not frame.caller or not frame.call or frame.call.style is CallStyle.OPAQUE:
                 return None
             return frame.caller.input(number + frame.call.first_argument)
         op = Op(frame, ref.node)
-        if call := self._program.call(op.node):
+        if call := self._graph.call(op.node):
             body, number = call.bodies[0], call.result_number(ref)
-            if call.style is not Style.PLAIN or number >= len(body.results):
+            if call.style is not CallStyle.PLAIN or number >= len(body.results):
                 return None
             return Place(frame.enter(op.name, call, body), Ref.parse(body.results[number]))
         if op.type == "IdentityN":
@@ -231,7 +231,7 @@ class Flow:
         return op.input(0) if op.type in _ALIASES or op.type == "ReadVariableOp" else None
 
 
-def _result(op: Op, call: Call, number: int) -> Place:
+def _result(op: Op, call: FunctionCall, number: int) -> Place:
     return Place(op.frame, call.result_ref(op.node, number, op.frame.body))
 
 

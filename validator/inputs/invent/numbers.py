@@ -11,7 +11,7 @@ from validator.core.tensors import Tensor, is_inexact, numpy_dtype
 from validator.inputs.invent.axis_rules import SQUARE_OPS
 from validator.inputs.invent.flow import Flow, Use
 from validator.inputs.invent.strategies import Draw, Values
-from validator.inputs.invent.tables import Tables
+from validator.inputs.invent.tables import LookupTables
 from validator.savedmodel.graph import attribute
 
 _FLOATS = {
@@ -103,7 +103,7 @@ def _rounded(draw: Draw, shape: tuple[int, ...]) -> Tensor:
     return np.asarray(np.round(low + (high - low) * fractions, 3))
 
 
-def numbers_for(name: str, dtype: str, uses: Iterable[Use], flow: Flow, tables: Tables) -> Numbers:
+def numbers_for(name: str, dtype: str, uses: Iterable[Use], flow: Flow, tables: LookupTables) -> Numbers:
     role = next((role for role, pattern in _ROLES.items() if re.search(pattern, name.lower())), None)
     limits: list[int | None] = []
     keys: list[bytes] = []

@@ -22,7 +22,7 @@ _SHORT = 32
 
 
 @dataclass(frozen=True)
-class Slot:
+class Feed:
     """A tensor to be filled."""
 
     name: str
@@ -34,28 +34,28 @@ class Slot:
 class Shaper:
     """Chooses shapes for a group of tensors together, so that axes which meet in the graph agree."""
 
-    def __init__(self, flow: Flow, slots: Mapping[str, Slot]) -> None:
+    def __init__(self, flow: Flow, feeds: Mapping[str, Feed]) -> None:
         self._flow = flow
-        self._slots = slots
+        self._feeds = feeds
         self._demands: dict[tuple[str, int, int], Demands] = {}
 
     def shapes(self, draw: Draw) -> dict[str, tuple[int, ...]]:
-        outlines = {key: self._outline(key, draw) for key in self._slots}
+        outlines = {key: self._outline(key, draw) for key in self._feeds}
         demands = {
             (key, axis): self._demand(key, axis, len(outline)) if draw.strategy.heed_sizes else Demands()
             for key, outline in outlines.items()
             for axis, size in enumerate(outline)
             if size is None
         }
-        fixed = _fixed_sizes(self._slots, outlines, draw)
+        fixed = _fixed_sizes(self._feeds, outlines, draw)
         sizes: dict[tuple[str, int], int] = {}
         for group in _groups(demands):
             # An axis that meets one which is no batch axis is none itself.
             key, axis = max(group, key=lambda member: member[1])
             wanted = _together([demands[member] for member in group])
-            slot, outline = self._slots[key], outlines[key]
-            size = wanted.exact or fixed.get((len(outline), axis, is_inexact(slot.dtype)))
-            sizes.update(dict.fromkeys(group, size or self._free(slot, outline, axis, wanted, draw)))
+            feed, outline = self._feeds[key], outlines[key]
+            size = wanted.exact or fixed.get((len(outline), axis, is_inexact(feed.dtype)))
+            sizes.update(dict.fromkeys(group, size or self._free(feed, outline, axis, wanted, draw)))
         return {
             key: tuple(sizes[key, axis] if size is None else size for axis, size in enumerate(outline))
             for key, outline in outlines.items()
@@ -65,28 +65,28 @@ class Shaper:
         if (key, axis, rank) not in self._demands:
             limit = {"budget": _BATCH_BUDGET} if axis == 0 and rank not in (1, 3) else {}
             self._demands[key, axis, rank] = demands_on(
-                self._flow, self._slots[key].place, axis, rank, **limit
+                self._flow, self._feeds[key].place, axis, rank, **limit
             )
         return self._demands[key, axis, rank]
 
     def _outline(self, key: str, draw: Draw) -> Shape:
-        slot, strategy = self._slots[key], draw.strategy
-        if slot.shape is not None and not (strategy.second_guess and self._misdeclared(slot)):
-            return slot.shape
-        if (recorded := self._flow.shape(slot.place)) and recorded != slot.shape:
+        feed, strategy = self._feeds[key], draw.strategy
+        if feed.shape is not None and not (strategy.alternative and self._misdeclared(feed)):
+            return feed.shape
+        if (recorded := self._flow.shape(feed.place)) and recorded != feed.shape:
             return recorded
         return (None,) * self._rank(key, draw)
 
-    def _misdeclared(self, slot: Slot) -> bool:
+    def _misdeclared(self, feed: Feed) -> bool:
         """Old exports may say one shape in the signature and another in the graph."""
-        recorded = self._flow.shape(slot.place)
-        return slot.shape == () if recorded is None else recorded != slot.shape
+        recorded = self._flow.shape(feed.place)
+        return feed.shape == () if recorded is None else recorded != feed.shape
 
     def _rank(self, key: str, draw: Draw) -> int:
-        slot, strategy = self._slots[key], draw.strategy
-        if slot.dtype == "string":
-            direct = {use.op.type for use in self._flow.uses(slot.place)}
-            final = {use.op.type for use, _ in final_uses(self._flow, slot.place)}
+        feed, strategy = self._feeds[key], draw.strategy
+        if feed.dtype == "string":
+            direct = {use.op.type for use in self._flow.uses(feed.place)}
+            final = {use.op.type for use, _ in final_uses(self._flow, feed.place)}
             usual = 0 if any(map(_TAKES_A_SCALAR.fullmatch, direct & final)) else 1
             return (usual, 1 - usual, 2)[strategy.variant % 3]
         if strategy.heed_sizes:
@@ -94,18 +94,18 @@ class Shaper:
                 implied = self._demand(key, rank - 1, rank).rank
                 if implied is not None:
                     return implied
-        scalar = slot.dtype == "bool" or re.search(r"prob|rate|temperature|threshold|^k$", slot.name)
+        scalar = feed.dtype == "bool" or re.search(r"prob|rate|temperature|threshold|^k$", feed.name)
         return 0 if scalar and strategy.variant == 0 else strategy.rank
 
-    def _free(self, slot: Slot, outline: Shape, axis: int, wanted: Demands, draw: Draw) -> int:
+    def _free(self, feed: Feed, outline: Shape, axis: int, wanted: Demands, draw: Draw) -> int:
         strategy, rank = draw.strategy, len(outline)
-        looks_like_picture = bool(_PICTURE.search(slot.name)) or outline[-1] == 3
+        looks_like_picture = bool(_PICTURE.search(feed.name)) or outline[-1] == 3
         is_channel = rank in (3, 4) and axis == rank - 1 and outline[1] not in (1, 3)
         is_sound = (
-            is_inexact(slot.dtype) and bool(_SOUND.search(slot.name)) and outline[axis + 1 :] in ((), (1,))
+            is_inexact(feed.dtype) and bool(_SOUND.search(feed.name)) and outline[axis + 1 :] in ((), (1,))
         )
         if axis == 0 and not (wanted.picture or (is_sound and rank == 1)):
-            long_vector = rank == 1 and is_inexact(slot.dtype)
+            long_vector = rank == 1 and is_inexact(feed.dtype)
             rows = strategy.rows if long_vector or strategy.rows <= _MOST_ROWS else 1
             return _fit(draw.batch * rows, wanted)
         if is_channel and looks_like_picture and not wanted.picture:
@@ -117,7 +117,7 @@ class Shaper:
             return _fit(strategy.side, wanted)
         if is_sound and strategy.heed_sizes:
             return _fit(strategy.samples, wanted)
-        is_signal = is_inexact(slot.dtype) and outline[1:] in ((), (None,), (None, 1))
+        is_signal = is_inexact(feed.dtype) and outline[1:] in ((), (None,), (None, 1))
         return _fit(strategy.length if is_signal else min(strategy.length, _LONGEST_SEQUENCE), wanted)
 
 
@@ -133,14 +133,14 @@ def _fit(size: int, wanted: Demands) -> int:
 
 
 def _fixed_sizes(
-    slots: Mapping[str, Slot], outlines: Mapping[str, Shape], draw: Draw
+    feeds: Mapping[str, Feed], outlines: Mapping[str, Shape], draw: Draw
 ) -> dict[tuple[int, int, bool], int]:
     """Sizes that one input declares and its like leave open, as ids of 128 tokens do for their mask."""
     fixed: dict[tuple[int, int, bool], int] = {}
     for key, outline in outlines.items():
-        inexact = is_inexact(slots[key].dtype)
+        inexact = is_inexact(feeds[key].dtype)
         for axis, size in enumerate(outline):
-            if size and draw.strategy.second_guess:
+            if size and draw.strategy.alternative:
                 fixed.update({(len(outline), axis, kind): size for kind in (True, False)})
             elif size and size > 1 and not inexact and len(outline) == 2 and draw.strategy.variant == 1:
                 fixed[len(outline), axis, False] = size
@@ -149,10 +149,10 @@ def _fixed_sizes(
 
 def _groups(demands: Mapping[tuple[str, int], Demands]) -> list[list[tuple[str, int]]]:
     """The axes, with those that meet, directly or through others, in one group."""
-    guests: dict[Hashable, list[tuple[str, int]]] = defaultdict(list)
+    members: dict[Hashable, list[tuple[str, int]]] = defaultdict(list)
     for member, demand in demands.items():
-        for meeting in demand.meetings:
-            guests[meeting].append(member)
+        for equality in demand.equalities:
+            members[equality].append(member)
     groups, placed = [], set()
     for first in demands:
         if first in placed:
@@ -161,7 +161,7 @@ def _groups(demands: Mapping[tuple[str, int], Demands]) -> list[list[tuple[str, 
         placed.add(first)
         for member in group:
             met = {
-                other for meeting in demands[member].meetings for other in guests.pop(meeting, ())
+                other for equality in demands[member].equalities for other in members.pop(equality, ())
             } - placed
             placed.update(met)
             group.extend(sorted(met))

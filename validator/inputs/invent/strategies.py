@@ -34,20 +34,20 @@ class Strategy:
     items: int = 1  # in a feature of variable length
     rank: int = 2  # of an input whose rank is neither declared nor implied
     variant: int = 0  # picks among readings of a string, and among kinds of free text
-    second_guess: bool = False  # take the other reading of what names and declarations suggest
+    alternative: bool = False  # take the other reading of what names and declarations suggest
     heed_sizes: bool = True  # False: the sizes that we inferred from the graph may be what is wrong
 
 
 STRATEGIES = (
     Strategy("varied values"),
     Strategy("signed values", Values.SIGNED, length=16, side=64, items=2, rank=1, variant=1),
-    Strategy("ones", Values.ONES, length=4, side=256, items=3, rank=0, variant=2, second_guess=True),
+    Strategy("ones", Values.ONES, length=4, side=256, items=3, rank=0, variant=2, alternative=True),
     Strategy("larger values, several rows", Values.LARGE, length=32, side=128, rows=4, items=4, variant=3),
     Strategy("zeros", Values.ZEROS, length=1, side=32, rank=1, variant=4),
     Strategy("rising values", Values.RISING, length=128, side=299, samples=32000, items=8, rank=3, variant=5),
     Strategy("three of everything", length=3, side=28, rows=3, items=3, rank=4, variant=6, heed_sizes=False),
     Strategy("negative values", Values.NEGATIVE, length=2, side=96, rows=2, items=2, variant=7),
-    Strategy("other readings", length=10, side=384, items=10, rank=1, second_guess=True, heed_sizes=False),
+    Strategy("other readings", length=10, side=384, items=10, rank=1, alternative=True, heed_sizes=False),
     Strategy("values in the thousands", Values.HUGE, length=64, side=48, rows=64, items=5, variant=8),
     Strategy("falling values", Values.FALLING, length=512, side=512, samples=48000, items=128, variant=9),
     Strategy("a signal", Values.SIGNED, length=16000, side=640, rows=16000, items=16, rank=1, variant=10),
@@ -72,8 +72,8 @@ Writer = Callable[[Draw], bytes]
 """Makes one plausible string."""
 
 
-class Planner(Protocol):
-    """What a decoder's rule calls on to plan the tensors that the decoder yields."""
+class ContentMaker(Protocol):
+    """What a decoder's rule calls on to make the tensors that the decoder yields."""
 
     flow: Flow
 

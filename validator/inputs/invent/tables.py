@@ -13,7 +13,7 @@ _MOST_BYTES = 64 << 10
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 
 
-class Tables:
+class LookupTables:
     def __init__(self, flow: Flow, folder: Path, meta_graph: protos.Message) -> None:
         self._flow = flow
         self._assets_folder = folder / "assets"

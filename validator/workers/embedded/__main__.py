@@ -15,7 +15,7 @@ _FAILURE = 255
 def main(arguments: list[str]) -> int:
     try:
         options = flags.parse(arguments)
-    except flags.UsageError as error:
+    except flags.FlagError as error:
         for complaint in error.args:
             log.error("%s", complaint)
         print(flags.usage(), end="")
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
     return _serve(options)
 
 
-def _serve(options: flags.Options) -> int:
+def _serve(options: flags.ServerOptions) -> int:
     try:
         installation.expose_messages()
         from .server import serving

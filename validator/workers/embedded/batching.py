@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .dtypes import Array, Tensors
-from .metrics import Metrics
+from .metrics import MetricsRegistry
 from .status import Code, ServingError, invalid
 
 Run = Callable[[Tensors, Sequence[str], float], list[Array]]
@@ -54,7 +54,7 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
+class _BatchTask:
     feeds: Tensors
     rows: int
     deadline: float
@@ -63,15 +63,15 @@ class _Task:
 
 
 class Batcher:
-    def __init__(self, run: Run, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, run: Run, limits: Limits, metrics: MetricsRegistry) -> None:
         limits.check()
         self._run, self._limits, self._metrics = run, limits, metrics
         self._threads = threading.Semaphore(limits.num_batch_threads)
         self._changed = threading.Condition()
-        self._queues: dict[object, list[list[_Task]]] = defaultdict(list)
+        self._queues: dict[object, list[list[_BatchTask]]] = defaultdict(list)
 
     def run(self, feeds: Tensors, fetches: Sequence[str], deadline: float) -> list[Array]:
-        task = _Task(feeds, _rows(feeds), deadline)
+        task = _BatchTask(feeds, _rows(feeds), deadline)
         self._metrics.observe("batching_session:input_batch_size", task.rows)
         with self._changed:
             queue = self._queues[frozenset(feeds), tuple(fetches)]
@@ -80,7 +80,7 @@ class Batcher:
             self._lead(queue, batch, fetches)
         return task.result.result()
 
-    def _enqueue(self, queue: list[list[_Task]], task: _Task) -> list[_Task]:
+    def _enqueue(self, queue: list[list[_BatchTask]], task: _BatchTask) -> list[_BatchTask]:
         limits = self._limits
         if task.rows > limits.max_batch_size:
             raise invalid(
@@ -95,7 +95,7 @@ class Batcher:
         self._changed.notify_all()
         return queue[-1]
 
-    def _lead(self, queue: list[list[_Task]], batch: list[_Task], fetches: Sequence[str]) -> None:
+    def _lead(self, queue: list[list[_BatchTask]], batch: list[_BatchTask], fetches: Sequence[str]) -> None:
         with self._changed:
             self._changed.wait_for(
                 lambda: queue[-1] is not batch or _size(batch) >= self._limits.run_size,
@@ -115,7 +115,7 @@ class Batcher:
             task.result.set_result([output[start : start + task.rows] for output in outputs])
             start += task.rows
 
-    def _process(self, batch: list[_Task], fetches: Sequence[str]) -> list[Array]:
+    def _process(self, batch: list[_BatchTask], fetches: Sequence[str]) -> list[Array]:
         now, deadline = time.monotonic(), max(task.deadline for task in batch)
         for task in batch:
             waited, pool = (now - task.queued) * 1e6, self._limits.thread_pool_name
@@ -167,7 +167,7 @@ def _rows(feeds: Tensors) -> int:
     return rows
 
 
-def _size(batch: list[_Task]) -> int:
+def _size(batch: list[_BatchTask]) -> int:
     return sum(task.rows for task in batch)
 
 

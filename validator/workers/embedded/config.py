@@ -8,7 +8,7 @@ from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from . import batching
-from .flags import Options
+from .flags import ServerOptions
 from .log import log
 from .messages import BatchingParameters, MonitoringConfig
 from .status import Code, ServingError, file_error, invalid
@@ -21,7 +21,7 @@ def read_file(path: Path) -> bytes:
         raise file_error(path, error) from error
 
 
-def models(options: Options) -> Any:
+def models(options: ServerOptions) -> Any:
     if options["model_config_file"]:
         return _parse(options["model_config_file"], ModelServerConfig())
     name, path = options["model_name"], options["model_base_path"]
@@ -32,7 +32,7 @@ def models(options: Options) -> Any:
     return ModelServerConfig(model_config_list={"config": [model]})
 
 
-def session(options: Options) -> Any:
+def session(options: ServerOptions) -> Any:
     config = _parse(options["tensorflow_session_config_file"], ConfigProto())
     both, intra, inter = (options[f"tensorflow_{x}_parallelism"] for x in ("session", "intra_op", "inter_op"))
     if min(both, intra, inter) > 0:
@@ -55,7 +55,7 @@ def session(options: Options) -> Any:
     return config
 
 
-def batch_limits(options: Options) -> batching.Limits | None:
+def batch_limits(options: ServerOptions) -> batching.Limits | None:
     path = options["batching_parameters_file"]
     if not options["enable_batching"]:
         if path:
@@ -70,12 +70,12 @@ def batch_limits(options: Options) -> batching.Limits | None:
     return batching.Limits(**{field.name: getattr(value, "value", value) for field, value in fields})
 
 
-def metrics_path(options: Options) -> str | None:
+def metrics_path(options: ServerOptions) -> str | None:
     prometheus = _parse(options["monitoring_config_file"], MonitoringConfig()).prometheus_config
     return (prometheus.path or "/monitoring/prometheus/metrics") if prometheus.enable else None
 
 
-def grpc_arguments(options: Options) -> list[tuple[str, int | str]]:
+def grpc_arguments(options: ServerOptions) -> list[tuple[str, int | str]]:
     entries = (entry.partition("=") for entry in options["grpc_channel_arguments"].split(",") if entry)
     return [(key, int(text) if text.removeprefix("-").isdecimal() else text) for key, _, text in entries]
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from . import config, loader, warmup
 from .batching import Batcher, Run
-from .flags import Options
+from .flags import ServerOptions
 from .log import log
-from .metrics import Metrics
+from .metrics import MetricsRegistry
 from .servable import Servable
 from .status import ServingError
 
@@ -17,7 +17,7 @@ def identity(name: str, version: int) -> str:
 
 
 class Factory:
-    def __init__(self, options: Options, metrics: Metrics) -> None:
+    def __init__(self, options: ServerOptions, metrics: MetricsRegistry) -> None:
         self._options, self._metrics = options, metrics
         self._limits = config.batch_limits(options)
         self._session_config = config.session(options)

@@ -12,12 +12,12 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _BITS = {"int32": 31, "int64": 63}
 
 
-class UsageError(Exception):
+class FlagError(Exception):
     """Help was asked for, or values were bad: then the arguments are the complaints."""
 
 
 @dataclass(frozen=True)
-class Options:
+class ServerOptions:
     given: Mapping[str, Value]
     unknown: tuple[str, ...]
 
@@ -28,7 +28,7 @@ class Options:
         return [flag.name for flag in FLAGS if not flag.implemented and self[flag.name] != flag.default]
 
 
-def parse(arguments: Sequence[str]) -> Options:
+def parse(arguments: Sequence[str]) -> ServerOptions:
     given: dict[str, Value] = {}
     unknown: list[str] = []
     complaints = []
@@ -46,8 +46,8 @@ def parse(arguments: Sequence[str]) -> Options:
         except (KeyError, ValueError):
             complaints.append(f"Couldn't interpret value {text} for flag {flag.name}.")
     if complaints or unknown[:1] == ["--help"]:
-        raise UsageError(*complaints)
-    return Options(given, tuple(unknown))
+        raise FlagError(*complaints)
+    return ServerOptions(given, tuple(unknown))
 
 
 def usage() -> str:

@@ -18,19 +18,19 @@ from tensorflow_serving.apis import (
 )
 
 from . import config, examples
-from .flags import Options
+from .flags import ServerOptions
 from .log import log
 from .manager import Manager
-from .metrics import Metrics
+from .metrics import MetricsRegistry
 from .servable import Servable
 from .status import ServingError, invalid
 
 _LONGEST_ERROR = 1024
-_Call = Callable[[Any, float], Any]
+_Method = Callable[[Any, float], Any]
 """A request and its deadline -> the reply."""
 
 
-def start(host: str, options: Options, manager: Manager, metrics: Metrics) -> Any:
+def start(host: str, options: ServerOptions, manager: Manager, metrics: MetricsRegistry) -> Any:
     arguments = {"grpc.max_receive_message_length": 2**31 - 1, **dict(config.grpc_arguments(options))}
     threads = ThreadPoolExecutor(max(1, options["grpc_max_threads"]))
     server = grpc.server(threads, _Services(manager, metrics).handlers(), options=list(arguments.items()))
@@ -52,7 +52,7 @@ def start(host: str, options: Options, manager: Manager, metrics: Metrics) -> An
 
 
 class _Services:
-    def __init__(self, manager: Manager, metrics: Metrics) -> None:
+    def __init__(self, manager: Manager, metrics: MetricsRegistry) -> None:
         self._manager, self._metrics = manager, metrics
 
     def handlers(self) -> list[Any]:
@@ -105,7 +105,7 @@ class _Services:
         return model_management_pb2.ReloadConfigResponse(status={})
 
 
-def _handler(request_type: Any, call: _Call) -> Any:
+def _handler(request_type: Any, call: _Method) -> Any:
     def handle(request: Any, context: Any) -> Any:
         try:
             return call(request, time.monotonic() + (context.time_remaining() or math.inf))

@@ -8,9 +8,9 @@ import zlib
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from . import counters, json_tensors
-from .flags import Options
-from .metrics import Metrics
+from . import config, counters, json_tensors
+from .flags import ServerOptions
+from .metrics import MetricsRegistry
 from .rest_api import RestApi
 from .status import Code, ServingError, invalid
 
@@ -46,10 +46,9 @@ class HttpServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(
-        self, host: str, options: Options, api: RestApi, metrics: Metrics, metrics_path: str | None
-    ) -> None:
-        self.api, self.metrics, self.metrics_path = api, metrics, metrics_path
+    def __init__(self, host: str, options: ServerOptions, api: RestApi, metrics: MetricsRegistry) -> None:
+        self.api, self.metrics = api, metrics
+        self.metrics_path = config.metrics_path(options)
         self.api_headers = _CORS if options["rest_api_enable_cors_support"] else {}
         self.turns = threading.Semaphore(max(1, options["rest_api_num_threads"]))
         super().__init__((host, options["rest_api_port"]), _Handler)

@@ -12,7 +12,7 @@ from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 
 from . import storage
 from .factory import Factory, identity
-from .flags import Options
+from .flags import ServerOptions
 from .log import log
 from .servable import Servable
 from .status import Code, ServingError, invalid
@@ -28,7 +28,7 @@ class _Version:
 class Manager:
     """Changes take turns under one lock. Requests take none: they read tables that are replaced whole."""
 
-    def __init__(self, factory: Factory, options: Options) -> None:
+    def __init__(self, factory: Factory, options: ServerOptions) -> None:
         self._factory, self._options = factory, options
         self._changing = threading.Lock()
         self._models: dict[str, Any] = {}

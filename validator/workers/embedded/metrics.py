@@ -14,7 +14,7 @@ Series = tuple[str, tuple[tuple[str, str], ...]]
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-class Metrics:
+class MetricsRegistry:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._values: dict[Series, int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""The `/v1/` routes: method, path and body in, a JSON document out."""
+"""The `/v1/` paths: method, path and body in, a JSON document out."""
 
 import inspect
 import math
@@ -16,27 +16,27 @@ from tensorflow_serving.apis.regression_pb2 import RegressionRequest
 from . import dtypes, examples, json_tensors
 from .json_tensors import bad_value
 from .manager import Manager
-from .metrics import Metrics
+from .metrics import MetricsRegistry
 from .servable import DEFAULT_SIGNATURE
 from .status import invalid
 
 _MODEL = r"(?i)/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
-_ROUTES = {
+_PATHS = {
     "GET": re.compile(_MODEL + "(?:/(?P<call>metadata))?"),
     "POST": re.compile(_MODEL + ":(?P<call>predict|classify|regress)"),
 }
 
 
 class RestApi:
-    def __init__(self, manager: Manager, metrics: Metrics, timeout_ms: int) -> None:
+    def __init__(self, manager: Manager, metrics: MetricsRegistry, timeout_ms: int) -> None:
         self._manager, self._metrics = manager, metrics
         self._timeout = timeout_ms / 1000 if timeout_ms > 0 else math.inf
 
     def answer(self, method: str, path: str, body: bytes) -> Any:
-        route = _ROUTES[method].fullmatch(path) if method in _ROUTES else None
-        if not route:
+        match = _PATHS[method].fullmatch(path) if method in _PATHS else None
+        if not match:
             raise invalid(f"Malformed request: {method} {path}")
-        spec, call = _model_spec(route), (route["call"] or "status").lower()
+        spec, call = _model_spec(match), (match["call"] or "status").lower()
         with self._metrics.request(spec.name, call, "REST"):
             if call == "status":
                 return _as_json(self._manager.status(spec))
@@ -73,12 +73,12 @@ class RestApi:
         return {"results": json_tensors.shortest([row.value for row in rows])}
 
 
-def _model_spec(route: re.Match[str]) -> Any:
-    spec = ModelSpec(name=unquote(route["name"]))
-    if route["version"]:
-        spec.version.value = int(route["version"])
-    elif route["label"]:
-        spec.version_label = unquote(route["label"])
+def _model_spec(match: re.Match[str]) -> Any:
+    spec = ModelSpec(name=unquote(match["name"]))
+    if match["version"]:
+        spec.version.value = int(match["version"])
+    elif match["label"]:
+        spec.version_label = unquote(match["label"])
     return spec
 
 

@@ -9,7 +9,7 @@ from tensorflow_serving.apis.predict_pb2 import PredictResponse
 from . import tensors
 from .batching import Run
 from .dtypes import Array, Tensors
-from .metrics import Metrics
+from .metrics import MetricsRegistry
 from .status import Code, ServingError, invalid
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -22,7 +22,7 @@ class Servable:
     version: int
     signatures: Mapping[str, Any]
     run: Run
-    metrics: Metrics
+    metrics: MetricsRegistry
     checks_method_names: bool
 
     def spec(self, signature: str = "") -> dict[str, Any]:

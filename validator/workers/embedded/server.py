@@ -9,22 +9,22 @@ from collections.abc import Callable, Iterator
 
 from . import config, grpc_server, native
 from .factory import Factory
-from .flags import Options
+from .flags import ServerOptions
 from .http_server import HttpServer
 from .log import log
 from .manager import Manager
-from .metrics import Metrics
+from .metrics import MetricsRegistry
 from .rest_api import RestApi
 from .status import ServingError, invalid
 
 
 @contextlib.contextmanager
-def serving(options: Options) -> Iterator[None]:
+def serving(options: ServerOptions) -> Iterator[None]:
     if not options["port"] and not options["grpc_socket_path"]:
         raise invalid(
             "At least one of server_options.grpc_port or server_options.grpc_socket_path must be set."
         )
-    host, metrics = os.environ.get("EMBEDDED_SERVER_HOST") or "127.0.0.1", Metrics()
+    host, metrics = os.environ.get("EMBEDDED_SERVER_HOST") or "127.0.0.1", MetricsRegistry()
     manager = _load_models(options, metrics)
     server = grpc_server.start(host, options, manager, metrics)
     try:
@@ -34,7 +34,7 @@ def serving(options: Options) -> Iterator[None]:
         server.stop(None)
 
 
-def _load_models(options: Options, metrics: Metrics) -> Manager:
+def _load_models(options: ServerOptions, metrics: MetricsRegistry) -> Manager:
     models = config.models(options)
     manager = Manager(Factory(options, metrics), options)
     native.api()  # A TensorFlow that cannot be loaded is a start-up error, not a load to retry.
@@ -48,7 +48,7 @@ def _load_models(options: Options, metrics: Metrics) -> Manager:
     return manager
 
 
-def _start_rest(host: str, options: Options, manager: Manager, metrics: Metrics) -> None:
+def _start_rest(host: str, options: ServerOptions, manager: Manager, metrics: MetricsRegistry) -> None:
     port = options["rest_api_port"]
     if not port:
         return
@@ -58,12 +58,9 @@ def _start_rest(host: str, options: Options, manager: Manager, metrics: Metrics)
             "HTTP/REST API. Skipped exporting HTTP/REST API."
         )
         return
-    api, metrics_path = (
-        RestApi(manager, metrics, options["rest_api_timeout_in_ms"]),
-        config.metrics_path(options),
-    )
+    api = RestApi(manager, metrics, options["rest_api_timeout_in_ms"])
     try:
-        server = HttpServer(host, options, api, metrics, metrics_path)
+        server = HttpServer(host, options, api, metrics)
     except (OSError, OverflowError):
         _net_log(f"Couldn't bind to port {port}")
         log.error("Failed to start HTTP Server at localhost:%d", port)

@@ -22,7 +22,7 @@ def words_of(text: str) -> list[bytes]:
 
 
 @dataclass(frozen=True)
-class Template:
+class Pattern:
     """`<name>` is any text between two fixed parts, or one word at either end.
 
     `<name...>` at the end is the rest of the line, and `<_>` is not kept.
@@ -34,7 +34,7 @@ class Template:
     words: frozenset[bytes]  # what every matching line holds as whole words
 
     @classmethod
-    def parse(cls, source: str) -> "Template":
+    def parse(cls, source: str) -> "Pattern":
         parts = _HOLE.split(source)
         before = None
         if not parts[0]:

@@ -8,10 +8,10 @@ from validator.savedmodel import ops
 from validator.savedmodel.graph import (
     MAX_NESTING,
     Body,
+    CallStyle,
+    Graph,
     Node,
-    Program,
     Ref,
-    Style,
     attribute,
     data_inputs,
     text_attribute,
@@ -21,7 +21,7 @@ _STRING = 7
 _MOST_TEXTS = 8
 
 
-class Kind(Enum):
+class ProducerKind(Enum):
     UNKNOWN = auto()
     ARGUMENT = auto()  # of the function that we are in; each caller decides the rest
     STATE = auto()  # a variable, table or queue that outlives the request
@@ -31,8 +31,8 @@ class Kind(Enum):
     CHECKPOINT = auto()  # another
 
 
-class Origin(NamedTuple):
-    kind: Kind
+class Producer(NamedTuple):
+    kind: ProducerKind
     name: str = ""  # of the state or the asset
     op: str = ""  # that made the state
     number: int = 0  # of the argument
@@ -40,70 +40,70 @@ class Origin(NamedTuple):
     content: bool = False  # the value in the variable, not the variable
 
 
-UNKNOWN = Origin(Kind.UNKNOWN)
+UNKNOWN = Producer(ProducerKind.UNKNOWN)
 
 
-def state_of(node: Node, body: Body) -> Origin:
+def state_of(node: Node, body: Body) -> Producer:
     """What a node of ops.SHARED_STATE stands for. Nodes with one shared name stand for one thing."""
     shared = text_attribute(node, "shared_name")
     anonymous = shared.startswith("cd2c89b7-88b7-44c8-ad83-06c2a9158347")  # TensorFlow's ANONYMOUS_NAME
     if anonymous or (body.name and not shared and node.op.startswith("Iterator")):
-        return Origin(Kind.TEMPORARY)
+        return Producer(ProducerKind.TEMPORARY)
     by_node_name = body.name is None or attribute(node, "use_node_name_sharing").b
     private = node.name if by_node_name else f"{body.name}/{node.name}"
-    return Origin(Kind.STATE, shared or private, node.op)
+    return Producer(ProducerKind.STATE, shared or private, node.op)
 
 
-class Origins:
-    """Traces tensors back through aliases and calls. Whatever is computed has an unknown origin."""
+class Tracer:
+    """Traces tensors back through aliases and calls. Whatever is computed is UNKNOWN."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._known: dict[Body, dict[Ref, Origin]] = {}
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._known: dict[Body, dict[Ref, Producer]] = {}
         self._active: set[Body] = set()
 
-    def feed(self, fed: Mapping[Ref, Origin]) -> None:
+    def feed(self, fed: Mapping[Ref, Producer]) -> None:
         """Begin a new run of the main graph, in which these tensors are replaced."""
-        self._known[self._program.main] = dict(fed)
+        self._known[self._graph.main] = dict(fed)
 
-    def of_input(self, body: Body, inputs: Sequence[str], slot: int) -> Origin:
+    def of_input(self, body: Body, inputs: Sequence[str], slot: int) -> Producer:
         return self.of(body, inputs[slot]) if slot < len(inputs) else UNKNOWN
 
-    def in_caller(self, origin: Origin, caller: Body, arguments: Sequence[str]) -> Origin:
-        if origin.kind is not Kind.ARGUMENT:
-            return origin
-        passed = self.of_input(caller, arguments, origin.number)
-        return passed._replace(content=True) if origin.content else passed
+    def in_caller(self, producer: Producer, caller: Body, arguments: Sequence[str]) -> Producer:
+        if producer.kind is not ProducerKind.ARGUMENT:
+            return producer
+        passed = self.of_input(caller, arguments, producer.number)
+        return passed._replace(content=True) if producer.content else passed
 
-    def of(self, body: Body, tensor: str) -> Origin:
+    def of(self, body: Body, tensor: str) -> Producer:
         known = self._known.setdefault(body, {})
         trail: list[tuple[Ref, bool]] = []
         ref = Ref.parse(tensor)
         while ref not in known:
             known[ref] = UNKNOWN  # what a cycle comes to
             step = self._step(body, ref)
-            if isinstance(step, Origin):
+            if isinstance(step, Producer):
                 known[ref] = step
                 break
             trail.append((ref, step[1]))
             ref = Ref.parse(step[0])
-        origin = known[ref]
+        producer = known[ref]
         for ref, reads in reversed(trail):
-            origin = known[ref] = origin._replace(content=True) if reads else origin
-        return origin
+            producer = known[ref] = producer._replace(content=True) if reads else producer
+        return producer
 
     def survives_loop(self, loop_body: Body, number: int) -> bool:
         """Whether each turn of a loop hands this argument on unchanged."""
-        return self._result(loop_body, number) == Origin(Kind.ARGUMENT, number=number)
+        return self._result(loop_body, number) == Producer(ProducerKind.ARGUMENT, number=number)
 
-    def _step(self, body: Body, ref: Ref) -> Origin | tuple[str, bool]:
-        """The origin, or else the tensor before this one and whether the step reads a variable."""
+    def _step(self, body: Body, ref: Ref) -> Producer | tuple[str, bool]:
+        """The answer, or else the tensor before this one and whether the step reads a variable."""
         node = body.nodes.get(ref.node)
         if node is None:
             number = body.argument_numbers.get(ref.node)
-            return UNKNOWN if number is None else Origin(Kind.ARGUMENT, number=number)
+            return UNKNOWN if number is None else Producer(ProducerKind.ARGUMENT, number=number)
         inputs = data_inputs(node)
-        if self._program.call(node):
+        if self._graph.call(node):
             return self._step_through_call(node, ref, inputs)
         if inputs and (node.op in ops.ALIASES or node.op in ("ReadVariableOp", "PlaceholderWithDefault")):
             return inputs[0], node.op == "ReadVariableOp"
@@ -112,33 +112,34 @@ class Origins:
         if node.op in ops.SHARED_STATE:
             return state_of(node, body)
         if node.op.startswith(("Anonymous", "TemporaryVariable")):
-            return Origin(Kind.TEMPORARY)
+            return Producer(ProducerKind.TEMPORARY)
         return _constant(node) if node.op == "Const" else UNKNOWN
 
-    def _step_through_call(self, node: Node, ref: Ref, inputs: list[str]) -> Origin | tuple[str, bool]:
-        call = self._program.call(node)
-        if call is None or call.style is Style.OPAQUE:
+    def _step_through_call(self, node: Node, ref: Ref, inputs: list[str]) -> Producer | tuple[str, bool]:
+        call = self._graph.call(node)
+        if call is None or call.style is CallStyle.OPAQUE:
             return UNKNOWN
         number = call.result_number(ref)
-        if call.style is Style.LOOP:
+        if call.style is CallStyle.LOOP:
             unchanged = number < len(inputs) and self.survives_loop(call.bodies[-1], number)
             return (inputs[number], False) if unchanged else UNKNOWN
-        origin, *others = {self._result(callee, number) for callee in call.bodies}
-        slot = origin.number + call.first_argument
-        if others or (origin.kind is Kind.ARGUMENT and slot >= len(inputs)):
+        producer, *others = {self._result(callee, number) for callee in call.bodies}
+        slot = producer.number + call.first_argument
+        if others or (producer.kind is ProducerKind.ARGUMENT and slot >= len(inputs)):
             return UNKNOWN
-        return (inputs[slot], origin.content) if origin.kind is Kind.ARGUMENT else origin
+        return (inputs[slot], producer.content) if producer.kind is ProducerKind.ARGUMENT else producer
 
-    def _result(self, callee: Body, number: int) -> Origin:
+    def _result(self, callee: Body, number: int) -> Producer:
         if number >= len(callee.results) or callee in self._active or len(self._active) > MAX_NESTING:
             return UNKNOWN
         self._active.add(callee)
-        origin = self.of(callee, callee.results[number])
+        producer = self.of(callee, callee.results[number])
         self._active.remove(callee)
-        return origin
+        return producer
 
 
-def _constant(node: Node) -> Origin:
+def _constant(node: Node) -> Producer:
     tensor = attribute(node, "value").tensor
     texts = tensor.string_val[:_MOST_TEXTS] if tensor.dtype == _STRING else ()
-    return Origin(Kind.CONSTANT, texts=tuple(text[:4096].decode(errors="replace") for text in texts))
+    decoded = tuple(text[:4096].decode(errors="replace") for text in texts)
+    return Producer(ProducerKind.CONSTANT, texts=decoded)
