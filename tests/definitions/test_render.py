@@ -7,7 +7,7 @@ from tests.conftest import ROOT
 from validator.core.deployment import Mount
 from validator.core.errors import UsageError
 from validator.definitions.base import Base
-from validator.definitions.plan import plan
+from validator.definitions.contents import contents_of
 from validator.definitions.reading import base_images, format_of
 from validator.definitions.render import render
 from validator.definitions.spec import Spec
@@ -67,7 +67,7 @@ def test_what_cannot_be_written_is_refused(settings, message, format):
     ],
 )
 def test_the_model_goes_where_the_server_will_look(settings, target):
-    [copy] = plan(Spec(BASE, **{"model": Path("my model"), **settings})).copies
+    [copy] = contents_of(Spec(BASE, **{"model": Path("my model"), **settings})).copies
     assert copy.target == target
 
 
@@ -79,7 +79,7 @@ def test_only_local_files_in_flags_are_copied():
         "--platform_config_file=gs://bucket/config",
         "--monitoring_config_file=/etc/batching.txt",
     )
-    planned = plan(Spec(BASE, flags=flags, files=(given,)))
+    planned = contents_of(Spec(BASE, flags=flags, files=(given,)))
     copy = "/etc/tensorflow-serving/batching_parameters.pbtxt"
     assert [c.target for c in planned.copies] == ["/etc/batching.txt", copy]
     assert planned.command[-5:] == (f"--batching_parameters_file={copy}", *flags[1:], '"$@"')

@@ -15,8 +15,8 @@ from tests.support.models import model_path
 from tests.support.running import assert_passes, cli, finding, found, run, the_failure, words
 from tests.support.runtimes import containers, on_engine
 from validator.core.files import cache_folder
-from validator.runtimes import owner
-from validator.runtimes.child import start_child
+from validator.runtimes.host import owner
+from validator.runtimes.host.child import start_child
 
 NO_REST = ["--rest_api_port=0"]
 

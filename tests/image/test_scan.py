@@ -92,5 +92,5 @@ def test_absence_counts_only_if_every_library_could_be_read(host, link):
 @pytest.mark.parametrize("tag", ["--enable-new-dtags", "--disable-new-dtags"])
 def test_libraries_are_read_from_chunks_of_any_size(link, size, tag):
     data = link("server", "", "-lm", f"-Wl,{tag},-rpath,/a:$ORIGIN/b").read_bytes()
-    found = elf.linkage(elf.Rereader(pieces(data, size) for _ in itertools.count()))
+    found = elf.linkage(elf.StreamedFile(pieces(data, size) for _ in itertools.count()))
     assert (sorted(found.needed), found.search) == (["libc.so.6", "libm.so.6"], "/a:$ORIGIN/b")

@@ -6,7 +6,7 @@ import time
 from tests.runtimes.support import await_line, shell
 from tests.support.runtimes import Target
 from validator.core.deadline import Deadline
-from validator.runtimes import owner
+from validator.runtimes.host import owner
 
 if __name__ == "__main__":
     name, image, word = sys.argv[1:]

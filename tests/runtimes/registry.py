@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.runtimes import busybox, tar
-from validator.runtimes.host import architecture
+from validator.runtimes.host.machine import architecture
 
 _TYPE = "application/vnd.docker."
 _MANIFEST = f"{_TYPE}distribution.manifest.v2+json"

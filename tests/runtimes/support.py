@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from tests.support.runtimes import Target, busybox, on_engine, tiny_image
-from validator.runtimes import procfs
+from validator.runtimes.host import procfs
 from validator.runtimes.interface import Launch
 
 BIG = bytes(range(256)) * 9000

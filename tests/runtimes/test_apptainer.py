@@ -13,11 +13,11 @@ from tests.runtimes.support import await_line, fetch, free_port, shell, target_f
 from tests.support.runtimes import Target, busybox, image_archive, on_engine, tiny_image
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError, UsageError
-from validator.runtimes import procfs
 from validator.runtimes.apptainer.cache import cached_image
+from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.apptainer.metadata import RUNSCRIPT, assignments
-from validator.runtimes.apptainer.program import Program
 from validator.runtimes.apptainer.runtime import NETWORK
+from validator.runtimes.host import procfs
 from validator.runtimes.interface import Launch
 
 
@@ -136,7 +136,7 @@ def test_a_path_that_is_no_image_is_misuse(target, image):
 
 @pytest.mark.engine
 def test_a_sif_that_cannot_be_mounted_is_unpacked_once(target, monkeypatch):
-    monkeypatch.setattr(Program, "can_mount_sif", False)
+    monkeypatch.setattr(ApptainerEngine, "can_mount_sif", False)
     sif = on_engine("apptainer-sif", tiny_image("plain", Cmd=["/bin/busybox", "echo", "plain"]))
     for first in (True, False):
         said = []

@@ -25,7 +25,7 @@ from tests.support.runtimes import DAEMONS, containers
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError
-from validator.runtimes import host, owner
+from validator.runtimes.host import machine, owner
 from validator.runtimes.interface import Claim, Completed, Exit, FileInfo, Launch
 
 pytestmark = pytest.mark.engine
@@ -79,7 +79,7 @@ def test_the_image_starts_as_it_says(opened, engine):
     _, runtime, info = opened(engine)
     assert (info.entrypoint, info.cmd) == (("/bin/busybox", "echo"), ("the", "default $cmd"))
     assert (info.env["KEPT"], info.env["SET"]) == ("a b", "1")
-    assert info.architecture == info.host_architecture == host.architecture()
+    assert info.architecture == info.host_architecture == machine.architecture()
     assert run(runtime, Launch()).stdout == "the default $cmd\n"
     assert run(runtime, Launch(args=())).stdout == "\n"
     assert run(runtime, Launch(entrypoint=("/bin/busybox", "echo", "other"))).stdout == "other\n"

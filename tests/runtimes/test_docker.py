@@ -20,11 +20,11 @@ from tests.support.runtimes import Target, containers, tar
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError
-from validator.runtimes import owner
 from validator.runtimes.archive import unpack
-from validator.runtimes.child import start_child
-from validator.runtimes.docker.route import OVERRIDE
-from validator.runtimes.files import Copy
+from validator.runtimes.docker.access import OVERRIDE
+from validator.runtimes.files import Extraction
+from validator.runtimes.host import owner
+from validator.runtimes.host.child import start_child
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_engine
 
@@ -190,7 +190,7 @@ def test_archive_entries_that_point_outside_are_refused(name, tmp_path):
         tarfile.open(fileobj=io.BytesIO(tar({name: b"x"}))) as archive,
         pytest.raises(UnavailableError, match="outside its folder"),
     ):
-        unpack(archive, Copy(tmp_path / "a/b"), ())
+        unpack(archive, Extraction(tmp_path / "a/b"), ())
     assert not list(tmp_path.rglob("escaped"))
 
 
@@ -199,7 +199,7 @@ def test_nothing_is_written_through_a_link_or_to_an_absolute_path(tmp_path):
     outside.mkdir()
     entries = {"top/door": str(outside), "top/door/file": b"x", f"{outside}/absolute": b"x"}
     with tarfile.open(fileobj=io.BytesIO(tar(entries))) as archive:
-        assert unpack(archive, Copy(tmp_path / "copy"), ()) == [("door",)]
+        assert unpack(archive, Extraction(tmp_path / "copy"), ()) == [("door",)]
     assert not list(outside.iterdir())
 
 
@@ -210,5 +210,5 @@ def test_an_entry_past_the_limit_is_refused_before_it_is_written(tmp_path):
         tarfile.open(fileobj=io.BytesIO(member.tobuf()), mode="r|") as archive,
         pytest.raises(UnavailableError, match="limit of 64 GiB"),
     ):
-        unpack(archive, Copy(tmp_path), ())
+        unpack(archive, Extraction(tmp_path), ())
     assert not list(tmp_path.iterdir())

@@ -21,10 +21,11 @@ from validator.core.errors import BrokenError, DeadlineError, UnavailableError
 from validator.core.progress import silent
 from validator.runtimes.interface import Claim, Exit, Launch
 from validator.runtimes.kubernetes.kubectl import Kubectl
-from validator.runtimes.kubernetes.manifest import Blueprint
+from validator.runtimes.kubernetes.manifest import PodFactory
 from validator.runtimes.kubernetes.pod import sweep
 from validator.runtimes.kubernetes.runtime import KubernetesRuntime
-from validator.runtimes.kubernetes.template import Template
+from validator.runtimes.kubernetes.template import PodTemplate
+from validator.serving.hosting import CONTAINER_SIGNS
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def prepared(namespace, image, tmp_path, deadline):
             template = tmp_path / "pod.json"
             spec = {**pod, "containers": [{"name": "main", **(container or {})}]}
             template.write_text(json.dumps({"kind": "Pod", "spec": spec}))
-        runtime = KubernetesRuntime(name, Cluster(namespace.name, pod_template=template))
+        runtime = KubernetesRuntime(name, Cluster(namespace.name, pod_template=template), CONTAINER_SIGNS)
         return stack.enter_context(closing(runtime)), runtime.prepare("never", silent, deadline)
 
     with ExitStack() as stack:
@@ -407,8 +408,8 @@ def test_pods_are_deleted_after_sigkill(holder, namespace, deadline):
 
 
 def test_a_pod_that_nobody_deletes_ends_by_itself(namespace, image, deadline):
-    kubectl, blueprint = Kubectl(Cluster(namespace.name)), Blueprint(Template(), image, "never")
-    pod = blueprint.manifest(blueprint.serving(script("sleep 600")), "orphan", "machine-1-1", 5)
+    kubectl, factory = Kubectl(Cluster(namespace.name)), PodFactory(PodTemplate(), image, "never")
+    pod = factory.manifest(factory.serving(script("sleep 600")), "orphan", "machine-1-1", 5)
     namespace.kubectl("create", "-f-", stdin=json.dumps(pod))
     until(lambda: namespace.pods()[0]["status"].get("reason") == "DeadlineExceeded", deadline)
     sweep(kubectl, deadline)

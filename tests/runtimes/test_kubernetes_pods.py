@@ -15,16 +15,17 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster, Mount, Resources
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.progress import silent
-from validator.runtimes import owner
+from validator.runtimes.host import owner
 from validator.runtimes.interface import Claim, Exit, Launch
 from validator.runtimes.kubernetes import status
 from validator.runtimes.kubernetes.inspection import as_executed, laid_over
-from validator.runtimes.kubernetes.manifest import OWNER, Blueprint
+from validator.runtimes.kubernetes.manifest import OWNER, PodFactory
 from validator.runtimes.kubernetes.pod import is_abandoned
 from validator.runtimes.kubernetes.runtime import KubernetesRuntime
 from validator.runtimes.kubernetes.shell import Process
 from validator.runtimes.kubernetes.spec import escape, expand, quantity
-from validator.runtimes.kubernetes.template import Template, read_template
+from validator.runtimes.kubernetes.template import PodTemplate, read_template
+from validator.serving.hosting import CONTAINER_SIGNS
 
 EXAMPLE = EXAMPLES / "deployment.yaml"
 
@@ -67,15 +68,15 @@ spec:
 def read(tmp_path):
     def save_and_read(text, image=None, encoding="utf-8"):
         (tmp_path / "pod.yaml").write_text(text, encoding)
-        return read_template(tmp_path / "pod.yaml", image)
+        return read_template(tmp_path / "pod.yaml", image, CONTAINER_SIGNS)
 
     return save_and_read
 
 
 def test_a_template_keeps_what_serves_and_loses_what_draws_traffic(read):
     template = read(PRODUCTION)
-    blueprint = Blueprint(template, "other:1")
-    pod = blueprint.manifest(blueprint.serving(Launch()), "name", "me", 90)
+    factory = PodFactory(template, "other:1")
+    pod = factory.manifest(factory.serving(Launch()), "name", "me", 90)
     spec = pod["spec"]
     assert template.resources == Resources(gpus="2", memory=8 << 30, cpus=1.5)
     assert [one["name"] for one in (*spec["initContainers"], *spec["containers"])] == ["fetch", "main"]
@@ -100,7 +101,7 @@ def test_a_launch_is_laid_over_the_template(read):
         claims=(Claim("store", "/a", "/x/"), Claim("store", "/b")),
         resources=Resources(gpus="all", memory=1 << 30, cpus=1.5, user="5:6"),
     )
-    pod = Blueprint(read(PRODUCTION), "other:1", "always").serving(launch)
+    pod = PodFactory(read(PRODUCTION), "other:1", "always").serving(launch)
     server = pod["containers"][0]
     assert (server["image"], server["imagePullPolicy"]) == ("other:1", "Always")
     assert server["args"] == ["--model_name=$(NAME)", "--path=$$(NAME)"]
@@ -115,14 +116,14 @@ def test_a_launch_is_laid_over_the_template(read):
 
 
 def test_the_inspection_pod_takes_no_gpu_and_no_secret(read):
-    pod = json.dumps(Blueprint(read(PRODUCTION), "image").inspection(60, hold=True))
+    pod = json.dumps(PodFactory(read(PRODUCTION), "image").inspection(60, hold=True))
     assert "configMapRef" in pod and "nvidia" not in pod and "secret" not in pod
 
 
 @pytest.mark.parametrize("resources", [Resources(gpus="device=0"), Resources(user="nobody")])
 def test_settings_that_a_pod_cannot_have_are_refused(resources):
     with pytest.raises(UsageError, match="A Pod"):
-        Blueprint(Template(), "image").serving(Launch(resources=resources))
+        PodFactory(PodTemplate(), "image").serving(Launch(resources=resources))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_settings_that_a_pod_cannot_have_are_refused(resources):
     ],
 )
 def test_a_templates_command_and_arguments_become_the_entrypoint(container, expected):
-    assert laid_over(("entry",), ("cmd",), Template(container=container), {"A": "a"}) == expected
+    assert laid_over(("entry",), ("cmd",), PodTemplate(container=container), {"A": "a"}) == expected
 
 
 @pytest.mark.parametrize(
@@ -235,25 +236,29 @@ def pod_with(state=None, **fields):
     [
         ("ErrImagePull", "pull access denied", UnavailableError),
         ("InvalidImageName", "repository name must be lowercase", UsageError),
-        ("CreateContainerConfigError", "container has runAsNonRoot and image will run as root", BrokenError),
+        (
+            "CreateContainerConfigError",
+            "container has runAsNonRoot and image will run as root",
+            status.RootUserError,
+        ),
         ("CreateContainerConfigError", 'secret "keys" not found', UnavailableError),
         ("RunContainerError", 'exec: "serve": executable file not found in $PATH', BrokenError),
         ("RunContainerError", "nvidia-container-cli: initialization error", UnavailableError),
     ],
 )
 def test_a_waiting_container_is_judged_at_once(reason, message, kind):
-    found = status.obstacle(pod_with({"waiting": {"reason": reason, "message": message}}), [], "server")
-    assert (type(found.error), found.patience) == (kind, 0)
+    found = status.start_problem(pod_with({"waiting": {"reason": reason, "message": message}}), [], "server")
+    assert (type(found.error), found.grace_seconds) == (kind, 0)
     assert message in found.error.message
 
 
-def test_a_pod_on_its_way_has_no_obstacle():
-    assert status.obstacle(pod_with({"waiting": {"reason": "ContainerCreating"}}), [], "server") is None
+def test_a_pod_on_its_way_has_no_problem():
+    assert status.start_problem(pod_with({"waiting": {"reason": "ContainerCreating"}}), [], "server") is None
     unplaced = pod_with(
         conditions=[{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu"}]
     )
-    assert "Insufficient cpu" in status.obstacle(unplaced, [], "server").error.message
-    assert status.obstacle(unplaced, [{"reason": "TriggeredScaleUp"}], "server") is None
+    assert "Insufficient cpu" in status.start_problem(unplaced, [], "server").error.message
+    assert status.start_problem(unplaced, [{"reason": "TriggeredScaleUp"}], "server") is None
     assert status.is_pulling([{"reason": "Pulled"}, {"reason": "Pulling"}, {"reason": "Other"}])
     assert not status.is_pulling([{"reason": "Pulling"}, {"reason": "Pulled"}])
 

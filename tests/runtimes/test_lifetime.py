@@ -18,8 +18,8 @@ from tests.runtimes.support import eventually, processes_with, shell, target_for
 from tests.support.runtimes import DAEMONS, containers
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
-from validator.runtimes import owner, procfs
-from validator.runtimes.scratch import scratch_folder, sweep
+from validator.runtimes.host import owner, procfs
+from validator.runtimes.host.scratch import scratch_folder, sweep
 
 pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("docker_client")]
 
@@ -44,9 +44,9 @@ def another_run(target, folder):
             process.kill()
 
 
-def kill_with_lifelines(process):
-    for pid in procfs.family(process.pid):
-        if "validate-serving-lifeline" in procfs.read(pid, "cmdline"):
+def kill_with_watchdogs(process):
+    for pid in procfs.process_tree(process.pid):
+        if "validate-serving-watchdog" in procfs.read(pid, "cmdline"):
             os.kill(pid, signal.SIGKILL)
     process.kill()
     process.wait()
@@ -66,7 +66,7 @@ def test_the_next_run_removes_what_a_dead_run_left_and_spares_a_live_one(engine,
     with another_run(target, tmp_path) as run:
         with target.prepared():
             assert processes_with(run.server)
-        kill_with_lifelines(run.process)
+        kill_with_watchdogs(run.process)
         with target.prepared():
             eventually(lambda: not run.leftovers())
 
@@ -113,13 +113,13 @@ def test_ctrl_c_at_any_point_of_a_start_leaves_nothing(engine):
 @pytest.mark.parametrize("engine", ["podman", "apptainer"])
 def test_a_prepare_that_fails_leaves_no_process(engine):
     target = target_for(engine)
-    before = set(procfs.family(os.getpid()))
+    before = set(procfs.process_tree(os.getpid()))
     missing = type(target)(target.runtime, "localhost/no-such-image:1")
     with pytest.raises(UnavailableError, match="--pull is never"), missing.prepared():
         pass
     mine = {
         pid
-        for pid in procfs.family(os.getpid())
+        for pid in procfs.process_tree(os.getpid())
         if (found := procfs.status(pid)) and found.parent == os.getpid()
     }
     assert mine <= before

@@ -11,9 +11,9 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment, Resources
 from validator.core.errors import BrokenError, UsageError
 from validator.core.progress import silent
-from validator.runtimes import procfs
-from validator.runtimes.child import run_child, start_child
 from validator.runtimes.gpus import ALL, Gpus, parse_gpus, visible_devices
+from validator.runtimes.host import procfs
+from validator.runtimes.host.child import run_child, start_child
 from validator.runtimes.interface import Exit, Launch
 from validator.runtimes.output import KEPT_BYTES, LONGEST_LINE, STDERR, STDOUT, Log
 from validator.runtimes.select import select_runtime

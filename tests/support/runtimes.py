@@ -24,8 +24,8 @@ from tests.support.engines import need
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.progress import silent
-from validator.runtimes.host import architecture
-from validator.runtimes.scratch import remove_tree
+from validator.runtimes.host.machine import architecture
+from validator.runtimes.host.scratch import remove_tree
 from validator.runtimes.select import select_runtime
 
 DAEMONS = ("docker", "remote-docker", "podman")

@@ -16,9 +16,9 @@ from validator.core.progress import Progress, silent
 from validator.core.redact import redact
 from validator.core.report import BackendRow, Report, Target, Verdict
 from validator.probes.backends import NAMES, Environment, Framework, Interview
-from validator.runtimes.host import leaked_variables
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_runtime
+from validator.serving.hosting import leaked_variables
 
 _IMAGE_PYTHONS = ("python3", "python")
 

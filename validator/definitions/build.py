@@ -11,23 +11,22 @@ from validator.core.errors import UnavailableError, UsageError
 from validator.core.progress import Progress, silent
 from validator.core.text import read_text
 from validator.definitions.base import Base
-from validator.definitions.plan import plan
+from validator.definitions.contents import contents_of
 from validator.definitions.quoting import is_plain_path
 from validator.definitions.reading import base_images, bootstraps, format_of
-from validator.definitions.render import STAGING, Copy, fill
+from validator.definitions.render import STAGING, CopiedFile, fill
 from validator.definitions.spec import Spec
 from validator.definitions.staging import stage
-from validator.runtimes.apptainer.program import Program, find_program
-from validator.runtimes.build_apptainer import build_sif, temporary_sandbox
-from validator.runtimes.build_context import Recipe
-from validator.runtimes.build_docker import build_image, temporary_image
+from validator.runtimes.apptainer.build import build_sif, temporary_sandbox
+from validator.runtimes.apptainer.engine import ApptainerEngine, find_engine
+from validator.runtimes.docker.build import build_image, temporary_image
+from validator.runtimes.docker.build_context import BuildContext
 from validator.runtimes.docker.endpoints import docker_is_installed
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.docker.images import get_image
-from validator.runtimes.scratch import scratch_folder
-from validator.runtimes.select import select_engine
+from validator.runtimes.host.scratch import scratch_folder
+from validator.runtimes.select import Builder, builder_of, select_engine
 
-_APPTAINER = ("apptainer", "singularity")
 _REGISTRIES = frozenset(("docker", "library", "oras", "shub"))
 _TAG = re.compile(
     r"([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+(([._/]|__|-+)[a-z0-9]+)*(:\w[\w.-]{0,127})?", re.ASCII
@@ -63,17 +62,18 @@ def built(
     text = read_text(definition, "the definition")
     folder = definition.absolute().parent
     if format_of(text, definition) == "singularity":
-        program = _apptainer(runtime)
+        apptainer = _apptainer(runtime)
         _check_pull(text, pull)
-        with temporary_sandbox(program, text, folder, progress) as sandbox:
+        with temporary_sandbox(apptainer, text, folder, progress) as sandbox:
             yield str(sandbox)
         return
     own = folder / f"{definition.name}.dockerignore"
-    recipe = Recipe(text, folder, own if own.exists() else folder / ".dockerignore")
-    with select_engine("docker" if runtime in _APPTAINER else runtime) as engine:
+    context = BuildContext(text, folder, own if own.exists() else folder / ".dockerignore")
+    for_apptainer = builder_of(runtime) is Builder.APPTAINER
+    with select_engine("docker" if for_apptainer else runtime) as engine:
         _get_bases(engine, text, pull, progress)
-        with temporary_image(engine, recipe, progress) as image:
-            yield f"docker-daemon:{image}" if runtime in _APPTAINER else image
+        with temporary_image(engine, context, progress) as image:
+            yield f"docker-daemon:{image}" if for_apptainer else image
 
 
 def _build_tag(
@@ -81,16 +81,18 @@ def _build_tag(
 ) -> str:
     if not _TAG.fullmatch(tag):
         raise UsageError(f"{tag!r} cannot be an image's name.", "Write NAME[:TAG], with NAME in lower case.")
-    files = plan(spec).copies
+    files = contents_of(spec).copies
     names = [f"{STAGING}-{index}" for index in range(len(files))]
-    copies = [Copy(name, file.target, file.source.is_dir()) for name, file in zip(names, files, strict=True)]
+    copies = [
+        CopiedFile(name, file.target, file.source.is_dir()) for name, file in zip(names, files, strict=True)
+    ]
     text = fill(spec, Base.parse(spec.base), copies, "docker", template)
-    context = Path.cwd() if _READS_CONTEXT.search(text) else None  # a template may copy files of its own
+    folder = Path.cwd() if _READS_CONTEXT.search(text) else None  # a template may copy files of its own
     with select_engine(runtime) as engine, scratch_folder() as staged:
         _get_bases(engine, text, pull, progress)
         stage(files, [staged / name for name in names])
-        recipe = Recipe(text, context, Path(".dockerignore"), staged, classic=template is None)
-        build_image(engine, recipe, tag, progress)
+        context = BuildContext(text, folder, Path(".dockerignore"), staged, classic=template is None)
+        build_image(engine, context, tag, progress)
     return tag
 
 
@@ -101,10 +103,10 @@ def _build_file(
         raise UsageError(
             f"Cannot write the image to {output}: it is not a file.", "Name a file, such as model.sif."
         )
-    files, base = plan(spec).copies, Base.parse(spec.base)
+    files, base = contents_of(spec).copies, Base.parse(spec.base)
     if base.bootstrap == "localimage" and not Path(base.name).exists():
         raise UsageError(f"The base image {base.name} does not exist.")
-    program = _apptainer(runtime)
+    apptainer = _apptainer(runtime)
     with scratch_folder() as staged:
         if files and not is_plain_path(str(staged)):
             raise UsageError(
@@ -112,19 +114,20 @@ def _build_file(
             )
         places = [staged / str(index) for index in range(len(files))]
         copies = [
-            Copy(str(place), f.target, f.source.is_dir()) for place, f in zip(places, files, strict=True)
+            CopiedFile(str(place), f.target, f.source.is_dir())
+            for place, f in zip(places, files, strict=True)
         ]
         text = fill(spec, base if pull == "always" else _nearest(base), copies, "singularity", template)
         _check_pull(text, pull)
         stage(files, places)
-        build_sif(program, text, Path.cwd(), output, progress)
+        build_sif(apptainer, text, Path.cwd(), output, progress)
     return str(output)
 
 
-def _apptainer(runtime: str) -> Program:
-    if runtime not in ("auto", *_APPTAINER):
+def _apptainer(runtime: str) -> ApptainerEngine:
+    if runtime != "auto" and builder_of(runtime) is not Builder.APPTAINER:
         raise UsageError(f"--runtime {runtime} cannot build a Singularity image.", "Use --runtime apptainer.")
-    return find_program(Deadline(60), "singularity" if runtime == "singularity" else "apptainer")
+    return find_engine(Deadline(60), "apptainer" if runtime == "auto" else runtime)
 
 
 def _nearest(base: Base) -> Base:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from validator.core.errors import UsageError
+from validator.core.shell import UNKNOWN, read_word
 from validator.core.text import shorten
-
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})")
 
 
 def format_of(text: str, path: Path) -> str:
@@ -37,10 +36,10 @@ def base_images(dockerfile: str) -> Iterator[str]:
     for instruction, *words in _instructions(dockerfile):
         if instruction == "ARG" and not started:
             for name, _, value in (word.partition("=") for word in words):
-                arguments[name] = _expand(value.strip("\"'"), arguments)
+                arguments[name], _ = read_word(value, arguments, unset=UNKNOWN)
         elif instruction == "FROM" and words:
             started = True
-            image = _expand(words[0], arguments).strip("\"'")
+            image, _ = read_word(words[0], arguments, unset=UNKNOWN)
             if re.fullmatch(r"\w[\w.:/@-]*", image) and image.lower() not in stages:  # not --platform
                 yield image
             stages.update(word.lower() for word in words[2:][-1:])
@@ -52,7 +51,3 @@ def _instructions(dockerfile: str) -> Iterator[list[str]]:
     for line in re.sub(r"\\[ \t]*\n+", "", text).split("\n"):
         if words := line.split():
             yield [words[0].upper(), *words[1:]]
-
-
-def _expand(word: str, arguments: dict[str, str]) -> str:
-    return _VARIABLE.sub(lambda use: arguments.get(use[1] or use[2]) or use[3] or use[0], word)

@@ -13,7 +13,7 @@ from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, listing, read_text
 from validator.definitions import quoting
 from validator.definitions.base import Base
-from validator.definitions.plan import plan
+from validator.definitions.contents import contents_of
 from validator.definitions.spec import Spec
 from validator.definitions.staging import is_public
 
@@ -22,7 +22,7 @@ STAGING = "validate-serving-files"
 
 
 @dataclass(frozen=True)
-class Copy:
+class CopiedFile:
     """A file or folder for the image, as a template sees it."""
 
     source: str
@@ -36,24 +36,24 @@ def render(spec: Spec, format: str, template: Path | None = None) -> str:
     """A definition to build by hand from the working directory."""
     if format not in TEMPLATES:
         raise UsageError(f"There is no format {format!r}.", f"The formats are {listing(TEMPLATES)}.")
-    copies = [_by_hand(copy, index, format) for index, copy in enumerate(plan(spec).copies)]
+    copies = [_by_hand(copy, index, format) for index, copy in enumerate(contents_of(spec).copies)]
     return fill(spec, Base.parse(spec.base), copies, format, template)
 
 
-def fill(spec: Spec, base: Base, copies: Sequence[Copy], format: str, template: Path | None) -> str:
+def fill(spec: Spec, base: Base, copies: Sequence[CopiedFile], format: str, template: Path | None) -> str:
     """The definition, given where the builder will find the base and the files."""
     if format == "docker" and not base.is_reference:
         raise UsageError(
             f"A Dockerfile cannot start from {spec.base}.",
             "Give an image reference, or use the Singularity format.",
         )
-    planned = plan(spec)
+    contents = contents_of(spec)
     values = {
-        **vars(planned),
+        **vars(contents),
         "base": base.name,
         "bootstrap": base.bootstrap,
         "copies": tuple(copies),
-        "model_name": planned.env["MODEL_NAME"],
+        "model_name": contents.env["MODEL_NAME"],
     }
     if template is None:
         return _environment().get_template(TEMPLATES[format]).render(values)
@@ -66,7 +66,7 @@ def fill(spec: Spec, base: Base, copies: Sequence[Copy], format: str, template: 
         raise _template_error(template, error, list(values)) from error
 
 
-def _by_hand(copy: Mount, index: int, format: str) -> Copy:
+def _by_hand(copy: Mount, index: int, format: str) -> CopiedFile:
     source, here = copy.source.resolve(), Path.cwd()
     inside = source.is_relative_to(here)
     path = f"./{source.relative_to(here)}" if inside else str(source)
@@ -75,9 +75,9 @@ def _by_hand(copy: Mount, index: int, format: str) -> Copy:
     reachable = format != "docker" or (inside and not any(map(Path.is_symlink, entries)))
     private = not all(map(is_public, entries))
     if reachable and quoting.is_plain_path(path):
-        return Copy(path, copy.target, source.is_dir(), private=private)
+        return CopiedFile(path, copy.target, source.is_dir(), private=private)
     origin = quoting.one_line(str(source), f"The path {str(source)!r}")
-    return Copy(f"./{STAGING}-{index}", copy.target, source.is_dir(), origin, private)
+    return CopiedFile(f"./{STAGING}-{index}", copy.target, source.is_dir(), origin, private)
 
 
 def _environment() -> jinja2.Environment:

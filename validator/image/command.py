@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from validator.image import shell
+from validator.core import shell
 from validator.image.view import ImageView
 from validator.runtimes.interface import FileInfo, ImageInfo
 
@@ -47,7 +47,7 @@ class ServerCommand:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _Invocation:
     program: str
     arguments: Sequence[str]
     env: Mapping[str, str]
@@ -59,7 +59,7 @@ def predict_command(
     """Follow the entrypoint, through wrappers and shell scripts, to the server."""
     tracer = _Tracer(view, info.workdir)
 
-    def trace(*words: str) -> _Call | None:
+    def trace(*words: str) -> _Invocation | None:
         return tracer.follow([*info.entrypoint, *words], env, _MAX_DEPTH)
 
     lead, own = info.cmd, tuple(flags)
@@ -68,14 +68,14 @@ def predict_command(
         own = own[len(lead) :]
     elif flags and (trace(_PASSED) or (info.entrypoint and not trace(*info.cmd))):
         lead = ()  # as with `docker run`, flags replace the CMD, unless it is what names the server
-    if (call := trace(*lead, _PASSED)) is None:
+    if (invocation := trace(*lead, _PASSED)) is None:
         words = (*info.entrypoint, *lead)
         return ServerCommand(
             lead, own, None, words[len(_until_first_flag(words)) :], forwards=bool(words), env=env
         )
-    arguments = tuple(word for word in call.arguments if shell.UNKNOWN not in word)
+    arguments = tuple(word for word in invocation.arguments if shell.UNKNOWN not in word)
     command = ServerCommand(
-        lead, own, call.program, certain=len(arguments) == len(call.arguments), env=call.env
+        lead, own, invocation.program, certain=len(arguments) == len(invocation.arguments), env=invocation.env
     )
     return command.as_observed(arguments, [_PASSED])
 
@@ -102,8 +102,8 @@ def real_binary(program: FileInfo, env: Mapping[str, str], workdir: str, view: I
     """The program that a wrapper script of the server's name hands its arguments to."""
     for _ in range(_MAX_DEPTH):
         script = _shell_script(view.text(program.path))
-        calls = [words for words, _ in shell.commands(script, [_PASSED], env) if _PASSED in words[1:]]
-        if not calls or not (target := which(calls[-1][0], env, workdir, view)):
+        invocations = [words for words, _ in shell.commands(script, [_PASSED], env) if _PASSED in words[1:]]
+        if not invocations or not (target := which(invocations[-1][0], env, workdir, view)):
             break
         program = target
     return program
@@ -114,17 +114,19 @@ class _Tracer:
     view: ImageView
     workdir: str
 
-    def follow(self, words: Sequence[str], env: Mapping[str, str], depth: int) -> _Call | None:
+    def follow(self, words: Sequence[str], env: Mapping[str, str], depth: int) -> _Invocation | None:
         if not words or not depth:
             return None
         name = posixpath.basename(words[0])
         if _is_server(words[0]):
-            return _Call(words[0], words[1:], env)
+            return _Invocation(words[0], words[1:], env)
         if name in _SHELLS and len(words) > 2 and words[1].startswith("-") and words[1].endswith("c"):
             return self._run(words[2], words[4:], env, depth)
         if name in _WRAPPERS:  # its own options come first, and we know none of them
-            calls = (self.follow(words[start:], env, depth - 1) for start in range(1, min(len(words), 6)))
-            return next(filter(None, calls), None)
+            invocations = (
+                self.follow(words[start:], env, depth - 1) for start in range(1, min(len(words), 6))
+            )
+            return next(filter(None, invocations), None)
         if words[0].startswith("-"):
             return None
         info = which(words[0], env, self.workdir, self.view) or which(
@@ -132,13 +134,15 @@ class _Tracer:
         )
         return self._run(_shell_script(self.view.text(info.path)), words[1:], env, depth) if info else None
 
-    def _run(self, script: str, arguments: Sequence[str], env: Mapping[str, str], depth: int) -> _Call | None:
-        calls = (
+    def _run(
+        self, script: str, arguments: Sequence[str], env: Mapping[str, str], depth: int
+    ) -> _Invocation | None:
+        invocations = (
             self.follow(words, variables, depth - 1)
             for words, variables in shell.commands(script, arguments, env)
             if "--version" not in words and ("/" in words[0] or _may_lead_on(words[0]))
         )
-        return next(filter(None, calls), None)
+        return next(filter(None, invocations), None)
 
 
 def _may_lead_on(name: str) -> bool:

@@ -19,7 +19,7 @@ class Linkage:
     search: str = ""  # RUNPATH, or else RPATH
 
 
-class Rereader:
+class StreamedFile:
     """Any part of a file that can only be streamed. To go back, it takes the next of `passes`."""
 
     def __init__(self, passes: Iterator[Iterator[bytes]]) -> None:
@@ -36,7 +36,7 @@ class Rereader:
         return self._held[offset - self._start : offset - self._start + size]
 
 
-def linkage(file: Rereader) -> Linkage | None:
+def linkage(file: StreamedFile) -> Linkage | None:
     """None if it is no such file, or is damaged. On the way, all that a loader would map is streamed."""
     try:
         return _linkage(file, _BYTE_ORDERS[file.at(0, 6)])
@@ -44,7 +44,7 @@ def linkage(file: Rereader) -> Linkage | None:
         return None
 
 
-def _linkage(file: Rereader, order: str) -> Linkage:
+def _linkage(file: StreamedFile, order: str) -> Linkage:
     table, count = struct.unpack(f"{order}32xQ16xH", file.at(0, 58))
     header = struct.Struct(f"{order}I4xQQ8xQ16x")  # kind, offset, address, size
     segments = [header.unpack(file.at(table + index * header.size, header.size)) for index in range(count)]

@@ -97,7 +97,7 @@ def _read(path: str, view: ImageView, found: set[str]) -> elf.Linkage | None:
                 yield marking(chunks, found)
 
     with closing(passes()) as readings:
-        return elf.linkage(elf.Rereader(readings))
+        return elf.linkage(elf.StreamedFile(readings))
 
 
 def _search_folders(path: str, linkage: elf.Linkage) -> list[str]:

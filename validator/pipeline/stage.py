@@ -15,8 +15,8 @@ from validator.image.command import ServerCommand, predict_command
 from validator.image.facts import ImageFacts, ask_server, scan_server
 from validator.image.scan import Scan
 from validator.image.view import ImageView
+from validator.runtimes.host.scratch import scratch_folder
 from validator.runtimes.interface import ImageInfo, Runtime
-from validator.runtimes.scratch import scratch_folder
 
 _SUPPORT = "/validate-serving"
 

@@ -12,9 +12,8 @@ from validator.core.tensors import to_proto
 from validator.core.text import shorten
 from validator.facts.trial import Expected
 from validator.inputs.request import Request
-from validator.runtimes.child import Child, start_child
-from validator.runtimes.lifeline import python_module
-from validator.runtimes.scratch import scratch_folder
+from validator.runtimes.host.child import Child, python_module, start_child
+from validator.runtimes.host.scratch import scratch_folder
 from validator.savedmodel.model import SavedModel
 from validator.serving.environment import XLA_VARIABLES
 from validator.serving.rpc import read_prediction

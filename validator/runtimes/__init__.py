@@ -1,1 +1,1 @@
-"""Where a program runs. Nothing here knows of TF Serving."""
+"""Where a program runs. The engines know nothing of TF Serving: `select` tells them what they need."""

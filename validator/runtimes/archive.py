@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from validator.core.errors import UnavailableError
-from validator.runtimes.files import CHUNK, Copy
+from validator.runtimes.files import CHUNK, Extraction
 
 END = bytes(2 * tarfile.BLOCKSIZE)
 
@@ -28,17 +28,17 @@ def pack(source: Path, name: str, nested: Mapping[str, Path]) -> Iterator[bytes]
     yield END
 
 
-def unpack(archive: tarfile.TarFile, copy: Copy, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
+def unpack(archive: tarfile.TarFile, extraction: Extraction, parts: tuple[str, ...]) -> list[tuple[str, ...]]:
     """Write an archive of one folder at `parts`. Returns its links, hard ones too, to be followed."""
     links = []
     for member in archive:
         inner = inner_path(member)
         if member.isdir():
-            copy.folder((*parts, *inner))
+            extraction.folder((*parts, *inner))
         elif member.isreg() and (content := archive.extractfile(member)):
-            copy.file((*parts, *inner), member.size, chunks(content, member.size))
+            extraction.file((*parts, *inner), member.size, chunks(content, member.size))
         else:
-            copy.count((*parts, *inner))
+            extraction.count((*parts, *inner))
             if member.issym() or member.islnk():
                 links.append(inner)
     return links

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from validator.core.errors import BrokenError, ValidatorError
 from validator.core.progress import Progress
 from validator.core.text import shorten
-from validator.runtimes.child import Child
+from validator.runtimes.host.child import Child
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _KEPT_LINES = 15

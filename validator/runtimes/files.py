@@ -20,7 +20,7 @@ DEEPEST = 64
 _MOST_LINKS = 40  # as in Linux
 
 
-class Copy:
+class Extraction:
     """A folder being copied out of an image. It holds only files and folders, so no path can lead out."""
 
     def __init__(self, destination: Path) -> None:
@@ -93,23 +93,27 @@ class TreeFiles(ImageFiles):
         return found
 
     def copy(self, path: str, destination: Path) -> None:
-        self.copy_folder(self.require(path, is_dir=True).path, Copy(destination), (), ())
+        self.copy_folder(self.require(path, is_dir=True).path, Extraction(destination), (), ())
 
-    def copy_folder(self, folder: str, copy: Copy, parts: tuple[str, ...], above: tuple[str, ...]) -> None:
-        copy.folder(parts)
+    def copy_folder(
+        self, folder: str, extraction: Extraction, parts: tuple[str, ...], above: tuple[str, ...]
+    ) -> None:
+        extraction.folder(parts)
         for name in self.names(folder):
-            self.copy_entry(posixpath.join(folder, name), copy, (*parts, name), (*above, folder))
+            self.copy_entry(posixpath.join(folder, name), extraction, (*parts, name), (*above, folder))
 
-    def copy_entry(self, path: str, copy: Copy, parts: tuple[str, ...], above: tuple[str, ...]) -> None:
+    def copy_entry(
+        self, path: str, extraction: Extraction, parts: tuple[str, ...], above: tuple[str, ...]
+    ) -> None:
         """Copy what `path` leads to. Links to nothing, and back up to a folder in hand, are left out."""
         self._deadline.remaining()
         found = self.stat(path)
         if found is None:
             return
         if not found.is_dir:
-            copy.file(parts, found.size, self.read(found.path) if found.size else ())
+            extraction.file(parts, found.size, self.read(found.path) if found.size else ())
         elif not any(Path(folder).is_relative_to(found.path) for folder in (*above, posixpath.dirname(path))):
-            self.copy_folder(found.path, copy, parts, above)
+            self.copy_folder(found.path, extraction, parts, above)
 
     def require(self, path: str, is_dir: bool) -> FileInfo:
         found = self.stat(path)

@@ -28,7 +28,7 @@ WHAT = (
     Setting("platform", "NAME", "where it will be deployed: auto, cpu or cuda", choices=_PLATFORMS),
 )
 HOW = (
-    Setting("runtime", "NAME", ", ".join(RUNTIMES), choices=RUNTIMES),
+    Setting("runtime", "NAME", ", ".join(RUNTIMES), choices=tuple(RUNTIMES)),
     Setting("pull", "WHEN", "missing (default), always or never", choices=("missing", "always", "never")),
     Setting("env", "K=V", "set a variable in the server; repeatable", variable, collect=dict),
     Setting(

@@ -16,7 +16,7 @@ from typing import IO
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
 from validator.core.files import cache_folder
-from validator.runtimes.scratch import remove_tree, scratch_folder, sweep
+from validator.runtimes.host.scratch import remove_tree, scratch_folder, sweep
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import UnavailableError, UsageError
-from validator.runtimes import host, procfs
-from validator.runtimes.apptainer.program import Program, scrubbed_environment
+from validator.runtimes.apptainer.engine import ApptainerEngine, scrubbed_environment
 from validator.runtimes.gpus import visible_devices
+from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import Launch
 from validator.runtimes.launches import missing_mount_points, mount_option
 
@@ -21,9 +21,9 @@ _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
 _ESCAPES = str.maketrans({"$": r"\$", "`": r"\`", "\\": r"\\${PATH:+}"})
 
 
-def options(program: Program, mounts: list[Mount], resources: Resources) -> list[str]:
+def options(engine: ApptainerEngine, mounts: list[Mount], resources: Resources) -> list[str]:
     """Those that belong to the deployment, as opposed to our way of running it."""
-    words = ["--containall", "--cleanenv", *(["--no-eval"] if program.has_no_eval else [])]
+    words = ["--containall", "--cleanenv", *(["--no-eval"] if engine.has_no_eval else [])]
     if _root_lacks_capabilities():  # the engine would ask for all of them, and fail
         words.append("--no-privs")
     for mount in mounts:
@@ -34,33 +34,33 @@ def options(program: Program, mounts: list[Mount], resources: Resources) -> list
         words += ["--memory", str(resources.memory)]
     if resources.cpus is not None:
         words += ["--cpus", f"{resources.cpus:g}"]
-    return words + _identity(program, resources.user)
+    return words + _identity(engine, resources.user)
 
 
-def variables(program: Program, launch: Launch) -> dict[str, str]:
+def variables(engine: ApptainerEngine, launch: Launch) -> dict[str, str]:
     """The launch's environment as prefixed variables: `--env` would split and mangle values."""
-    env = host.gpu_variables()
+    env = machine.gpu_variables()
     if launch.resources.gpus is not None:
         devices = visible_devices(launch.resources.gpus, "apptainer", env.get("CUDA_VISIBLE_DEVICES"))
         env |= {} if devices is None else {"CUDA_VISIBLE_DEVICES": devices}
     env |= launch.env
     for name in env:
         if name == "HOME" or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise UsageError(f"{program.title} cannot set the variable {name}.", "Leave it out of --env.")
-    if not program.has_no_eval:
+            raise UsageError(f"{engine.title} cannot set the variable {name}.", "Leave it out of --env.")
+    if not engine.has_no_eval:
         env = {name: value.translate(_ESCAPES) for name, value in env.items()}
-    return {f"{program.prefix}ENV_{name}": value for name, value in env.items()}
+    return {f"{engine.prefix}ENV_{name}": value for name, value in env.items()}
 
 
-def engine_environment(program: Program, launch: Launch, scratch: Path) -> Mapping[str, str]:
-    temporary = {"TMPDIR": str(scratch), f"{program.prefix}_TMPDIR": str(scratch)}
-    return scrubbed_environment() | temporary | variables(program, launch)
+def engine_environment(engine: ApptainerEngine, launch: Launch, scratch: Path) -> Mapping[str, str]:
+    temporary = {"TMPDIR": str(scratch), f"{engine.prefix}_TMPDIR": str(scratch)}
+    return scrubbed_environment() | temporary | variables(engine, launch)
 
 
-def typed_command(program: Program, image: str, launch: Launch) -> str:
-    settings = [f"{name}={shlex.quote(value)}" for name, value in variables(program, launch).items()]
+def typed_command(engine: ApptainerEngine, image: str, launch: Launch) -> str:
+    settings = [f"{name}={shlex.quote(value)}" for name, value in variables(engine, launch).items()]
     verb = "run" if launch.entrypoint is None else "exec"
-    words = [Path(program.path).name, verb, *options(program, list(launch.mounts), launch.resources), image]
+    words = [Path(engine.path).name, verb, *options(engine, list(launch.mounts), launch.resources), image]
     return " ".join([*settings, shlex.join([*words, *(launch.entrypoint or ()), *(launch.args or ())])])
 
 
@@ -104,13 +104,13 @@ def _make_point(point: Path, source: Path) -> None:
         point.touch()
 
 
-def _identity(program: Program, user: str | None) -> list[str]:
+def _identity(engine: ApptainerEngine, user: str | None) -> list[str]:
     if user is None or user in (f"{os.getuid()}", f"{os.getuid()}:{os.getgid()}"):
         return []
     ids = re.fullmatch(r"(\d+)(?::(\d+))?", user, re.ASCII)
-    if os.getuid() or not ids or not program.is_apptainer:
+    if os.getuid() or not ids or not engine.is_apptainer:
         raise UsageError(
-            f"{program.title} cannot honour --user {user}: it runs the server as the user who calls it.",
+            f"{engine.title} cannot honour --user {user}: it runs the server as the user who calls it.",
             "Leave --user out. With Apptainer, root may give it as UID[:GID].",
         )
     return ["--security", f"uid:{ids[1]},gid:{ids[2] or 0}"]

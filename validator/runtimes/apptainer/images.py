@@ -12,12 +12,12 @@ from validator.core.errors import UnavailableError, UsageError
 from validator.core.progress import Progress
 from validator.core.text import shorten
 from validator.runtimes.apptainer.cache import cached_image
+from validator.runtimes.apptainer.engine import ApptainerEngine, scrubbed_environment
 from validator.runtimes.apptainer.messages import complaint
-from validator.runtimes.apptainer.program import Program, scrubbed_environment
 from validator.runtimes.apptainer.reference import ARCHIVES, DAEMON, TRANSPORTS, is_path
 from validator.runtimes.apptainer.sif import find_unsquashfs, read_sif
-from validator.runtimes.child import start_child
-from validator.runtimes.host import fingerprint
+from validator.runtimes.host.child import start_child
+from validator.runtimes.host.machine import fingerprint
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LocalImage:
 
 @dataclass(frozen=True)
 class Fetcher:
-    program: Program
+    engine: ApptainerEngine
     pull: str
     progress: Progress
     deadline: Deadline
@@ -71,8 +71,8 @@ class Fetcher:
 
     def _convert(self, source: str, destination: Path) -> None:
         """To a sandbox: it takes no time to compress, starts sooner, and needs no FUSE or loop device."""
-        self.progress(f"Converting {source} for {self.program.title}")
-        scratch, prefix = destination.parent.parent, self.program.prefix
+        self.progress(f"Converting {source} for {self.engine.title}")
+        scratch, prefix = destination.parent.parent, self.engine.prefix
         env = scrubbed_environment() | {"TMPDIR": str(scratch), f"{prefix}_TMPDIR": str(scratch)}
         env[f"{prefix}_CACHEDIR"] = str(scratch)
         last: list[str] = []
@@ -87,16 +87,16 @@ class Fetcher:
                 self.deadline.sleep(0.05)
         if ended.code:
             why = complaint(last) or shorten(" ".join(last[-3:]))
-            raise UnavailableError(f"{self.program.title} cannot get {source}", cause=why)
+            raise UnavailableError(f"{self.engine.title} cannot get {source}", cause=why)
 
     def _command(self, source: str, destination: Path) -> list[str]:
         # The engine unpacks a SIF from inside a container, which is what some of these machines cannot do.
         offset = read_sif(Path(source)).offset if is_path(source) else None
-        if offset is not None and (unsquashfs := find_unsquashfs(self.program, self.deadline)):
+        if offset is not None and (unsquashfs := find_unsquashfs(self.engine, self.deadline)):
             options = ["-no-progress", "-no-xattrs", "-no-exit-code"]  # only root can make its devices
             return [unsquashfs, *options, "-offset", str(offset), "-dest", str(destination), source]
         options = ["--sandbox", "--disable-cache", *(["--fix-perms"] if os.getuid() else [])]
-        return [self.program.path, "--nocolor", "build", *options, str(destination), source]
+        return [self.engine.path, "--nocolor", "build", *options, str(destination), source]
 
     def _in_daemon(self, name: str) -> tuple[str, str]:
         """The image's id tells whether the tag has moved since it was converted."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError
-from validator.runtimes import host, procfs
 from validator.runtimes.apptainer.messages import engine_failure
-from validator.runtimes.child import Child, start_child
+from validator.runtimes.host import machine, procfs
+from validator.runtimes.host.child import Child, start_child
 from validator.runtimes.interface import Exit, Instance, Launch
 from validator.runtimes.output import STDERR, Log, Output
 
@@ -20,7 +20,7 @@ _KILLED = 137
 _OPENING_BYTES = 1 << 14
 
 
-class Tap:
+class StderrRecorder:
     """Passes output on, and keeps the beginning of stderr, where the engine says why it could not start."""
 
     def __init__(self, output: Output | None) -> None:
@@ -36,16 +36,22 @@ class Tap:
 
 class ApptainerInstance(Instance):
     def __init__(
-        self, child: Child, tap: Tap, launch: Launch, engine: str, isolated: bool, deadline: Deadline
+        self,
+        child: Child,
+        recorder: StderrRecorder,
+        launch: Launch,
+        engine: str,
+        isolated: bool,
+        deadline: Deadline,
     ) -> None:
         self._child = child
-        self._tap = tap
+        self._recorder = recorder
         self._launch = launch
         self._engine = engine
         self._isolated = isolated
         self._deadline = deadline
         self._relays = ExitStack()
-        self._doors: dict[int, tuple[str, int]] = {}
+        self._relayed: dict[int, tuple[str, int]] = {}
         self._lock = threading.Lock()
         self._peak = 0
 
@@ -54,21 +60,25 @@ class ApptainerInstance(Instance):
         ended = self._child.exit()
         if ended is None:
             return None
-        lines = self._tap.opening.decode(errors="replace").split("\n")
+        lines = self._recorder.opening.decode(errors="replace").split("\n")
         if failure := engine_failure(ended.code, lines, self._engine):
             raise failure
         return Exit(ended.code, ended.code == _KILLED and self._launch.resources.memory is not None)
 
     def new_lines(self) -> list[str]:
-        return self._tap.log.take()
+        return self._recorder.log.take()
 
     def address(self, port: int) -> tuple[str, int] | None:
         if not self._isolated:
-            return host.own_address(self._child.pids(), port) if procfs.listeners(port) else None
+            return machine.own_address(self._child.pids(), port) if procfs.listeners(port) else None
         with self._lock:
-            if port not in self._doors and (pids := self._program_pids()) and procfs.listeners(port, pids[0]):
-                self._open_door(pids[0], port)
-            return self._doors.get(port)
+            if (
+                port not in self._relayed
+                and (pids := self._program_pids())
+                and procfs.listeners(port, pids[0])
+            ):
+                self._start_relay(pids[0], port)
+            return self._relayed.get(port)
 
     def command_lines(self) -> list[tuple[str, ...]]:
         return procfs.command_lines(self._program_pids())
@@ -81,8 +91,8 @@ class ApptainerInstance(Instance):
         """Whether a relay can get into the container's network."""
         with suppress(UnavailableError):
             for pid in self._program_pids()[:1]:
-                self._open_door(pid, 0)
-        return 0 in self._doors
+                self._start_relay(pid, 0)
+        return 0 in self._relayed
 
     def close(self) -> None:
         """End the program first, so that the engine can remove its control group and mounts."""
@@ -99,12 +109,12 @@ class ApptainerInstance(Instance):
         inside = procfs.nested(self._child.pids())
         return [pid for pid in inside if (found := procfs.status(pid)) and found.parent in inside]
 
-    def _open_door(self, pid: int, port: int) -> None:
+    def _start_relay(self, pid: int, port: int) -> None:
         relay = self._relays.enter_context(start_child([*_RELAY, str(pid), str(port)]))
         while True:
             ended, lines = relay.exit(), relay.new_lines()
             if lines and lines[0].isdecimal():
-                self._doors[port] = (host.LOOPBACK, int(lines[0]))
+                self._relayed[port] = (machine.LOOPBACK, int(lines[0]))
                 return
             if ended or lines:
                 break

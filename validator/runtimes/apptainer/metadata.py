@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from validator.core.shell import UNKNOWN, read_word
 from validator.runtimes.interface import ImageFiles
 
 RUNSCRIPT = "/.singularity.d/runscript"
@@ -13,11 +14,6 @@ _LARGEST_SCRIPT = 1 << 20
 
 _STATEMENT = re.compile(r"[ \t]*(export[ \t]+)?(?=\w+=)", re.ASCII)
 _NAME = re.compile(r"[ \t]*(\w+)=", re.ASCII)
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(\}|:?-))", re.ASCII)
-
-
-class _Unreadable(Exception):
-    """Only running the script would give this value."""
 
 
 def read_command(files: ImageFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -25,10 +21,9 @@ def read_command(files: ImageFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
     script = _text(files, RUNSCRIPT)
     if re.match(r"#!/bin/sh\s+OCI_ENTRYPOINT=", script):
         values = assignments(script.partition("\nCMDLINE_ARGS=")[0], {})
-        try:
-            return _words(values["OCI_ENTRYPOINT"]), _words(values["OCI_CMD"])
-        except (KeyError, _Unreadable):
-            pass
+        entrypoint, cmd = (_words(values.get(name, UNKNOWN)) for name in ("OCI_ENTRYPOINT", "OCI_CMD"))
+        if UNKNOWN not in "".join(entrypoint + cmd):
+            return entrypoint, cmd
     return (RUNSCRIPT,) if script else (), ()
 
 
@@ -48,11 +43,11 @@ def assignments(script: str, before: Mapping[str, str]) -> dict[str, str]:
         if statement := _STATEMENT.match(script, position):
             position = statement.end()
             while name := _NAME.match(script, position):
-                try:
-                    values[name[1]], position = _word(script, name.end(), values, " \t\n;&|")
-                except (_Unreadable, RecursionError):
+                value, end = read_word(script, values, name.end(), ends=" \t\n;&|")
+                if UNKNOWN in value:
                     values.pop(name[1], None)
                     break
+                values[name[1]], position = value, end
             if script.startswith(";", position):
                 position += 1
                 continue
@@ -63,44 +58,10 @@ def assignments(script: str, before: Mapping[str, str]) -> dict[str, str]:
 def _words(text: str) -> tuple[str, ...]:
     words, position = [], 0
     while position < len(text):
-        word, position = _word(text, position, {}, " ")
+        word, position = read_word(text, {}, position, ends=" ")
         words.append(word)
         position += 1
     return tuple(words)
-
-
-def _word(text: str, at: int, values: Mapping[str, str], ends: str) -> tuple[str, int]:
-    """The value of the shell word that begins `at`, and where it ends. An end of `"` means inside quotes."""
-    quoted, parts = ends == '"', []
-    while at < len(text) and text[at] not in ends:
-        char, following = text[at], text[at + 1 : at + 2]
-        if char == "\\" and (not quoted or following in '$`"\\\n'):
-            part, at = following.strip("\n"), at + 2
-        elif char == "'" and not quoted:
-            end = _closing(text, text.find("'", at + 1))
-            part, at = text[at + 1 : end], end + 1
-        elif char == '"':
-            part, end = _word(text, at + 1, values, '"')
-            at = _closing(text, end) + 1
-        elif variable := _VARIABLE.match(text, at):
-            part, at = values.get(variable[1] or variable[2], ""), variable.end()
-            if variable[3] in ("-", ":-"):
-                default, end = _word(text, at, values, "}")
-                part, at = part or default, _closing(text, end) + 1
-        elif char == "`" or char + following in ("$(", "${"):
-            raise _Unreadable
-        else:
-            part, at = char, at + 1
-        parts.append(part)
-    if sum(map(len, parts)) > _LARGEST_SCRIPT:  # A=$A$A doubles with every line
-        raise _Unreadable
-    return "".join(parts), at
-
-
-def _closing(text: str, position: int) -> int:
-    if not 0 <= position < len(text):
-        raise _Unreadable
-    return position
 
 
 def _text(files: ImageFiles, path: str) -> str:

@@ -9,24 +9,24 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError
 from validator.core.progress import Progress
-from validator.runtimes import host
 from validator.runtimes.apptainer import command
+from validator.runtimes.apptainer.engine import ApptainerEngine, engine_settings, find_engine
 from validator.runtimes.apptainer.images import Fetcher, LocalImage
-from validator.runtimes.apptainer.instance import ApptainerInstance, Tap
+from validator.runtimes.apptainer.instance import ApptainerInstance, StderrRecorder
 from validator.runtimes.apptainer.messages import SifMountError
 from validator.runtimes.apptainer.metadata import read_command, read_environment
-from validator.runtimes.apptainer.program import Program, engine_settings, find_program
 from validator.runtimes.apptainer.reference import TRANSPORTS, is_path
 from validator.runtimes.apptainer.sif import Sif, SifFiles, find_unsquashfs, read_sif
-from validator.runtimes.child import start_child
 from validator.runtimes.files import FolderFiles
+from validator.runtimes.host import machine
+from validator.runtimes.host.child import start_child
+from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
 from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
 from validator.runtimes.launches import check_launch, command_of, mounts_of
 from validator.runtimes.output import STDERR, STDOUT, Capture, Output
-from validator.runtimes.scratch import record_group, scratch_folder, sweep
 
 NETWORK = "VALIDATE_SERVING_APPTAINER_NETWORK"
-_TRIAL = Launch(entrypoint=("/bin/sh", "-c", "echo started; kill -STOP $$"))
+_TEST_LAUNCH = Launch(entrypoint=("/bin/sh", "-c", "echo started; kill -STOP $$"))
 
 
 class ApptainerRuntime(Runtime):
@@ -35,11 +35,13 @@ class ApptainerRuntime(Runtime):
     shares_files = False
     image: str
 
-    _program: Program
+    _engine: ApptainerEngine
     _local: LocalImage
     _info: ImageInfo
 
-    def __init__(self, image: str, prefer: str = "apptainer", notes: tuple[str, ...] = ()) -> None:
+    def __init__(self, image: str, prefer: str, withheld: tuple[str, ...], notes: tuple[str, ...]) -> None:
+        """`withheld` are the variables of ours to report if a plain run would let them in."""
+        self._withheld = withheld
         self.image = image
         self._prefer = prefer
         self._notes = notes
@@ -47,9 +49,9 @@ class ApptainerRuntime(Runtime):
         self._resources = ExitStack()
 
     def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
-        self._program = find_program(deadline, self._prefer)
+        self._engine = find_engine(deadline, self._prefer)
         sweep()
-        fetcher = Fetcher(self._program, pull, progress, deadline)
+        fetcher = Fetcher(self._engine, pull, progress, deadline)
         with ExitStack() as stack:
             self._local = stack.enter_context(fetcher.get(self.image))
             if not self._local.path.is_dir() and not self._open_sif(deadline):
@@ -83,7 +85,7 @@ class ApptainerRuntime(Runtime):
 
     def command_line(self, launch: Launch) -> str:
         named = is_path(self.image) or self.image.startswith(TRANSPORTS)
-        return command.typed_command(self._program, self.image if named else f"docker://{self.image}", launch)
+        return command.typed_command(self._engine, self.image if named else f"docker://{self.image}", launch)
 
     def close(self) -> None:
         self._resources.close()
@@ -94,29 +96,29 @@ class ApptainerRuntime(Runtime):
     ) -> Iterator[ApptainerInstance]:
         """Always by `exec`: the runscript made from a Docker image evaluates its arguments as shell."""
         check_launch(launch, self.name)
-        program, isolated, tap = self._program, not self.shares_network, Tap(output)
+        engine, isolated, recorder = self._engine, not self.shares_network, StderrRecorder(output)
         deadline.remaining()
         with scratch_folder() as scratch:
             mounts = command.with_mount_points(mounts_of(launch), scratch)
-            options = command.options(program, mounts, launch.resources)
+            options = command.options(engine, mounts, launch.resources)
             options += ["--pwd", "/", "--workdir", str(scratch)]  # or /tmp would hold only 64 MiB
             options += ["--net", "--network", "none"] if isolated else []
-            env = command.engine_environment(program, launch, scratch)
+            env = command.engine_environment(engine, launch, scratch)
             if launch.resources.gpus is not None:
                 command.require_gpu()
-            words = [program.path, "--silent", "--nocolor", "exec", *options, str(self._local.path), *argv]
-            with start_child(words, env, output=tap) as child:
+            words = [engine.path, "--silent", "--nocolor", "exec", *options, str(self._local.path), *argv]
+            with start_child(words, env, output=recorder) as child:
                 record_group(scratch, child.pid)
                 with closing(
-                    ApptainerInstance(child, tap, launch, program.title, isolated, deadline)
+                    ApptainerInstance(child, recorder, launch, engine.title, isolated, deadline)
                 ) as found:
                     yield found
 
     def _open_sif(self, deadline: Deadline) -> bool:
         """Whether the image can be run and read as it is."""
         sif = read_sif(self._local.path)
-        usable = sif.offset is not None and self._program.can_mount_sif
-        if usable and (unsquashfs := find_unsquashfs(self._program, deadline)):
+        usable = sif.offset is not None and self._engine.can_mount_sif
+        if usable and (unsquashfs := find_unsquashfs(self._engine, deadline)):
             self._sif = (unsquashfs, sif)
         return self._sif is not None
 
@@ -125,15 +127,18 @@ class ApptainerRuntime(Runtime):
         if os.environ.get(NETWORK) != "host":
             self.shares_network = False
             with suppress(UnavailableError):
-                if self._trial(deadline):
+                if self._can_reach_container(deadline):
                     return
         self.shares_network = True
-        self._trial(deadline)
+        self._can_reach_container(deadline)
 
-    def _trial(self, deadline: Deadline) -> bool:
+    def _can_reach_container(self, deadline: Deadline) -> bool:
         """Whether a container's ports could be reached. Raises UnavailableError if none can start."""
-        assert _TRIAL.entrypoint
-        with suppress(BrokenError), self._running(_TRIAL, _TRIAL.entrypoint, deadline) as instance:
+        assert _TEST_LAUNCH.entrypoint
+        with (
+            suppress(BrokenError),
+            self._running(_TEST_LAUNCH, _TEST_LAUNCH.entrypoint, deadline) as instance,
+        ):
             while instance.exit() is None:
                 if "started" in instance.new_lines():
                     return self.shares_network or instance.can_be_entered()
@@ -145,20 +150,20 @@ class ApptainerRuntime(Runtime):
             entrypoint, cmd = read_command(files)
             env = read_environment(files)
             architecture = (self._sif and self._sif[1].architecture) or _labelled_architecture(files)
-        notes = [*self._notes, f"Using {self._program.title} at {self._program.path}."]
+        notes = [*self._notes, f"Using {self._engine.title} at {self._engine.path}."]
         if self.shares_network:
             notes.append("The server shares this machine's network, where others can reach its ports.")
         # A plain run lets the host's variables in, but the image's own win.
-        leaked = [name for name in host.leaked_variables() if name not in env]
+        leaked = [name for name in self._withheld if name not in env]
         leaked += [name for name in engine_settings() if re.search("ENV_|_BIND|_MOUNT|_OVERLAY", name)]
         return ImageInfo(
             digest=self._local.digest,
             entrypoint=entrypoint,
             cmd=cmd,
-            env=env | host.gpu_variables(),
+            env=env | machine.gpu_variables(),
             user=f"{os.getuid()}:{os.getgid()}" if os.getuid() else None,
             architecture=architecture,
-            host_architecture=host.architecture(),
+            host_architecture=machine.architecture(),
             leaked_env=tuple(leaked),
             notes=tuple(notes),
         )

@@ -13,9 +13,9 @@ from pathlib import Path
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.text import shorten
-from validator.runtimes.apptainer.program import Program
-from validator.runtimes.child import run_child
+from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.files import CHUNK, TreeFiles
+from validator.runtimes.host.child import run_child
 from validator.runtimes.interface import FileInfo
 
 _HEADER = struct.Struct("<32x10s3x2sx40xqq")  # magic, architecture, number of descriptors, their offset
@@ -67,9 +67,9 @@ def read_sif(path: Path) -> Sif:
     )
 
 
-def find_unsquashfs(program: Program, deadline: Deadline) -> str | None:
+def find_unsquashfs(engine: ApptainerEngine, deadline: Deadline) -> str | None:
     """One that can print a single file: 4.5 or later. The engine needs one too, and may bring its own."""
-    home = Path(program.path).resolve().parent
+    home = Path(engine.path).resolve().parent
     for folder in (str(home), str(home.parent / "libexec/apptainer/bin"), None, "/usr/sbin"):
         if path := shutil.which("unsquashfs", path=folder):
             version = re.search(r"version (\d+)\.(\d+)", run_child([path, "-version"], deadline).stdout)
@@ -96,7 +96,7 @@ class SifFiles(TreeFiles):
     def read(self, path: str) -> Iterator[bytes]:
         found, length = self.require(path, is_dir=False), 0
         command = [*self._command, "-cat", self._path, found.path]
-        # It needs no lifeline: it dies with the pipe.
+        # It needs no watchdog: it dies with the pipe.
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as reader:
             try:
                 while reader.stdout and (chunk := reader.stdout.read(CHUNK)):

@@ -6,15 +6,15 @@ from typing import Any
 
 from validator.core.deployment import Resources
 from validator.core.errors import UnavailableError, UsageError
+from validator.runtimes.docker.access import DaemonAccess
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.docker.route import Route
 from validator.runtimes.gpus import ALL, parse_gpus
 from validator.runtimes.interface import ImageInfo, Launch
 from validator.runtimes.launches import command_of, mount_option
 
 
 def container_config(
-    engine: DockerEngine, image: ImageInfo, launch: Launch, route: Route, mounts: dict[str, Any]
+    engine: DockerEngine, image: ImageInfo, launch: Launch, access: DaemonAccess, mounts: dict[str, Any]
 ) -> dict[str, Any]:
     """The body of a create request. The image goes by its id: a tag may move during the run."""
     command = command_of(launch, image)
@@ -24,10 +24,10 @@ def container_config(
         "LogConfig": {"Type": "none"},  # we read an attached stream; a flood must not fill the daemon's disk
         **_limits(engine, launch.resources),
     }
-    if route.network:
-        host["NetworkMode"] = route.network
+    if access.network:
+        host["NetworkMode"] = access.network
     else:
-        host["PortBindings"] = {port: [{"HostIp": route.bind, "HostPort": ""}] for port in ports}
+        host["PortBindings"] = {port: [{"HostIp": access.bind, "HostPort": ""}] for port in ports}
     return {
         "Image": image.digest,
         "Entrypoint": command[:1],

@@ -1,4 +1,4 @@
-"""The lifetime of our containers: each is labelled, and is removed by us, our lifeline or a later run."""
+"""The lifetime of our containers: each is labelled, and is removed by us, our watchdog or a later run."""
 
 import time
 import uuid
@@ -8,16 +8,17 @@ from typing import Any
 
 from docker.errors import APIError, NotFound
 
+from validator.core.background import Task
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError
-from validator.runtimes import owner
 from validator.runtimes.docker.engine import FAILURES, DockerEngine
-from validator.runtimes.lifeline import Lifeline, python_module
-from validator.runtimes.task import Task
+from validator.runtimes.host import owner
+from validator.runtimes.host.child import python_module
+from validator.runtimes.host.watchdog import Watchdog
 
 RUN, OWNER, EXPIRES = (f"validate-serving.{name}" for name in ("run", "owner", "expires"))
 _GRACE_SECONDS = 900  # past the deadline, for clocks that disagree
-_PATIENCE = 20
+_WAIT_SECONDS = 20
 
 
 class Containers:
@@ -28,7 +29,7 @@ class Containers:
         self._run = uuid.uuid4().hex
         self._unremoved: set[str] = set()
         # A watcher outside the container leaves the image's entrypoint alone, and needs no shell in it.
-        self._lifeline = Lifeline([*python_module("validator.runtimes.docker.reaper"), runtime, self._run])
+        self._watchdog = Watchdog([*python_module("validator.runtimes.docker.reaper"), runtime, self._run])
 
     @contextmanager
     def created(self, config: dict[str, Any], deadline: Deadline) -> Iterator[dict[str, Any]]:
@@ -43,20 +44,20 @@ class Containers:
         try:
             yield creation.run(deadline)
         finally:
-            creation.settle(_PATIENCE)
+            creation.finish(_WAIT_SECONDS)
             if remove(self._engine, name):
                 self._unremoved.discard(name)
 
     def close(self) -> None:
-        """Whatever still cannot be removed is left to the lifeline, which tries again once we have gone."""
+        """Whatever still cannot be removed is left to the watchdog, which tries again once we have gone."""
         self._unremoved = {name for name in list(self._unremoved) if not remove(self._engine, name, 5)}
         if not self._unremoved:
-            self._lifeline.release()
+            self._watchdog.release()
 
 
-def remove(engine: DockerEngine, container: str, seconds: float = _PATIENCE) -> bool:
+def remove(engine: DockerEngine, container: str, seconds: float = _WAIT_SECONDS) -> bool:
     """Kill and remove a container with its volumes. Says whether it is gone."""
-    patience = Deadline(seconds)
+    deadline = Deadline(seconds)
 
     def request() -> None:
         while True:
@@ -65,12 +66,12 @@ def remove(engine: DockerEngine, container: str, seconds: float = _PATIENCE) -> 
             except NotFound:
                 pass
             except APIError:  # it is still starting, or somebody else is removing it
-                patience.sleep(0.2)
+                deadline.sleep(0.2)
                 continue
             return
 
     try:
-        Task(request).run(patience)
+        Task(request).run(deadline)
     except (*FAILURES, DeadlineError):
         return False
     return True

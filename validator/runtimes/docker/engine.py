@@ -13,13 +13,13 @@ from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 
+from validator.core.background import Task
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError
 from validator.core.text import shorten
-from validator.runtimes.child import start_child
 from validator.runtimes.docker import endpoints
-from validator.runtimes.scratch import record_group, scratch_folder, sweep
-from validator.runtimes.task import Task
+from validator.runtimes.host.child import start_child
+from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
 
 T = TypeVar("T")
 
@@ -166,11 +166,11 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
     except OSError as error:
         raise UnavailableError(f"Cannot run {program}", cause=f"{error.strerror}.") from error
     record_group(folder, service.pid)
-    patience = Deadline(_LOCAL_SECONDS)
+    deadline = Deadline(_LOCAL_SECONDS)
     with suppress(DeadlineError):
         while service.exit() is None:
             with suppress(*FAILURES):
                 return DockerEngine({"base_url": url})
-            patience.sleep(0.02)
+            deadline.sleep(0.02)
     said = shorten(" ".join(service.new_lines()[-3:])) or "it said nothing."
     raise UnavailableError("Podman's service did not start", "Check that `podman info` works.", cause=said)

@@ -13,7 +13,7 @@ from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
 from validator.runtimes.archive import chunks, inner_path, unpack
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.files import MOST_ENTRIES, Copy, TreeFiles
+from validator.runtimes.files import MOST_ENTRIES, Extraction, TreeFiles
 from validator.runtimes.interface import FileInfo
 
 _DIRECTORY, _LINK = 1 << 31, 1 << 27  # bits of Go's os.FileMode
@@ -65,11 +65,13 @@ class ContainerFiles(TreeFiles):
                     break
         return sorted(names)
 
-    def copy_folder(self, folder: str, copy: Copy, parts: tuple[str, ...], above: tuple[str, ...]) -> None:
+    def copy_folder(
+        self, folder: str, extraction: Extraction, parts: tuple[str, ...], above: tuple[str, ...]
+    ) -> None:
         with self._archive(folder) as (archive, _):
-            links = unpack(archive, copy, parts)
+            links = unpack(archive, extraction, parts)
         for link in links:
-            self.copy_entry(posixpath.join(folder, *link), copy, (*parts, *link), (*above, folder))
+            self.copy_entry(posixpath.join(folder, *link), extraction, (*parts, *link), (*above, folder))
 
     def close(self) -> None:
         """Drop unfinished reads, which would hold up the container's removal."""

@@ -12,9 +12,9 @@ from docker.errors import APIError
 
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
-from validator.runtimes import host, procfs
+from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.docker.route import OVERRIDE, Route, container_around
+from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import Exit, Instance, Launch
 from validator.runtimes.output import STDERR, STDOUT, Log, Output
 
@@ -58,12 +58,12 @@ class Attachment:
 
 class ContainerInstance(Instance):
     def __init__(
-        self, engine: DockerEngine, container: str, launch: Launch, route: Route, deadline: Deadline
+        self, engine: DockerEngine, container: str, launch: Launch, access: DaemonAccess, deadline: Deadline
     ) -> None:
         self._engine = engine
         self._id = container
         self._launch = launch
-        self._route = route
+        self._access = access
         self._deadline = deadline
         self._log = Log()
         self._attachment: Attachment | None = None
@@ -106,7 +106,12 @@ class ContainerInstance(Instance):
         if port not in self._launch.ports or self._exit:
             return None
         found = self._published(self._details, port) or self._published(self._inspect(), port)
-        if found is None or not self._route.doubtful or procfs.listeners(found[1]) or host.accepts(found[1]):
+        if (
+            found is None
+            or not self._access.loopback_may_differ
+            or procfs.listeners(found[1])
+            or machine.accepts(found[1])
+        ):
             return found
         if time.monotonic() - self._started < _FORWARDER_SECONDS or self.exit():
             return None
@@ -153,18 +158,18 @@ class ContainerInstance(Instance):
 
     def _published(self, details: dict[str, Any], port: int) -> tuple[str, int] | None:
         settings = details.get("NetworkSettings") or {}
-        if self._route.network:
-            address = (settings.get("Networks") or {}).get(self._route.network, {}).get("IPAddress")
+        if self._access.network:
+            address = (settings.get("Networks") or {}).get(self._access.network, {}).get("IPAddress")
             return (address, port) if address else None
         bindings = (settings.get("Ports") or {}).get(f"{port}/tcp") or ()
         # IPv4 and IPv6 may be given different numbers.
-        ours = [found for found in bindings if (":" in found["HostIp"]) == (":" in self._route.host)]
-        return (self._route.host, int(ours[0]["HostPort"])) if ours else None
+        ours = [found for found in bindings if (":" in found["HostIp"]) == (":" in self._access.host)]
+        return (self._access.host, int(ours[0]["HostPort"])) if ours else None
 
     def _visible_pids(self) -> list[int]:
         """The container's processes, if they are in our /proc, where arguments keep their bounds."""
         pid = (self._details or self._inspect())["State"].get("Pid")
-        return procfs.family(pid) if pid and container_around(pid) == self._id else []
+        return procfs.process_tree(pid) if pid and container_around(pid) == self._id else []
 
 
 def split_command(line: str, known: tuple[str, ...]) -> tuple[str, ...]:

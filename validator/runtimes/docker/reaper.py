@@ -1,4 +1,4 @@
-"""What the lifeline runs when the validator has died: `reaper RUNTIME RUN` removes that run's containers."""
+"""What the watchdog runs when the validator has died: `reaper RUNTIME RUN` removes that run's containers."""
 
 import sys
 import time

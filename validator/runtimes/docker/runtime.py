@@ -7,11 +7,13 @@ from typing import Any
 
 from docker.errors import APIError
 
+from validator.core.background import Task
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import UsageError
 from validator.core.progress import Progress
 from validator.runtimes.docker import mounts as mounting
+from validator.runtimes.docker.access import DaemonAccess, find_access
 from validator.runtimes.docker.config import container_config, run_command
 from validator.runtimes.docker.containers import Containers, sweep
 from validator.runtimes.docker.engine import DockerEngine, connect, reason
@@ -19,18 +21,16 @@ from validator.runtimes.docker.files import ContainerFiles
 from validator.runtimes.docker.images import get_image
 from validator.runtimes.docker.instance import ContainerInstance
 from validator.runtimes.docker.refusals import refusal
-from validator.runtimes.docker.route import Route, find_route
 from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
 from validator.runtimes.launches import check_launch, mounts_of
 from validator.runtimes.output import STDERR, STDOUT, Capture, Output
-from validator.runtimes.task import Task
 
 _NOT_THERE = ("bind source path does not exist", "no such file or directory", "permission denied")
 _NOT_ITS_ADDRESS = "cannot assign requested address"
 
 
 class _Retry(Exception):
-    """The daemon is further away than it seemed, and the route has been corrected."""
+    """The daemon is further away than it seemed, and `_access` has been corrected."""
 
 
 class DockerRuntime(Runtime):
@@ -41,7 +41,7 @@ class DockerRuntime(Runtime):
     _engine: DockerEngine
     _containers: Containers
     _info: ImageInfo
-    _route: Route
+    _access: DaemonAccess
 
     def __init__(self, image: str, name: str = "docker", notes: tuple[str, ...] = ()) -> None:
         self.image = image
@@ -53,9 +53,9 @@ class DockerRuntime(Runtime):
         with ExitStack() as stack:
             engine = self._engine = stack.enter_context(connect(self.name))
             engine.call("list its containers", lambda: sweep(engine), deadline)
-            self._route = engine.call("find our own container", lambda: find_route(engine), deadline)
+            self._access = engine.call("find our own container", lambda: find_access(engine), deadline)
             info = get_image(engine, self.image, pull, progress, deadline)
-            self._info = replace(info, notes=(*self._notes, f"Using {engine.title}.", *self._route.notes))
+            self._info = replace(info, notes=(*self._notes, f"Using {engine.title}.", *self._access.notes))
             self._containers = stack.enter_context(closing(Containers(engine, self.name)))
             self._resources = stack.pop_all()
         return self._info
@@ -102,12 +102,12 @@ class DockerRuntime(Runtime):
     def _launch(
         self, stack: ExitStack, launch: Launch, mounts: list[Mount], deadline: Deadline, output: Output | None
     ) -> Instance:
-        """One attempt, whose leavings go on `stack`."""
-        engine, route = self._engine, self._route
-        bind = bool(mounts) and route.may_share_files and mounting.can_bind(engine, mounts)
+        """One attempt, whose clean-up goes on `stack`."""
+        engine, access = self._engine, self._access
+        bind = bool(mounts) and access.may_share_files and mounting.can_bind(engine, mounts)
         specs = mounting.bound(mounts) if bind else mounting.to_be_copied(engine, mounts)
-        config = container_config(engine, self._info, launch, route, specs)
-        with engine.errors("start the container"), self._refusals(route, binding=bind):
+        config = container_config(engine, self._info, launch, access, specs)
+        with engine.errors("start the container"), self._refusals(access, binding=bind):
             container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
         if engine.is_podman:
             _require_limits(engine, container, launch.resources, deadline)
@@ -115,35 +115,41 @@ class DockerRuntime(Runtime):
             mounting.copy_in(engine, container, mounts, deadline)
         elif not all(mounting.shows_our_files(engine, container, mount, deadline) for mount in mounts):
             raise self._copy_from_now_on()
-        instance = stack.enter_context(closing(ContainerInstance(engine, container, launch, route, deadline)))
-        self._step(stack, lambda: instance.attach(output), route, deadline)
+        instance = stack.enter_context(
+            closing(ContainerInstance(engine, container, launch, access, deadline))
+        )
+        self._step(stack, lambda: instance.attach(output), access, deadline)
         if not bind:
             mounting.restore_owners(engine, container, mounts, deadline)
-        self._step(stack, instance.start, route, deadline)
+        self._step(stack, instance.start, access, deadline)
         return instance
 
-    def _step(self, stack: ExitStack, request: Callable[[], None], route: Route, deadline: Deadline) -> None:
+    def _step(
+        self, stack: ExitStack, request: Callable[[], None], access: DaemonAccess, deadline: Deadline
+    ) -> None:
         task = Task(request)
-        stack.callback(task.settle, 10)  # so that the container is not removed while it is being started
-        with self._engine.errors("start the container"), self._refusals(route):
+        stack.callback(task.finish, 10)  # so that the container is not removed while it is being started
+        with self._engine.errors("start the container"), self._refusals(access):
             task.run(deadline)
 
     @contextmanager
-    def _refusals(self, route: Route, binding: bool = False) -> Iterator[None]:
+    def _refusals(self, access: DaemonAccess, binding: bool = False) -> Iterator[None]:
         try:
             yield
         except APIError as error:
             why = reason(error)
             if binding and any(sign in why.lower() for sign in _NOT_THERE):
                 raise self._copy_from_now_on() from error
-            if _NOT_ITS_ADDRESS in why and route.bind and not route.bind.startswith("127."):
-                self._route = self._route.on_every_interface()
+            if _NOT_ITS_ADDRESS in why and access.bind and not access.bind.startswith("127."):
+                self._access = self._access.on_every_interface()
                 raise _Retry from error
             raise refusal(why) from error
 
     def _copy_from_now_on(self) -> _Retry:
-        route = self._route
-        self._route = replace(route, may_share_files=False, doubtful=route.host.startswith("127."))
+        access = self._access
+        self._access = replace(
+            access, may_share_files=False, loopback_may_differ=access.host.startswith("127.")
+        )
         return _Retry()
 
 

@@ -12,7 +12,7 @@ from validator.core.text import shorten
 from validator.runtimes.archive import END, pack
 from validator.runtimes.files import CHUNK, TreeFiles
 from validator.runtimes.interface import FileInfo
-from validator.runtimes.kubernetes.manifest import RECEIVED, RECEIVER, STAGE
+from validator.runtimes.kubernetes.manifest import FILES_FOLDER, RECEIVED, RECEIVER
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.shell import Shell, words
 from validator.runtimes.kubernetes.status import refusal
@@ -87,7 +87,7 @@ def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
     """Give the waiting init container the mounts, each under its number, and let the Pod go on."""
     # The files become the container's user's: only root could keep their owners, and few Pods are root.
     steps = [
-        f"cd {STAGE}",
+        f"cd {FILES_FOLDER}",
         "tar -xpof -",
         "cat >/dev/null",
         *_mount_points(mounts),

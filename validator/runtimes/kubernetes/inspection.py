@@ -16,13 +16,13 @@ from validator.runtimes.kubernetes.manifest import (
     MARKER,
     WITH_CMD,
     WITH_MARKER,
-    Blueprint,
+    PodFactory,
     secret_names,
 )
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.shell import Process, Shell, words
 from validator.runtimes.kubernetes.spec import Json, expand
-from validator.runtimes.kubernetes.template import Template
+from validator.runtimes.kubernetes.template import PodTemplate
 
 _TOOLS = ("cat", "chmod", "env", "mkdir", "readlink", "sleep", "stat", "tar")
 _ADD_TOOLS = "Add them to a copy of the image, or validate it with --runtime docker."
@@ -49,10 +49,10 @@ def image_id(pod: Json, container: str) -> str | None:
     return found[0] if found else None
 
 
-def inspect(pod: Pod, blueprint: Blueprint, deadline: Deadline) -> ImageInfo:
-    """Read a Pod made by `Blueprint.inspection`."""
-    template = blueprint.template
-    with closing(Shell(pod, blueprint.container)) as shell:
+def inspect(pod: Pod, factory: PodFactory, deadline: Deadline) -> ImageInfo:
+    """Read a Pod made by `PodFactory.inspection`."""
+    template = factory.template
+    with closing(Shell(pod, factory.container)) as shell:
         script = f"for t in {' '.join(_TOOLS)}; do command -v $t >/dev/null || printf '%s ' $t; done; echo"
         answer = shell.ask(f"{script}; echo $(uname -m); echo $(id -u); pwd", deadline)
         missing, machine, uid, workdir = answer.decode(errors="replace").removesuffix("\n").split("\n", 3)
@@ -68,7 +68,7 @@ def inspect(pod: Pod, blueprint: Blueprint, deadline: Deadline) -> ImageInfo:
     }
     entrypoint, cmd = laid_over(*own, template, env)
     current = pod.current()
-    digest = image_id(current, blueprint.container)
+    digest = image_id(current, factory.container)
     notes = [f"Using Kubernetes namespace {current['metadata']['namespace']}.", *template.notes]
     return ImageInfo(
         digest=digest,
@@ -85,7 +85,7 @@ def inspect(pod: Pod, blueprint: Blueprint, deadline: Deadline) -> ImageInfo:
 
 
 def laid_over(
-    entrypoint: tuple[str, ...], cmd: tuple[str, ...], template: Template, env: Mapping[str, str]
+    entrypoint: tuple[str, ...], cmd: tuple[str, ...], template: PodTemplate, env: Mapping[str, str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The entrypoint and CMD under a template. Its `args` join the entrypoint: a launch's follow."""
     command, args = (

@@ -10,13 +10,13 @@ from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError
 from validator.runtimes.interface import Exit, Instance
 from validator.runtimes.kubernetes import status
-from validator.runtimes.kubernetes.follower import Follower
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.shell import Process, Shell
+from validator.runtimes.kubernetes.stream import KubectlStream
 from validator.runtimes.kubernetes.tunnel import Tunnel
 from validator.runtimes.output import STDOUT, Log
 
-_QUESTION_PATIENCE = 15  # seconds
+_QUESTION_SECONDS = 15  # seconds
 _STATUS_LAG = 5.0  # seconds by which the Pod's status may trail the program's end
 
 
@@ -26,19 +26,19 @@ class PodLog:
     def __init__(self, pod: Pod, container: str) -> None:
         self.lines = Log()
         self._seen = self._position = 0
-        self.stream = Follower(
+        self.stream = KubectlStream(
             pod.kubectl, ("logs", pod.name, f"--container={container}", "--follow"), self._take
         )
 
-    def revive(self) -> None:
-        self.stream.revive(before=self._rewind)
+    def ensure_running(self) -> None:
+        self.stream.ensure_running(before=self._rewind)
 
     def complete(self, deadline: Deadline) -> None:
         """Read to the end the log of a container that has ended."""
-        self.revive()  # a stream that has already ended may have been cut
+        self.ensure_running()  # a stream that has already ended may have been cut
         while (code := self.stream.exit_code()) != 0:
             if code is not None:
-                self.revive()
+                self.ensure_running()
             deadline.sleep(0.02)
         self.lines.feed(STDOUT, b"")
 
@@ -66,7 +66,7 @@ class PodInstance(Instance):
         self._shell = stack.enter_context(closing(Shell(pod, container)))
         self._log = PodLog(pod, container)
         stack.callback(self._log.stream.close)
-        self._log.revive()
+        self._log.ensure_running()
         self._tunnels = {
             port: stack.enter_context(closing(Tunnel(pod, port, partial(self._listens, port))))
             for port in ports
@@ -105,7 +105,7 @@ class PodInstance(Instance):
             self._deadline.sleep(0.02)
         if failure:
             raise failure
-        self._log.revive()
+        self._log.ensure_running()
         return None
 
     def _seems_over(self) -> bool:
@@ -122,7 +122,7 @@ class PodInstance(Instance):
     def _processes(self) -> list[Process]:
         if self._exit is None:
             with suppress(UnavailableError, DeadlineError):  # it has just ended
-                return self._shell.processes(Deadline(_QUESTION_PATIENCE, self._deadline.cancelled))
+                return self._shell.processes(Deadline(_QUESTION_SECONDS, self._deadline.cancelled))
         return []
 
     def _listens(self, port: int) -> bool:
@@ -131,7 +131,7 @@ class PodInstance(Instance):
             return False
         if port not in self._listening:
             with suppress(UnavailableError, DeadlineError):
-                sockets = self._shell.ask("cat /proc/net/tcp /proc/net/tcp6", Deadline(_QUESTION_PATIENCE))
+                sockets = self._shell.ask("cat /proc/net/tcp /proc/net/tcp6", Deadline(_QUESTION_SECONDS))
                 if sockets and not re.search(rb":%04X \w+:0000 0A " % port, sockets):
                     return False
             self._listening.add(port)

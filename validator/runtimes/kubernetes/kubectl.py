@@ -13,8 +13,8 @@ from typing import IO
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster
-from validator.runtimes.child import Child, start_child
 from validator.runtimes.files import CHUNK
+from validator.runtimes.host.child import Child, start_child
 from validator.runtimes.kubernetes.spec import Json
 from validator.runtimes.kubernetes.status import refusal
 from validator.runtimes.output import KEPT_BYTES, Output

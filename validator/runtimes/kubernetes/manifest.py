@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from validator.core.deployment import Resources
 from validator.runtimes.interface import Launch
 from validator.runtimes.kubernetes.spec import Json, escape, identity_for, limits_for
-from validator.runtimes.kubernetes.template import Template
+from validator.runtimes.kubernetes.template import PodTemplate
 
 LABEL = ("app.kubernetes.io/managed-by", "validate-serving")
 OWNER = "validate-serving/owner"
@@ -18,8 +18,8 @@ OWNER = "validate-serving/owner"
 RECEIVER = (
     "validate-serving-files"  # the init container that takes the mounts, and the volume that keeps them
 )
-STAGE = "/validate-serving-files"
-RECEIVED = f"{STAGE}/received"
+FILES_FOLDER = "/validate-serving-files"
+RECEIVED = f"{FILES_FOLDER}/received"
 
 # The API does not show an image's ENTRYPOINT and CMD, so two containers start the image, one with its CMD and
 # one with MARKER in its place, and a third reads their command lines. The dynamic loader holds each of them
@@ -37,10 +37,10 @@ _HELD_SIZE = {"requests": {"cpu": "5m", "memory": "16Mi"}, "limits": {"cpu": "25
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PodFactory:
     """Makes Pod specs for one image."""
 
-    template: Template
+    template: PodTemplate
     image: str
     pull: str = "missing"
 
@@ -79,8 +79,8 @@ class Blueprint:
         pod["enableServiceLinks"] = False
         for key in ("resources", "resourceClaims"):
             pod.pop(key, None)
-        for starter in pod.get("initContainers", []):
-            _take_no_devices(starter)
+        for init_container in pod.get("initContainers", []):
+            _take_no_devices(init_container)
         reader |= {"resources": _WORKING_SIZE, "terminationMessagePolicy": "FallbackToLogsOnError"}
         # What this container's environment holds goes into reports.
         reader["env"] = [one for one in reader["env"] if one["name"] not in secret_names(self.template)]
@@ -110,7 +110,7 @@ class Blueprint:
 
         With a template it is only a comment, on what to add: applying the file would deploy it.
         """
-        bare = replace(self, template=Template(container={"name": self.container}))
+        bare = replace(self, template=PodTemplate(container={"name": self.container}))
         pod = bare.serving(replace(launch, mounts=()))
         comments = [f"{json.dumps(one.target)} holds {json.dumps(str(one.source))}" for one in launch.mounts]
         if self.template.path:
@@ -123,8 +123,8 @@ class Blueprint:
 
     def _base(self) -> tuple[Json, Json]:
         pod, container = copy.deepcopy(self.template.pod), copy.deepcopy(self.template.container)
-        for starter in pod.get("initContainers", []):
-            starter["terminationMessagePolicy"] = "FallbackToLogsOnError"
+        for init_container in pod.get("initContainers", []):
+            init_container["terminationMessagePolicy"] = "FallbackToLogsOnError"
         container |= {"image": self.image, "imagePullPolicy": _PULL_POLICIES[self.pull]}
         pod["containers"] = [container]
         return pod, container
@@ -140,7 +140,7 @@ class Blueprint:
             container.setdefault("securityContext", {}).update(identity_for(resources.user))
 
 
-def secret_names(template: Template) -> set[str]:
+def secret_names(template: PodTemplate) -> set[str]:
     """The variables that the template takes from Secrets, as far as it names them."""
     return {
         one["name"] for one in template.container.get("env", []) if "secretKeyRef" in one.get("valueFrom", {})
@@ -195,7 +195,7 @@ def _receiver(server: Json) -> Json:
         "name": RECEIVER,
         "command": ["sh", "-c", wait],
         "resources": _WORKING_SIZE,
-        "volumeMounts": [{"name": RECEIVER, "mountPath": STAGE}],
+        "volumeMounts": [{"name": RECEIVER, "mountPath": FILES_FOLDER}],
     }
 
 

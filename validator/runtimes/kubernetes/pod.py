@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from datetime import datetime
 
+from validator.core.background import Task
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError, ValidatorError
 from validator.core.progress import Progress
-from validator.runtimes import owner
+from validator.runtimes.host import owner
+from validator.runtimes.host.watchdog import Watchdog
 from validator.runtimes.kubernetes import status
-from validator.runtimes.kubernetes.follower import Follower
 from validator.runtimes.kubernetes.kubectl import Kubectl, Pipe
-from validator.runtimes.kubernetes.manifest import LABEL, OWNER, Blueprint, with_default_sizes
+from validator.runtimes.kubernetes.manifest import LABEL, OWNER, PodFactory, with_default_sizes
 from validator.runtimes.kubernetes.spec import Json
-from validator.runtimes.lifeline import Lifeline
-from validator.runtimes.task import Task
+from validator.runtimes.kubernetes.stream import KubectlStream
 
 _SPARE = 60  # seconds that a Pod may outlive the run's deadline, so that the deadline is what gets reported
 _CLOCK_SKEW = 300
 _RETRIES = 3
-_REMOVAL_PATIENCE = 30
+_REMOVAL_SECONDS = 30
 _EVENT_INTERVAL = 3.0
 _AT_ONCE = ("--force", "--grace-period=0", "--wait=false")
 
@@ -36,13 +36,13 @@ class Pod:
         self.name: str = created["metadata"]["name"]
         self._latest, self._deleted, self._unfinished = created, False, b""
         watch = ("get", "pod", self.name, "--watch", "--output-watch-events", "--output=json")
-        self._watch = Follower(kubectl, watch, self._take)
+        self._watch = KubectlStream(kubectl, watch, self._take)
 
     def current(self) -> Json:
         if self._deleted:
             status.exit_of(self._latest, "")  # raises with the cluster's reason, if it gave one
             raise UnavailableError(f"Something else deleted Pod {self.name}.", "Run again.")
-        self._watch.revive()
+        self._watch.ensure_running()
         return self._latest
 
     def wait_for(
@@ -60,11 +60,11 @@ class Pod:
         asked, stuck_since = time.monotonic(), math.inf
         while not settled(pod := self.current(), container):
             pulling = pulls is not None and status.is_pulling(events)
-            obstacle = status.obstacle(pod, events, container)
-            stuck_since = min(stuck_since, time.monotonic()) if obstacle else math.inf
-            if obstacle and time.monotonic() - stuck_since >= obstacle.patience:
-                raise obstacle.error
-            news = obstacle.error.message if obstacle else status.latest(events)
+            problem = status.start_problem(pod, events, container)
+            stuck_since = min(stuck_since, time.monotonic()) if problem else math.inf
+            if problem and time.monotonic() - stuck_since >= problem.grace_seconds:
+                raise problem.error
+            news = problem.error.message if problem else status.latest(events)
             with self._explaining(news), deadline.paused() if pulling else nullcontext():
                 deadline.sleep(0.05)
                 if time.monotonic() - asked > _EVENT_INTERVAL:
@@ -111,16 +111,16 @@ def lifetime(deadline: Deadline) -> int:
 
 @contextmanager
 def run_pod(
-    kubectl: Kubectl, blueprint: Blueprint, spec: Json, seconds: int, deadline: Deadline, idle: bool = False
+    kubectl: Kubectl, factory: PodFactory, spec: Json, seconds: int, deadline: Deadline, idle: bool = False
 ) -> Iterator[Pod]:
-    """A Pod for the length of the block. A lifeline deletes it if we are killed."""
+    """A Pod for the length of the block. A watchdog deletes it if we are killed."""
     name = f"validate-serving-{uuid.uuid4().hex[:12]}"
     # We wait for the node to free a server's GPU and memory. An idle Pod may end a moment after we have gone.
     delete = ("delete", "pod", name, "--ignore-not-found", *(_AT_ONCE if idle else ("--grace-period=1",)))
-    creating = Task(lambda: _create(kubectl, blueprint.manifest(spec, name, owner.mark(), seconds), deadline))
+    creating = Task(lambda: _create(kubectl, factory.manifest(spec, name, owner.mark(), seconds), deadline))
     with ExitStack() as stack:
-        stack.callback(_remove, kubectl, delete, Lifeline((*kubectl.command, *delete)))
-        stack.callback(creating.settle, 5)
+        stack.callback(_remove, kubectl, delete, Watchdog((*kubectl.command, *delete)))
+        stack.callback(creating.finish, 5)
         yield stack.enter_context(closing(Pod(kubectl, creating.run())))
 
 
@@ -160,12 +160,12 @@ def _create(kubectl: Kubectl, manifest: Json, deadline: Deadline) -> Json:
     return request()
 
 
-def _remove(kubectl: Kubectl, delete: tuple[str, ...], lifeline: Lifeline) -> None:
+def _remove(kubectl: Kubectl, delete: tuple[str, ...], watchdog: Watchdog) -> None:
     # In a task, so that a signal which arrives now does not cut the removal short.
-    removing = Task(lambda: kubectl.run(*delete, deadline=Deadline(_REMOVAL_PATIENCE)))
+    removing = Task(lambda: kubectl.run(*delete, deadline=Deadline(_REMOVAL_SECONDS)))
     try:
         with suppress(ValidatorError):  # the cluster is out of reach; activeDeadlineSeconds ends the Pod
             removing.run()
     finally:
-        removing.settle(_REMOVAL_PATIENCE)
-    lifeline.release()
+        removing.finish(_REMOVAL_SECONDS)
+    watchdog.release()

@@ -3,7 +3,7 @@
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -16,15 +16,15 @@ from validator.runtimes.kubernetes.files import PodFiles, copy_in
 from validator.runtimes.kubernetes.inspection import await_reader, image_id, inspect
 from validator.runtimes.kubernetes.instance import PodInstance
 from validator.runtimes.kubernetes.kubectl import Kubectl
-from validator.runtimes.kubernetes.manifest import RECEIVER, Blueprint
+from validator.runtimes.kubernetes.manifest import RECEIVER, PodFactory
 from validator.runtimes.kubernetes.pod import Pod, lifetime, run_pod, sweep
 from validator.runtimes.kubernetes.shell import run_program
 from validator.runtimes.kubernetes.spec import Json
 from validator.runtimes.kubernetes.status import RootUserError
-from validator.runtimes.kubernetes.template import Template, read_template
+from validator.runtimes.kubernetes.template import PodTemplate, read_template
 from validator.runtimes.launches import check_launch, command_of, mounts_of
 
-_PULL_PATIENCE = 1800  # seconds, apart from the run's own
+_PULL_SECONDS = 1800  # seconds, apart from the run's own
 _NOBODY = "65534"
 
 
@@ -36,15 +36,18 @@ class KubernetesRuntime(Runtime):
 
     _info: ImageInfo
 
-    def __init__(self, image: str | None, cluster: Cluster) -> None:
-        template = read_template(cluster.pod_template, image) if cluster.pod_template else Template()
+    def __init__(self, image: str | None, cluster: Cluster, signs: Sequence[str] = ()) -> None:
+        """`signs` tell the server's container from the others in a Pod template."""
+        template = (
+            read_template(cluster.pod_template, image, signs) if cluster.pod_template else PodTemplate()
+        )
         self.image = image or template.container.get("image", "")
         if not self.image:
             raise UsageError(
                 "--runtime kubernetes needs an image.", "Give --image, or a --pod-template with one."
             )
         self._kubectl = Kubectl(cluster)
-        self._blueprint = Blueprint(template, self.image)
+        self._factory = PodFactory(template, self.image)
         self._lock = threading.Lock()
         self._resources = ExitStack()
         self._reader: tuple[Pod, float] | None = None  # with the time at which it ends
@@ -54,41 +57,41 @@ class KubernetesRuntime(Runtime):
     def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
         if not shutil.which("kubectl"):
             raise UnavailableError("kubectl is not on PATH.", "Install kubectl.")
-        self._blueprint = replace(self._blueprint, pull=pull)
+        self._factory = replace(self._factory, pull=pull)
         sweep(self._kubectl, deadline)
         progress(f"Starting a Pod to read {self.image}")
         try:
             pod = self._first_reader(progress, deadline)
-            self._info = inspect(pod, self._blueprint, deadline)
+            self._info = inspect(pod, self._factory, deadline)
         except BaseException:
             self.close()
             raise
-        self._image_id = image_id(pod.current(), self._blueprint.container)
+        self._image_id = image_id(pod.current(), self._factory.container)
         return self._info
 
     @contextmanager
     def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
-        launch, container = self._checked(launch), self._blueprint.container
+        launch, container = self._checked(launch), self._factory.container
         with ExitStack() as stack:
-            pod = stack.enter_context(self._pod(self._blueprint.serving(launch), launch, deadline))
+            pod = stack.enter_context(self._pod(self._factory.serving(launch), launch, deadline))
             yield PodInstance(stack, pod, container, launch.ports, deadline)
 
     def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
         """Run by `exec`, which unlike a Pod's log keeps the two streams apart."""
-        launch, container = self._checked(launch), self._blueprint.container
+        launch, container = self._checked(launch), self._factory.container
         argv = command_of(launch, self._info)
         if not launch.mounts and not launch.claims and launch.resources == Resources():
             return run_program(self._reading_pod(deadline), container, argv, launch.env, deadline)
-        with self._pod(self._blueprint.idle(launch, lifetime(deadline)), launch, deadline) as pod:
+        with self._pod(self._factory.idle(launch, lifetime(deadline)), launch, deadline) as pod:
             return run_program(pod, container, argv, {}, deadline)
 
     @contextmanager
     def files(self, deadline: Deadline) -> Iterator[ImageFiles]:
-        with closing(PodFiles(self._reading_pod(deadline), self._blueprint.container, deadline)) as files:
+        with closing(PodFiles(self._reading_pod(deadline), self._factory.container, deadline)) as files:
             yield files
 
     def command_line(self, launch: Launch) -> str:
-        return self._blueprint.command_line(launch, self._kubectl.command)
+        return self._factory.command_line(launch, self._kubectl.command)
 
     def close(self) -> None:
         self._reader = None
@@ -104,8 +107,8 @@ class KubernetesRuntime(Runtime):
     @contextmanager
     def _pod(self, spec: Json, launch: Launch, deadline: Deadline) -> Iterator[Pod]:
         """A Pod whose program has started, with the launch's files in place."""
-        container = self._blueprint.container
-        with run_pod(self._kubectl, self._blueprint, spec, lifetime(deadline), deadline) as pod:
+        container = self._factory.container
+        with run_pod(self._kubectl, self._factory, spec, lifetime(deadline), deadline) as pod:
             if launch.mounts:
                 pod.wait_for(RECEIVER, deadline)
                 copy_in(pod, list(launch.mounts), deadline)
@@ -119,7 +122,7 @@ class KubernetesRuntime(Runtime):
             yield pod
 
     def _first_reader(self, progress: Progress, deadline: Deadline) -> Pod:
-        seconds, hold = lifetime(deadline), not self._blueprint.template.container.get("command")
+        seconds, hold = lifetime(deadline), not self._factory.template.container.get("command")
         try:
             return self._start_reader(seconds, hold, progress, deadline)
         except RootUserError:  # A launch may yet name a user. If not, its own Pod fails in the same way.
@@ -133,13 +136,13 @@ class KubernetesRuntime(Runtime):
             return self._start_reader(lifetime(deadline), False, None, deadline)
 
     def _start_reader(self, seconds: int, hold: bool, progress: Progress | None, deadline: Deadline) -> Pod:
-        spec = self._blueprint.inspection(seconds, hold, self._reader_user)
+        spec = self._factory.inspection(seconds, hold, self._reader_user)
         with ExitStack() as stack:
-            allowed = seconds + _PULL_PATIENCE  # it sleeps for `seconds`, but this limit counts the pull too
+            allowed = seconds + _PULL_SECONDS  # it sleeps for `seconds`, but this limit counts the pull too
             pod = stack.enter_context(
-                run_pod(self._kubectl, self._blueprint, spec, allowed, deadline, idle=True)
+                run_pod(self._kubectl, self._factory, spec, allowed, deadline, idle=True)
             )
-            await_reader(pod, self._blueprint.container, deadline, progress)
+            await_reader(pod, self._factory.container, deadline, progress)
             self._resources.push(stack.pop_all())
         self._reader = pod, time.monotonic() + seconds
         return pod

@@ -36,11 +36,11 @@ class RootUserError(BrokenError):
 
 
 @dataclass(frozen=True)
-class Obstacle:
-    """Why a Pod does not start. `patience` is how many seconds the cluster gets to clear it by itself."""
+class StartProblem:
+    """Why a Pod does not start. The cluster gets `grace_seconds` to clear it by itself."""
 
     error: ValidatorError
-    patience: float = 0
+    grace_seconds: float = 0
 
 
 def refusal(stderr: str, templated: bool = False) -> ValidatorError:
@@ -126,18 +126,18 @@ def exit_of(pod: Json, name: str) -> Exit | None:
     return Exit(ended["exitCode"], ended.get("reason") == "OOMKilled") if ended else None
 
 
-def obstacle(pod: Json, events: Sequence[Json], name: str) -> Obstacle | None:
+def start_problem(pod: Json, events: Sequence[Json], name: str) -> StartProblem | None:
     """What keeps container `name`, or an init container before it, from starting."""
     if error := _taken_away(pod):
-        return Obstacle(error)
-    starters = [one["name"] for one in pod["spec"].get("initContainers", [])]
-    for container in (*starters, name):
-        if found := _container_obstacle(pod, container):
+        return StartProblem(error)
+    init_containers = [one["name"] for one in pod["spec"].get("initContainers", [])]
+    for container in (*init_containers, name):
+        if found := _container_problem(pod, container):
             return found
         ended = state_of(pod, container).get("terminated")
         if ended and ended["exitCode"] and container != name:
-            return Obstacle(_init_failure(container, ended))
-    return _scheduling_obstacle(pod, events) or _node_obstacle(events)
+            return StartProblem(_init_failure(container, ended))
+    return _scheduling_problem(pod, events) or _node_problem(events)
 
 
 def latest(events: Sequence[Json]) -> str:
@@ -182,31 +182,31 @@ def _init_failure(container: str, ended: Json) -> BrokenError:
     return BrokenError(f"{summary}.")
 
 
-def _container_obstacle(pod: Json, name: str) -> Obstacle | None:
+def _container_problem(pod: Json, name: str) -> StartProblem | None:
     kind: type[ValidatorError]
     if failure := start_failure(pod, name):
         kind = BrokenError if _IMAGE_AT_FAULT.search(failure) else UnavailableError
-        return Obstacle(kind("The container cannot start", cause=shorten(failure, 600)))
+        return StartProblem(kind("The container cannot start", cause=shorten(failure, 600)))
     waiting = state_of(pod, name).get("waiting", {})
     reason, said = waiting.get("reason", ""), shorten(waiting.get("message", ""), 600)
     if reason in _NORMAL_WAITS:
         return None
     if reason == "InvalidImageName":
-        return Obstacle(UsageError(f"That is not the name of an image: {said}"))
+        return StartProblem(UsageError(f"That is not the name of an image: {said}"))
     if reason in _PULL_FAILURES:
         fix = "Push the image where the cluster can pull it; a --pod-template can name imagePullSecrets."
-        return Obstacle(UnavailableError(f"The node cannot get the image ({reason})", fix, cause=said))
+        return StartProblem(UnavailableError(f"The node cannot get the image ({reason})", fix, cause=said))
     if "runAsNonRoot" in said or "non-root policy" in said:
         fix = "Set a numeric runAsUser other than 0 in the securityContext, or such a USER in the image."
         kind = RootUserError if "runAsNonRoot" in said else BrokenError
-        return Obstacle(kind("The Pod may not run this image", fix, cause=said))
+        return StartProblem(kind("The Pod may not run this image", fix, cause=said))
     if "not found" in said or "couldn't find key" in said:
         fix = "Create it in this namespace, or use the --namespace that has it."
-        return Obstacle(UnavailableError("The Pod needs something that is not there", fix, cause=said))
-    return Obstacle(UnavailableError(f"The Pod stays Pending ({reason})", cause=said), patience=10)
+        return StartProblem(UnavailableError("The Pod needs something that is not there", fix, cause=said))
+    return StartProblem(UnavailableError(f"The Pod stays Pending ({reason})", cause=said), grace_seconds=10)
 
 
-def _scheduling_obstacle(pod: Json, events: Sequence[Json]) -> Obstacle | None:
+def _scheduling_problem(pod: Json, events: Sequence[Json]) -> StartProblem | None:
     scheduled = _condition(pod, "PodScheduled")
     if scheduled.get("status") != "False" or any(event.get("reason") in _NODE_IS_COMING for event in events):
         return None
@@ -218,12 +218,14 @@ def _scheduling_obstacle(pod: Json, events: Sequence[Json]) -> Obstacle | None:
         fix = "Use a cluster with a free GPU; a --pod-template can add the tolerations of its GPU nodes."
     error = UnavailableError(f"No node {what} ({scheduled.get('reason')})", fix, cause=said)
     # An autoscaler looks for such Pods every ten seconds, and then says that it is adding a node.
-    return Obstacle(error, patience=0 if "not found" in said else 15)
+    return StartProblem(error, grace_seconds=0 if "not found" in said else 15)
 
 
-def _node_obstacle(events: Sequence[Json]) -> Obstacle | None:
+def _node_problem(events: Sequence[Json]) -> StartProblem | None:
     if not events or events[-1].get("reason") not in _STUCK_EVENTS:
         return None
     said = shorten(events[-1].get("message", ""), 600)
     error = UnavailableError(f"The node cannot set the Pod up ({events[-1]['reason']})", cause=said)
-    return Obstacle(error, patience=0 if re.search(r'(configmap|secret) "[^"]*" not found', said) else 30)
+    return StartProblem(
+        error, grace_seconds=0 if re.search(r'(configmap|secret) "[^"]*" not found', said) else 30
+    )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,11 +30,6 @@ _DROPPED_FROM_CONTAINER = {
 # Annotations that storage and credentials depend on. Others may register the Pod somewhere.
 _KEPT_ANNOTATIONS = ("gke-gcsfuse/", "iam.amazonaws.com/")
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_SIGNS_OF_A_SERVER = (
-    r"tensorflow_model_server|tf_serving_entrypoint|--model_(base_path|config_file)",
-    r'"(image|name)": "[^"]*(serving|tfs)',
-    r'"containerPort": 850[01]\b',
-)
 
 # The parts that we read. The API server judges the rest.
 _CONTAINER_SHAPE = {
@@ -63,7 +58,7 @@ _KINDS = {str: "text: put it in quotes", int: "a whole number", list: "a list", 
 
 
 @dataclass(frozen=True)
-class Template:
+class PodTemplate:
     """What every Pod of a run starts from. The default stands for no manifest at all."""
 
     path: Path | None = None
@@ -74,14 +69,17 @@ class Template:
     notes: tuple[str, ...] = ()
 
 
-def read_template(path: Path, image: str | None = None) -> Template:
-    """The serving container of a YAML or JSON manifest. `image` helps to tell it from the others."""
+def read_template(path: Path, image: str | None = None, signs: Sequence[str] = ()) -> PodTemplate:
+    """The serving container of a YAML or JSON manifest.
+
+    `image`, and the patterns `signs` in its JSON, tell it from the others.
+    """
     text = read_text(path, "the Pod template")
     try:
         pods = [pod for document in _documents(text) for pod in _pods(document)]
         for pod in pods:
             _check_shape(pod, _POD_SHAPE, "")
-        return _cut_down(path, *_serving_container(pods, image))
+        return _cut_down(path, *_serving_container(pods, image, signs))
     except RecursionError as error:
         raise UsageError(f"Cannot use the Pod template {path}: it is nested too deeply.") from error
     except ValueError as error:
@@ -137,11 +135,11 @@ def _check_shape(value: Any, shape: Any, where: str) -> None:
                 raise ValueError(f"{where} has no {key}")
 
 
-def _serving_container(pods: list[Json], image: str | None) -> tuple[Json, Json]:
+def _serving_container(pods: list[Json], image: str | None, signs: Sequence[str]) -> tuple[Json, Json]:
     def likelihood(pod: Json, container: Json) -> tuple[bool, int, bool]:
         return (
             image is not None and _repository(image) == _repository(container.get("image", "")),
-            sum(bool(re.search(sign, json.dumps(container))) for sign in _SIGNS_OF_A_SERVER),
+            sum(bool(re.search(sign, json.dumps(container))) for sign in signs),
             _annotations(pod).get(_DEFAULT_CONTAINER) == container["name"],
         )
 
@@ -168,7 +166,7 @@ def _annotations(pod: Json) -> Json:
     return dict(pod.get("metadata", {}).get("annotations", {}))
 
 
-def _cut_down(path: Path, pod: Json, container: Json) -> Template:
+def _cut_down(path: Path, pod: Json, container: Json) -> PodTemplate:
     spec = _without(pod["spec"], _DROPPED_FROM_POD)
     if "uid" in pod.get("metadata", {}):  # saved from a running Pod, so the scheduler wrote this
         spec.pop("nodeName", None)
@@ -191,7 +189,7 @@ def _cut_down(path: Path, pod: Json, container: Json) -> Template:
         notes.append(f"Empty folders stand in for its volume claim templates: {listing(claims)}.")
     kept = {key: value for key, value in _annotations(pod).items() if key.startswith(_KEPT_ANNOTATIONS)}
     server = _without(container, _DROPPED_FROM_CONTAINER)
-    return Template(path, spec, server, kept, resources_of(spec, server), tuple(notes))
+    return PodTemplate(path, spec, server, kept, resources_of(spec, server), tuple(notes))
 
 
 def _without(mapping: Json, keys: set[str]) -> Json:

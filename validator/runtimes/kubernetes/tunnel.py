@@ -13,8 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from validator.core.errors import ValidatorError
-from validator.runtimes.kubernetes.follower import Follower
 from validator.runtimes.kubernetes.pod import Pod
+from validator.runtimes.kubernetes.stream import KubectlStream
 
 _LOOPBACK = "127.0.0.1"
 
@@ -31,10 +31,10 @@ class Tunnel:
         self.last_hang_up = -math.inf  # when a connection last ended, by time.monotonic
         self._closed = threading.Event()
         self._said = b""
-        self._forward = Follower(
+        self._forward = KubectlStream(
             pod.kubectl, ("port-forward", f"--address={_LOOPBACK}", pod.name, f":{port}"), self._take
         )
-        self._forward.revive()
+        self._forward.ensure_running()
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
@@ -72,12 +72,12 @@ class Tunnel:
     def _connect(self) -> socket.socket | None:
         while not self._closed.is_set():
             try:
-                self._forward.revive()
+                self._forward.ensure_running()
             except ValidatorError as error:
                 self.failure = error
                 return None
             if forwarding := re.match(rb"Forwarding from [\d.]+:(\d+) ", self._said):
-                self._forward.forgive()
+                self._forward.reset_failures()
                 with suppress(OSError):
                     return socket.create_connection((_LOOPBACK, int(forwarding[1])))
             time.sleep(0.02)

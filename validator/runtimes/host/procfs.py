@@ -13,7 +13,7 @@ _LISTENING = "0A"
 
 
 @dataclass(frozen=True)
-class Status:
+class ProcessStat:
     parent: int
     session: int
     started: int  # in clock ticks since boot; with the pid, it names one process for good
@@ -31,15 +31,15 @@ def read(pid: int | str, name: str) -> str:
         return ""
 
 
-def status(pid: int) -> Status | None:
+def status(pid: int) -> ProcessStat | None:
     """None unless the process is alive."""
     fields = read(pid, "stat").rpartition(")")[2].split()
     if not fields or fields[0] in "ZX":
         return None
-    return Status(parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
+    return ProcessStat(parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
 
 
-def family(root: int) -> list[int]:
+def process_tree(root: int) -> list[int]:
     """A process, its descendants and the orphans of the session that it leads; elders first."""
     children = defaultdict(list)
     members = []

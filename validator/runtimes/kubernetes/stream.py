@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from validator.runtimes.child import Child
+from validator.runtimes.host.child import Child
 from validator.runtimes.kubernetes.kubectl import Kubectl
 from validator.runtimes.kubernetes.status import refusal
 from validator.runtimes.output import STDOUT
@@ -14,7 +14,7 @@ _ATTEMPTS = 3
 _HEALTHY = 10.0  # seconds; a command that lasted this long had got through
 
 
-class Follower:
+class KubectlStream:
     """Keeps one `kubectl` command running, and hands its output to `take`."""
 
     def __init__(self, kubectl: Kubectl, args: tuple[str, ...], take: Callable[[bytes], None]) -> None:
@@ -39,7 +39,7 @@ class Follower:
         ended = self._child.exit() if self._child else None
         return ended.code if ended else None
 
-    def revive(self, before: Callable[[], None] = lambda: None) -> None:
+    def ensure_running(self, before: Callable[[], None] = lambda: None) -> None:
         """Start the command unless it runs. Raises UnavailableError if it keeps failing."""
         with self._lock:
             code = self.exit_code()
@@ -53,7 +53,7 @@ class Follower:
             self._errors, self._since = b"", time.monotonic()
             self._child = self._stack.enter_context(self._kubectl.follow(*self._args, output=self))
 
-    def forgive(self) -> None:
+    def reset_failures(self) -> None:
         """The command got through, so its next failure is a first one."""
         self._failures = 0
 

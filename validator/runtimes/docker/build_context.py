@@ -14,12 +14,12 @@ DOCKERFILE = ".validate-serving.Dockerfile"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BuildContext:
     """A Dockerfile, and the folders that together are its context."""
 
     text: str
-    context: Path | None = None  # the user's own
-    ignore_file: Path | None = None  # filters `context`, if it exists
+    folder: Path | None = None  # the user's own
+    ignore_file: Path | None = None  # filters `folder`, if it exists
     staged: Path | None = None  # files that we put together
     classic: bool = False  # known to need nothing of BuildKit
 
@@ -30,18 +30,18 @@ class Recipe:
         return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
 
 
-def pack(recipe: Recipe, archive: Path) -> None:
+def pack(context: BuildContext, archive: Path) -> None:
     """Write the context, with the Dockerfile in it as DOCKERFILE."""
-    text = recipe.text.encode()
+    text = context.text.encode()
     try:
         # The docker command does not recognise a tar file on its input that begins with a PAX header.
         with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as tar:
-            if recipe.context:
-                for name in sorted(exclude_paths(str(recipe.context), recipe.ignored(), DOCKERFILE)):
+            if context.folder:
+                for name in sorted(exclude_paths(str(context.folder), context.ignored(), DOCKERFILE)):
                     # The context may hold the temporary folder, and .dockerignore has done its work.
-                    if not (recipe.context / name).is_relative_to(archive.parent) and name != ".dockerignore":
-                        tar.add(recipe.context / name, name, recursive=False)
-            for entry in sorted(recipe.staged.iterdir()) if recipe.staged else ():
+                    if not (context.folder / name).is_relative_to(archive.parent) and name != ".dockerignore":
+                        tar.add(context.folder / name, name, recursive=False)
+            for entry in sorted(context.staged.iterdir()) if context.staged else ():
                 tar.add(entry, entry.name)
             _add(tar, DOCKERFILE, text)
             _add(tar, ".dockerignore", f"{DOCKERFILE}\n.dockerignore\n".encode())  # or `COPY .` takes them
@@ -53,10 +53,10 @@ def pack(recipe: Recipe, archive: Path) -> None:
         ) from error
 
 
-def with_packed_context(command: tuple[str, ...], recipe: Recipe, scratch: Path) -> tuple[str, ...]:
+def with_packed_context(command: tuple[str, ...], context: BuildContext, scratch: Path) -> tuple[str, ...]:
     """A build command, completed so that it reads the context from its standard input."""
     archive = scratch / "context.tar"
-    pack(recipe, archive)
+    pack(context, archive)
     return ("/bin/sh", "-c", 'exec "$@" < "$0"', str(archive), *command, f"--file={DOCKERFILE}", "-")
 
 

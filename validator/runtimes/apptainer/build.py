@@ -9,11 +9,11 @@ from pathlib import Path
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError, UsageError, ValidatorError
 from validator.core.progress import Progress
-from validator.runtimes.apptainer.program import Program, scrubbed_environment
+from validator.runtimes.apptainer.engine import ApptainerEngine, scrubbed_environment
 from validator.runtimes.build_log import BuildLog, lines_of
-from validator.runtimes.child import start_child
 from validator.runtimes.docker.engine import connect
-from validator.runtimes.scratch import record_group, scratch_folder, sweep
+from validator.runtimes.host.child import start_child
+from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
 
 _STEP = re.compile(r"INFO: +(?P<stage>.*?)\.*$|\+ (?P<command>.*)")
 _NOT_THE_DEFINITION = {
@@ -29,11 +29,11 @@ _NOT_THE_DEFINITION = {
 }
 
 
-def build_sif(program: Program, text: str, folder: Path, output: Path, progress: Progress) -> None:
+def build_sif(engine: ApptainerEngine, text: str, folder: Path, output: Path, progress: Progress) -> None:
     """Replace `output` in one step. `folder` is where the definition's relative paths start."""
     sweep(output.parent)
-    with scratch_folder(output.parent) as beside, _workspace(program) as workspace:
-        _build(program, text, folder, (str(beside / "image.sif"),), workspace, progress)
+    with scratch_folder(output.parent) as beside, _workspace(engine) as workspace:
+        _build(engine, text, folder, (str(beside / "image.sif"),), workspace, progress)
         try:
             (beside / "image.sif").replace(output)
         except OSError as error:
@@ -41,16 +41,16 @@ def build_sif(program: Program, text: str, folder: Path, output: Path, progress:
 
 
 @contextmanager
-def temporary_sandbox(program: Program, text: str, folder: Path, progress: Progress) -> Iterator[Path]:
+def temporary_sandbox(engine: ApptainerEngine, text: str, folder: Path, progress: Progress) -> Iterator[Path]:
     """An image as a folder, which spares the minutes that compressing a SIF takes."""
-    with _workspace(program) as workspace:
-        _build(program, text, folder, ("--sandbox", str(workspace / "image")), workspace, progress)
+    with _workspace(engine) as workspace:
+        _build(engine, text, folder, ("--sandbox", str(workspace / "image")), workspace, progress)
         yield workspace / "image"
 
 
 @contextmanager
-def _workspace(program: Program) -> Iterator[Path]:
-    chosen = os.environ.get(f"{program.prefix}_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
+def _workspace(engine: ApptainerEngine) -> Iterator[Path]:
+    chosen = os.environ.get(f"{engine.prefix}_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
     parent = Path(chosen) if chosen else None
     sweep(parent)
     with scratch_folder(parent) as workspace:
@@ -58,13 +58,18 @@ def _workspace(program: Program) -> Iterator[Path]:
 
 
 def _build(
-    program: Program, text: str, folder: Path, target: tuple[str, ...], workspace: Path, progress: Progress
+    engine: ApptainerEngine,
+    text: str,
+    folder: Path,
+    target: tuple[str, ...],
+    workspace: Path,
+    progress: Progress,
 ) -> None:
     definition = workspace / "image.def"
     definition.write_text(text, encoding="utf-8")
-    env = scrubbed_environment() | {f"{program.prefix}_TMPDIR": str(workspace), "TMPDIR": str(workspace)}
+    env = scrubbed_environment() | {f"{engine.prefix}_TMPDIR": str(workspace), "TMPDIR": str(workspace)}
     options = []
-    if not program.is_apptainer and os.geteuid():  # Apptainer implies it
+    if not engine.is_apptainer and os.geteuid():  # Apptainer implies it
         options.append("--fakeroot")
     if re.search(r"^\s*bootstrap\s*:\s*docker-daemon", text, re.IGNORECASE | re.MULTILINE):
         options.append("--disable-cache")  # or else it keeps a second copy of a local image for good
@@ -72,7 +77,7 @@ def _build(
             with connect("docker") as docker:
                 env["DOCKER_HOST"] = docker.url
     log = BuildLog(progress)
-    with start_child([program.path, "build", *options, *target, str(definition)], env, folder) as child:
+    with start_child([engine.path, "build", *options, *target, str(definition)], env, folder) as child:
         record_group(workspace, child.pid)
         for line in lines_of(child):
             if step := _STEP.match(line):

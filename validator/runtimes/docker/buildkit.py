@@ -10,12 +10,12 @@ from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError
-from validator.runtimes.build_context import Recipe, with_packed_context
 from validator.runtimes.build_log import BuildLog, lines_of
-from validator.runtimes.child import run_child, start_child
+from validator.runtimes.docker.build_context import BuildContext, with_packed_context
 from validator.runtimes.docker.endpoints import rootless_docker
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.scratch import scratch_folder
+from validator.runtimes.host.child import run_child, start_child
+from validator.runtimes.host.scratch import scratch_folder
 
 _LINE = re.compile(r"#(\d+) (?:\d+\.\d+ )?(.*)")
 _BOOKKEEPING = re.compile(r"sha256:\w+$|DONE [\d.]+s$|CACHED$|\.\.\.$")
@@ -35,12 +35,14 @@ def find_command(engine: DockerEngine) -> tuple[str, ...] | None:
     return None
 
 
-def build(engine: DockerEngine, command: tuple[str, ...], recipe: Recipe, tag: str, log: BuildLog) -> None:
+def build(
+    engine: DockerEngine, command: tuple[str, ...], context: BuildContext, tag: str, log: BuildLog
+) -> None:
     env = {**os.environ, "DOCKER_BUILDKIT": "1"}
     if engine.url == rootless_docker():  # we found it by ourselves
         env["DOCKER_HOST"] = engine.url
     with scratch_folder() as scratch:
-        argv = _with_context((*command, "--progress=plain", f"--tag={tag}"), recipe, scratch)
+        argv = _with_context((*command, "--progress=plain", f"--tag={tag}"), context, scratch)
         with start_child(argv, env) as child:
             _follow(lines_of(child), log)
             if child.wait(Deadline(10)).code == 0:
@@ -50,13 +52,13 @@ def build(engine: DockerEngine, command: tuple[str, ...], recipe: Recipe, tag: s
     raise log.failure()
 
 
-def _with_context(command: tuple[str, ...], recipe: Recipe, scratch: Path) -> tuple[str, ...]:
-    if recipe.staged or not recipe.context:
-        return with_packed_context(command, recipe, scratch)
+def _with_context(command: tuple[str, ...], context: BuildContext, scratch: Path) -> tuple[str, ...]:
+    if context.staged or not context.folder:
+        return with_packed_context(command, context, scratch)
     # Given a folder, BuildKit reads only the files that the build uses.
-    (scratch / "Dockerfile").write_text(recipe.text, encoding="utf-8")
-    (scratch / "Dockerfile.dockerignore").write_text("\n".join(("#", *recipe.ignored())), encoding="utf-8")
-    return (*command, f"--file={scratch / 'Dockerfile'}", str(recipe.context))
+    (scratch / "Dockerfile").write_text(context.text, encoding="utf-8")
+    (scratch / "Dockerfile.dockerignore").write_text("\n".join(("#", *context.ignored())), encoding="utf-8")
+    return (*command, f"--file={scratch / 'Dockerfile'}", str(context.folder))
 
 
 def _follow(lines: Iterable[str], log: BuildLog) -> None:

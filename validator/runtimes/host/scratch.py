@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from validator.core.errors import UnavailableError
-from validator.runtimes import owner, procfs
-from validator.runtimes.lifeline import Lifeline
+from validator.runtimes.host import owner, procfs
+from validator.runtimes.host.watchdog import Watchdog
 
 _PREFIX = "validate-serving."
-# The pause lets other lifelines first end the programs that write there.
+# The pause lets other watchdogs first end the programs that write there.
 _REMOVE = ("/bin/sh", "-c", 'sleep 1; chmod -R u+rwX "$1"; rm -rf "$1"', "sh")
 
 
@@ -22,7 +22,7 @@ _REMOVE = ("/bin/sh", "-c", 'sleep 1; chmod -R u+rwX "$1"; rm -rf "$1"', "sh")
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A private folder, named after this process so that `sweep` can tell when it is abandoned."""
     folder = _home(parent) / f"{_PREFIX}{owner.mark()}.{uuid.uuid4().hex[:6]}"
-    lifeline = Lifeline([*_REMOVE, str(folder)])
+    watchdog = Watchdog([*_REMOVE, str(folder)])
     try:
         try:
             folder.mkdir(mode=0o700, parents=True)
@@ -33,11 +33,11 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         yield folder
     finally:
         remove_tree(folder)
-        lifeline.release()
+        watchdog.release()
 
 
 def record_group(folder: Path, leader: int) -> None:
-    """Note a process group in a scratch folder, for `sweep` to end if we and our lifeline both die."""
+    """Note a process group in a scratch folder, for `sweep` to end if we and our watchdog both die."""
     if status := procfs.status(leader):
         (folder / f"group.{leader}.{status.started}").touch()
 

@@ -5,7 +5,7 @@ import os
 import re
 from contextlib import suppress
 
-from validator.runtimes import procfs
+from validator.runtimes.host import procfs
 
 
 def mark() -> str:

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from validator.core.deadline import Deadline
-from validator.runtimes import procfs
-from validator.runtimes.build_context import Recipe, with_packed_context
 from validator.runtimes.build_log import lines_of
-from validator.runtimes.child import Child, start_child
+from validator.runtimes.docker.build_context import BuildContext, with_packed_context
 from validator.runtimes.docker.endpoints import podman_endpoints
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.scratch import scratch_folder
+from validator.runtimes.host import procfs
+from validator.runtimes.host.child import Child, start_child
+from validator.runtimes.host.scratch import scratch_folder
 
-_PATIENCE = 10.0
+_WAIT_SECONDS = 10.0
 
 
 def find_program(engine: DockerEngine) -> str | None:
@@ -24,23 +24,23 @@ def find_program(engine: DockerEngine) -> str | None:
     return shutil.which("podman") if engine.is_private or engine.url in podman_endpoints() else None
 
 
-def build(program: str, recipe: Recipe, tag: str, hear: Callable[[str], None]) -> bool:
-    """Whether it succeeded. `hear` gets each line of output."""
+def build(program: str, context: BuildContext, tag: str, on_line: Callable[[str], None]) -> bool:
+    """Whether it succeeded. `on_line` gets each line of output."""
     command = (program, "build", "--format=docker", "--force-rm", f"--tag={tag}")
     with scratch_folder() as scratch:
-        argv = with_packed_context(command, recipe, scratch)
+        argv = with_packed_context(command, context, scratch)
         with start_child(argv, {**os.environ, "TMPDIR": str(scratch)}) as child:
             try:
                 for line in lines_of(child):
-                    hear(line)
+                    on_line(line)
             finally:
                 _fail_the_step(child)
-            return child.wait(Deadline(_PATIENCE)).code == 0
+            return child.wait(Deadline(_WAIT_SECONDS)).code == 0
 
 
 def _fail_the_step(child: Child) -> None:
     """Podman removes its working containers after a failed step, but not after a signal."""
-    end = time.monotonic() + _PATIENCE
+    end = time.monotonic() + _WAIT_SECONDS
     while child.exit() is None and time.monotonic() < end:
         for pid in child.pids():
             with suppress(OSError):

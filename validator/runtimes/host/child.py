@@ -4,21 +4,22 @@ import os
 import selectors
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from validator.core.background import Task
 from validator.core.deadline import Deadline
-from validator.runtimes import procfs
+from validator.runtimes.host import procfs
+from validator.runtimes.host.watchdog import Watchdog
 from validator.runtimes.interface import Completed, Exit
-from validator.runtimes.lifeline import Lifeline
 from validator.runtimes.output import STDERR, STDOUT, Capture, Log, Output
-from validator.runtimes.task import Task
 
 _KILL_GROUP = ("/bin/sh", "-c", '[ -z "$1" ] || kill -s KILL -- "-$1"', "sh")
-_PATIENCE = 5.0  # seconds for killed processes to go
+_WAIT_SECONDS = 5.0  # seconds for killed processes to go
 
 
 class Child:
@@ -30,7 +31,7 @@ class Child:
         self._log = Log()
         self._lock = threading.Lock()
         self._ended = False
-        self._lifeline = Lifeline(_KILL_GROUP)
+        self._watchdog = Watchdog(_KILL_GROUP)
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -42,10 +43,10 @@ class Child:
                 start_new_session=True,
             )
         except BaseException:
-            self._lifeline.release()
+            self._watchdog.release()
             raise
         self.pid = self._process.pid
-        self._lifeline.add_argument(str(self.pid))
+        self._watchdog.add_argument(str(self.pid))
         self._reader = threading.Thread(target=self._read, args=(output or self._log,), daemon=True)
         self._reader.start()
 
@@ -67,7 +68,7 @@ class Child:
         return self._log.take()
 
     def pids(self) -> list[int]:
-        return [] if self._ended else procfs.family(self.pid)
+        return [] if self._ended else procfs.process_tree(self.pid)
 
     def kill(self) -> None:
         """End the program and whatever it started, and wait until they have gone."""
@@ -81,16 +82,16 @@ class Child:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, signal.SIGKILL)
             self._await_end(pids)
-            self._lifeline.release()
+            self._watchdog.release()
             self._ended = True
 
     def _await_end(self, pids: list[int]) -> None:
-        end = time.monotonic() + _PATIENCE
+        end = time.monotonic() + _WAIT_SECONDS
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_PATIENCE)
+            self._process.wait(_WAIT_SECONDS)
         while any(map(procfs.status, pids)) and time.monotonic() < end:
             time.sleep(0.005)
-        self._reader.join(_PATIENCE)
+        self._reader.join(_WAIT_SECONDS)
 
     def _read(self, output: Output) -> None:
         assert self._process.stdout and self._process.stderr
@@ -120,7 +121,7 @@ def start_child(
     try:
         yield starting.run()
     finally:
-        if child := starting.settle(_PATIENCE):
+        if child := starting.finish(_WAIT_SECONDS):
             child.kill()
 
 
@@ -132,3 +133,18 @@ def run_child(
     with start_child(argv, env, cwd, capture) as child:
         ended = child.wait(deadline)
     return Completed(ended, capture.text(STDOUT), capture.text(STDERR))
+
+
+def python_module(name: str) -> tuple[str, ...]:
+    """The command for `python -m name` on one of our modules, whatever the working directory.
+
+    A plain `-m` puts that directory first on sys.path, where a user's numpy.py would shadow the real one,
+    and Python 3.10 has no option against it.
+    """
+    home = str(Path(__file__).resolve().parents[3])
+    program = (
+        "import sys; "
+        f"sys.path[:] = [*filter(None, sys.path), {home!r}]; "
+        f"import runpy; runpy.run_module({name!r}, run_name='__main__', alter_sys=True)"
+    )
+    return (sys.executable, "-c", program)

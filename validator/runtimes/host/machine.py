@@ -3,34 +3,20 @@
 import hashlib
 import os
 import platform
-import re
 import socket
 from collections.abc import Iterable
 from pathlib import Path
 
-from validator.runtimes import procfs
+from validator.runtimes.host import procfs
 
 LOOPBACK = "127.0.0.1"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}
-_TENSORFLOWS = re.compile(r"(TF|XLA|TENSORFLOW)_")
-# Terraform and Azure Pipelines use the same prefix, and a server has no Keras.
-_OTHERS = re.compile(
-    r"TF_(BUILD|INPUT|WORKSPACE|DATA_DIR|IN_AUTOMATION|USE_LEGACY_KERAS|LOG"
-    r"|(CLI|CLOUD|LOG|PLUGIN_CACHE|REGISTRY|TOKEN|VAR)_.*)"
-)
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 def architecture() -> str:
     """In OCI spelling."""
     return _ARCHITECTURES.get(platform.machine(), platform.machine())
-
-
-def leaked_variables() -> tuple[str, ...]:
-    """Our variables that TensorFlow or XLA would act on, and that so could change a verdict."""
-    return tuple(
-        sorted(name for name in os.environ if _TENSORFLOWS.match(name) and not _OTHERS.fullmatch(name))
-    )
 
 
 def gpu_variables() -> dict[str, str]:

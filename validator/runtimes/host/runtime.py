@@ -1,33 +1,32 @@
-"""The server as a plain program on this machine."""
+"""The runtime for a plain program on this machine."""
 
 import errno
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UsageError
 from validator.core.progress import Progress
-from validator.runtimes import host, procfs
-from validator.runtimes.child import Child, start_child
 from validator.runtimes.files import FolderFiles
 from validator.runtimes.gpus import visible_devices
+from validator.runtimes.host import machine, procfs
+from validator.runtimes.host.child import Child, python_module, start_child
+from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
 from validator.runtimes.interface import Completed, Exit, ImageFiles, ImageInfo, Instance, Launch, Runtime
 from validator.runtimes.launches import check_launch, command_of
-from validator.runtimes.lifeline import python_module
 from validator.runtimes.output import STDERR, STDOUT, Capture, Output
-from validator.runtimes.scratch import record_group, scratch_folder, sweep
-
-# The embedded server as people know it, and as it is really run.
-_EMBEDDED = (sys.executable, "-m", "validator.workers.embedded")
-_EMBEDDED_SAFELY = python_module(_EMBEDDED[-1])
 
 
-class ProcessInstance(Instance):
-    def __init__(self, child: Child) -> None:
+class HostInstance(Instance):
+    def __init__(
+        self, child: Child, entrypoint: tuple[str, ...] = (), executed: tuple[str, ...] = ()
+    ) -> None:
+        """A command line that begins with `executed` is shown with `entrypoint` in its place."""
+        self._entrypoint, self._executed = entrypoint, executed
         self._child = child
         self._peak = 0
 
@@ -40,45 +39,56 @@ class ProcessInstance(Instance):
     def address(self, port: int) -> tuple[str, int] | None:
         if procfs.available() and not procfs.listeners(port):  # spares a walk over every process
             return None
-        return host.own_address(self._child.pids(), port)
+        return machine.own_address(self._child.pids(), port)
 
     def command_lines(self) -> list[tuple[str, ...]]:
         lines = procfs.command_lines(self._child.pids())
-        return [_swap(line, _EMBEDDED_SAFELY, _EMBEDDED) for line in lines]
+        return [_swap(line, self._executed, self._entrypoint) for line in lines]
 
     def peak_memory(self) -> int | None:
         self._peak = max(self._peak, procfs.peak_memory(self._child.pids()) or 0)
         return self._peak or None
 
 
-class ProcessRuntime(Runtime):
-    """Runs `program`, or with None the embedded server."""
+class HostRuntime(Runtime):
+    _entrypoint: tuple[str, ...]  # as people know it
+    _executed: tuple[str, ...]  # as it is really run
 
     shares_network = True
     shares_files = True
 
-    def __init__(self, program: str | None) -> None:
-        self.name = "process" if program else "embedded"
-        self.image = program
-        self._entrypoint = (program,) if program else _EMBEDDED
+    def __init__(
+        self, name: str, program: Path | str, withheld: tuple[str, ...], env: Mapping[str, str]
+    ) -> None:
+        """`program` is a file, or a Python module's name. It gets `env`, and our variables but `withheld`."""
+        self.name = name
+        self._withheld = withheld
+        self._extra_env = env
+        if isinstance(program, Path):
+            self.image = str(program)
+            self._entrypoint = self._executed = (self.image,)
+        else:
+            self.image = None
+            self._entrypoint = (sys.executable, "-m", program)
+            self._executed = python_module(program)
 
     def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:
         sweep()
         # These two decide which program and which libraries are found.
         search = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
         return ImageInfo(
-            digest=host.fingerprint(Path(self.image)) if self.image else None,
+            digest=machine.fingerprint(Path(self.image)) if self.image else None,
             entrypoint=self._entrypoint,
-            env={**search, **host.gpu_variables()},
+            env={**search, **machine.gpu_variables()},
             workdir=str(Path.cwd()),
-            host_architecture=host.architecture(),
-            leaked_env=host.leaked_variables(),
+            host_architecture=machine.architecture(),
+            leaked_env=self._withheld,
         )
 
     @contextmanager
     def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
         with self._child(launch, deadline, None) as child:
-            yield ProcessInstance(child)
+            yield HostInstance(child, self._entrypoint, self._executed)
 
     def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
         capture = Capture()
@@ -97,7 +107,7 @@ class ProcessRuntime(Runtime):
     def _child(self, launch: Launch, deadline: Deadline, output: Output | None) -> Iterator[Child]:
         self._check(launch)
         deadline.remaining()
-        command = _swap(self._command(launch), _EMBEDDED, _EMBEDDED_SAFELY)
+        command = _swap(self._command(launch), self._entrypoint, self._executed)
         with scratch_folder() as scratch, ExitStack() as stack:
             try:
                 child = stack.enter_context(start_child(command, self._env(launch, scratch), output=output))
@@ -110,9 +120,8 @@ class ProcessRuntime(Runtime):
         return command_of(launch, ImageInfo(None, self._entrypoint))
 
     def _env(self, launch: Launch, scratch: Path) -> dict[str, str]:
-        leaked = host.leaked_variables()
-        env = {name: value for name, value in os.environ.items() if name not in leaked}
-        env |= {"NO_GCE_CHECK": "true", "TMPDIR": str(scratch)}  # a killed server cannot tidy up
+        env = {name: value for name, value in os.environ.items() if name not in self._withheld}
+        env |= {**self._extra_env, "TMPDIR": str(scratch)}  # a killed server cannot tidy up
         return env | self._settings(launch)
 
     def _settings(self, launch: Launch) -> dict[str, str]:
@@ -143,7 +152,7 @@ def _cannot_run(program: str, error: OSError) -> BrokenError:
     if error.errno == errno.ENOEXEC:
         return BrokenError(
             f"Cannot run {program}",
-            f"Use a program built for this machine ({host.architecture()}).",
+            f"Use a program built for this machine ({machine.architecture()}).",
             cause="exec format error.",
         )
     if error.errno == errno.ENOENT and Path(program).exists():

@@ -9,7 +9,7 @@ from pathlib import Path
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
 from validator.core.text import shorten
-from validator.runtimes.child import run_child
+from validator.runtimes.host.child import run_child
 
 # Nearly every option can be set by a variable, and some pass --cleanenv. Only these are let through:
 # they say where the engine keeps its files and how it reaches a registry, not what the container is like.
@@ -20,7 +20,7 @@ _HARMLESS = re.compile(
 
 
 @dataclass(frozen=True)
-class Program:
+class ApptainerEngine:
     path: str
     is_apptainer: bool  # or else SingularityCE; `singularity` may be either
     version: tuple[int, ...]
@@ -52,7 +52,7 @@ def is_installed() -> bool:
     return bool(shutil.which("apptainer") or shutil.which("singularity"))
 
 
-def find_program(deadline: Deadline, prefer: str = "apptainer") -> Program:
+def find_engine(deadline: Deadline, prefer: str = "apptainer") -> ApptainerEngine:
     path = shutil.which(prefer) or shutil.which("apptainer") or shutil.which("singularity")
     if path is None:
         raise UnavailableError(
@@ -66,7 +66,9 @@ def find_program(deadline: Deadline, prefer: str = "apptainer") -> Program:
     version = re.search(r"version (\d+)\.(\d+)\.?(\d+)?", done.stdout)
     if done.exit.code or not version:
         raise UnavailableError(f"{path} --version failed", cause=shorten(done.stderr or done.stdout))
-    return Program(path, "apptainer" in done.stdout, tuple(int(part or 0) for part in version.groups()))
+    return ApptainerEngine(
+        path, "apptainer" in done.stdout, tuple(int(part or 0) for part in version.groups())
+    )
 
 
 def engine_settings() -> tuple[str, ...]:

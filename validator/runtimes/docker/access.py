@@ -13,20 +13,20 @@ from urllib.parse import urlsplit
 from docker.errors import APIError
 
 from validator.core.errors import UnavailableError
-from validator.runtimes import procfs
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.host import LOOPBACK
+from validator.runtimes.host import procfs
+from validator.runtimes.host.machine import LOOPBACK
 
 OVERRIDE = "VALIDATE_SERVING_DOCKER_ADDRESS"
 
 
 @dataclass(frozen=True)
-class Route:
+class DaemonAccess:
     may_share_files: bool  # a bind mount is worth trying
     host: str = LOOPBACK  # where we connect to published ports
     bind: str = LOOPBACK  # the daemon's address on which they are published
     network: str | None = None  # of the container that we run in; on it nothing needs publishing
-    doubtful: bool = False  # the daemon's loopback may not be ours
+    loopback_may_differ: bool = False  # the daemon's loopback may not be ours
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -37,19 +37,19 @@ class Route:
             notes.append(f"The server's ports are published on {self.host}, where others can reach them.")
         return tuple(notes)
 
-    def on_every_interface(self) -> "Route":
+    def on_every_interface(self) -> "DaemonAccess":
         """For a daemon behind address translation, which does not own the address that we know it by."""
         return replace(self, bind="")
 
 
-def find_route(engine: DockerEngine) -> Route:
+def find_access(engine: DockerEngine) -> DaemonAccess:
     url = urlsplit(engine.url)
     if "unix" in url.scheme:
-        route = _route_by_socket(engine, "/" + f"{url.netloc}{url.path}".lstrip("/"))
+        access = _access_by_socket(engine, "/" + f"{url.netloc}{url.path}".lstrip("/"))
     else:
-        route = _route_to(url.hostname or LOOPBACK, may_share_files=False)
+        access = _access_to(url.hostname or LOOPBACK, may_share_files=False)
     chosen = os.environ.get(OVERRIDE)
-    return _route_to(chosen, route.may_share_files) if chosen else route
+    return _access_to(chosen, access.may_share_files) if chosen else access
 
 
 def container_around(pid: int | str) -> str | None:
@@ -59,7 +59,7 @@ def container_around(pid: int | str) -> str | None:
     return found[1] if found else None
 
 
-def _route_to(name: str, may_share_files: bool) -> Route:
+def _access_to(name: str, may_share_files: bool) -> DaemonAccess:
     try:
         found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
@@ -68,18 +68,20 @@ def _route_to(name: str, may_share_files: bool) -> Route:
         ) from error
     address = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
     if ipaddress.ip_address(address).is_loopback or ipaddress.ip_address(address).is_unspecified:
-        return Route(may_share_files, doubtful=True)
-    return Route(may_share_files, address, address)
+        return DaemonAccess(may_share_files, loopback_may_differ=True)
+    return DaemonAccess(may_share_files, address, address)
 
 
-def _route_by_socket(engine: DockerEngine, path: str) -> Route:
+def _access_by_socket(engine: DockerEngine, path: str) -> DaemonAccess:
     peer = _peer(path)
     if peer is None or (peer and procfs.network_of(peer) == procfs.network_of("self")):
-        return Route(may_share_files=True)
+        return DaemonAccess(may_share_files=True)
     # A peer of 0 is outside our PID namespace: we are in a container, perhaps one of this very daemon's.
     networks = _own_container(engine).get("NetworkSettings", {}).get("Networks") or {}
     usable = [name for name, network in networks.items() if network.get("IPAddress")]
-    return Route(may_share_files=peer != 0, network=next(iter(usable), None), doubtful=not usable)
+    return DaemonAccess(
+        may_share_files=peer != 0, network=next(iter(usable), None), loopback_may_differ=not usable
+    )
 
 
 def _peer(path: str) -> int | None:

@@ -28,7 +28,7 @@ _OWN_NVCC = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class Contents:
     env: Mapping[str, str]
     copies: tuple[Mount, ...]
     command: tuple[str, ...]  # shell words, quoted
@@ -36,14 +36,14 @@ class Plan:
     ports: tuple[str, ...]
 
 
-def plan(spec: Spec) -> Plan:
+def contents_of(spec: Spec) -> Contents:
     env = _environment(spec)
     files = [_checked(file) for file in spec.files]
     flags, configs = _with_configs(spec.flags, files)
     given = dict(flag[2:].partition("=")[::2] for flag in flags if flag.startswith("--") and "=" in flag)
     ours = [f"--{name}={value}" for name, value in (_PORTS | _NAMES).items() if name not in given]
     ports = (given.get(name, default) for name, default in _PORTS.items())
-    return Plan(
+    return Contents(
         env=env,
         copies=(*_model(spec.model, env, given), *files, *configs),
         command=("exec tensorflow_model_server", *ours, *map(shell, flags), '"$@"'),

@@ -11,11 +11,12 @@ from docker.errors import APIError
 
 from validator.core.errors import UnavailableError
 from validator.core.progress import Progress
-from validator.runtimes import build_kit, build_podman, owner
-from validator.runtimes.build_context import DOCKERFILE, Recipe, pack
 from validator.runtimes.build_log import BuildLog, plain
+from validator.runtimes.docker import buildkit, podman_build
+from validator.runtimes.docker.build_context import DOCKERFILE, BuildContext, pack
 from validator.runtimes.docker.engine import FAILURES, DockerEngine, reason
-from validator.runtimes.scratch import scratch_folder
+from validator.runtimes.host import owner
+from validator.runtimes.host.scratch import scratch_folder
 
 _TEMPORARY = "localhost/validate-serving-build"
 _STEP = re.compile(r"(?:\[\d+/\d+\] )?step \d+(?:/\d+)? ?: (?P<instruction>\w+)", re.IGNORECASE)
@@ -27,21 +28,21 @@ _NEEDS_BUILDKIT = re.compile(
 )
 
 
-def build_image(engine: DockerEngine, recipe: Recipe, tag: str, progress: Progress) -> None:
+def build_image(engine: DockerEngine, context: BuildContext, tag: str, progress: Progress) -> None:
     """Raises BrokenError if the build fails, and then leaves nothing."""
     with ExitStack() as layers:
-        _build(engine, recipe, tag, progress, layers)
+        _build(engine, context, tag, progress, layers)
         layers.pop_all()
 
 
 @contextmanager
-def temporary_image(engine: DockerEngine, recipe: Recipe, progress: Progress) -> Iterator[str]:
+def temporary_image(engine: DockerEngine, context: BuildContext, progress: Progress) -> Iterator[str]:
     """An image that lasts as long as the block. Its tag tells a later run whether it is abandoned."""
     _sweep(engine)
     tag = f"{_TEMPORARY}:{owner.mark()}.{uuid.uuid4().hex[:8]}"
     with ExitStack() as layers:
         try:
-            _build(engine, recipe, tag, progress, layers)
+            _build(engine, context, tag, progress, layers)
             yield tag
         finally:
             with suppress(*FAILURES):
@@ -58,36 +59,38 @@ def _sweep(engine: DockerEngine) -> None:
                 engine.api.remove_image(tag)
 
 
-def _build(engine: DockerEngine, recipe: Recipe, tag: str, progress: Progress, layers: ExitStack) -> None:
+def _build(
+    engine: DockerEngine, context: BuildContext, tag: str, progress: Progress, layers: ExitStack
+) -> None:
     """The removal of each layer that the build makes goes on `layers`."""
     log = BuildLog(progress)
-    if not recipe.classic and (command := build_kit.find_command(engine)):
-        build_kit.build(engine, command, recipe, tag, log)
+    if not context.classic and (command := buildkit.find_command(engine)):
+        buildkit.build(engine, command, context, tag, log)
         return
     progress("Building: sending the files")
-    reader = _Reader(engine, log, layers)
-    if podman := build_podman.find_program(engine):
-        if not build_podman.build(podman, recipe, tag, lambda line: reader.feed(f"{line}\n")):
+    reader = _ClassicOutput(engine, log, layers)
+    if podman := podman_build.find_program(engine):
+        if not podman_build.build(podman, context, tag, lambda line: reader.feed(f"{line}\n")):
             raise log.failure()
         return
-    with engine.errors("build the image"), _events(engine, recipe, tag) as events:
+    with engine.errors("build the image"), _events(engine, context, tag) as events:
         for event in events:
             reader.feed(event.get("stream") or "")
             if problem := event.get("error") or (event.get("errorDetail") or {}).get("message"):
                 reader.feed(f"\n{problem}\n")
-                raise log.failure(_buildkit_advice(engine, f"{problem}\n{recipe.text}"))
+                raise log.failure(_buildkit_advice(engine, f"{problem}\n{context.text}"))
 
 
 @contextmanager
-def _events(engine: DockerEngine, recipe: Recipe, tag: str) -> Iterator[Iterator[dict[str, Any]]]:
+def _events(engine: DockerEngine, context: BuildContext, tag: str) -> Iterator[Iterator[dict[str, Any]]]:
     """The daemon's account of the build. Leaving the block hangs up, which cancels it."""
     with scratch_folder() as scratch, ExitStack() as responses:
-        pack(recipe, scratch / "context.tar")
+        pack(context, scratch / "context.tar")
         engine.api.hooks["response"].append(lambda response, **_: responses.enter_context(response))
         try:
-            with (scratch / "context.tar").open("rb") as context:
+            with (scratch / "context.tar").open("rb") as archive:
                 options = {"dockerfile": DOCKERFILE, "tag": tag, "rm": True, "forcerm": True, "decode": True}
-                events = engine.api.build(fileobj=context, custom_context=True, **options)
+                events = engine.api.build(fileobj=archive, custom_context=True, **options)
         except StoreError as error:
             raise UnavailableError(
                 "A credential helper of Docker's failed, and a build asks them all",
@@ -113,7 +116,7 @@ def _buildkit_advice(engine: DockerEngine, text: str) -> str | None:
     return "This Dockerfile seems to need BuildKit: put a docker command with the buildx plugin on PATH."
 
 
-class _Reader:
+class _ClassicOutput:
     """Reads the classic builder's output, noting what the build makes so that it can be removed."""
 
     def __init__(self, engine: DockerEngine, log: BuildLog, layers: ExitStack) -> None:
