@@ -11,6 +11,7 @@ from tests.support.models.editing import SERVE, building, copy_of, editing, read
 from validator.core.tensors import dtype_of
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError, Origin
+from validator.savedmodel.model import Encoding
 from validator.savedmodel.reader import read_model
 
 RUN = [
@@ -142,7 +143,7 @@ def test_a_wrongly_declared_shape_gets_a_second_guess(tmp_path):
     [
         ({"dtype": "resource"}, "resource tensor"),
         ({"dtype": "variant"}, "variant tensor"),
-        ({"encoding": "sparse"}, "sparse tensor"),
+        ({"encoding": Encoding.SPARSE}, "sparse tensor"),
         ({"shape": (10**6, 10**6)}, "beyond our limit"),
         ({"shape": (10**6,), "dtype": "string"}, "beyond our limit"),
     ],

@@ -6,7 +6,7 @@ from validator.checks.check import Check, check, passed, problem
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.facts.facts import Facts, Served
-from validator.savedmodel.model import Signature, TensorSpec
+from validator.savedmodel.model import Encoding, Signature, TensorSpec
 from validator.serving.releases import name_of, release_of
 
 FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
@@ -64,7 +64,7 @@ def signatures(facts: Facts) -> Iterator[Finding]:
 
 def not_dense(signature: Signature) -> list[str]:
     tensors = (*signature.inputs.items(), *signature.outputs.items())
-    return [name for name, spec in tensors if spec.encoding != "dense"]
+    return [name for name, spec in tensors if spec.encoding is not Encoding.DENSE]
 
 
 @check("model.links", "No symbolic link leads out of what the server can see.")

@@ -18,7 +18,7 @@ from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError
 from validator.pipeline.assemble import assemble
 from validator.pipeline.gather import Gatherer
-from validator.savedmodel.model import Needs, SavedModel, Signature
+from validator.savedmodel.model import Encoding, Needs, SavedModel, Signature
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.serving import rest
 from validator.serving.reply import Address
@@ -72,7 +72,7 @@ def _curl(model: SavedModel, signature: Signature) -> str | None:
     """None where REST cannot call the signature."""
     specs = (*signature.inputs.values(), *signature.outputs.values())
     if not signature.inputs or any(
-        spec.dtype not in rest.DTYPES or spec.encoding != "dense" for spec in specs
+        spec.dtype not in rest.DTYPES or spec.encoding is not Encoding.DENSE for spec in specs
     ):
         return None
     recorded = [request for request in warmup_requests(model) if request.signature == signature.name]

@@ -30,6 +30,20 @@ def message(module: str, name: str) -> Any:
         return message_factory.GetMessageClass(_load(module).message_types_by_name[name])
 
 
+def varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
+    """The next `count` varints, and the position after them. Raises IndexError if the data ends first."""
+    numbers = []
+    for _ in range(count):
+        number = 0
+        for shift in range(0, 70, 7):
+            number |= (data[position] & 0x7F) << shift
+            position += 1
+            if data[position - 1] < 0x80:
+                break
+        numbers.append(number)
+    return numbers, position
+
+
 @functools.cache
 def _load(module: str) -> Any:
     if module.startswith("google."):

@@ -111,9 +111,8 @@ def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
     if min(shape, default=0) < 0 or count * dtype.itemsize > limit:
         raise ValueError(f"a {name} tensor of shape {list(shape)} is beyond the size limit")
     if content := proto.tensor_content:
-        return (
-            _packed_strings(content, count) if name == "string" else np.frombuffer(content, dtype)
-        ).reshape(shape)
+        packed = _packed_strings(content, count) if name == "string" else np.frombuffer(content, dtype)
+        return packed.reshape(shape)
     values = _listed_values(proto, name)
     if values.size < count:  # the format repeats the last value, and an empty list means zeros
         last = values[-1] if values.size else (b"" if name == "string" else 0)
@@ -125,18 +124,13 @@ def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
 
 def _packed_strings(content: bytes, count: int) -> Tensor:
     """Every length as a varint, and then every string."""
-    stream, lengths = io.BytesIO(content), []
-    for _ in range(count):
-        length = 0
-        for shift in range(0, 35, 7):
-            if not (byte := stream.read(1)):
-                raise ValueError("the packed strings are cut short")
-            length |= (byte[0] & 0x7F) << shift
-            if byte[0] < 0x80:
-                break
-        lengths.append(length)
-    if sum(lengths) != len(content) - stream.tell():
+    try:
+        lengths, start = protos.varints(content, 0, count)
+    except IndexError as error:
+        raise ValueError("the packed strings are cut short") from error
+    if sum(lengths) != len(content) - start:
         raise ValueError("the packed strings do not have their stated lengths")
+    stream = io.BytesIO(content[start:])
     return np.array([stream.read(length) for length in lengths], object)
 
 

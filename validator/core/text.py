@@ -1,32 +1,11 @@
 """Reading text as people save it, and wording shared by messages."""
 
-import codecs
 import difflib
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
 from validator.core.errors import UsageError
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def encoding_of(start: bytes) -> str:
-    """The codec for a file that begins with these bytes."""
-    for mark, name in _MARKS:
-        if start.startswith(mark):
-            return name
-    # UTF-16 with no byte-order mark: ASCII text leaves every other byte zero.
-    even, odd = start[0:8:2], start[1:8:2]
-    if odd and all(even) and not any(odd):
-        return "utf-16-le"
-    if odd and all(odd) and not any(even):
-        return "utf-16-be"
-    return "utf-8-sig"
 
 
 def read_text(path: Path, what: str, limit: int = 16 << 20) -> str:
@@ -39,7 +18,7 @@ def read_text(path: Path, what: str, limit: int = 16 << 20) -> str:
     if len(data) > limit:
         raise UsageError(f"Cannot read {what} {path}: it is larger than the limit of {size(limit)}.")
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,7 +11,6 @@ from itertools import chain
 from typing import BinaryIO
 
 from validator.core.errors import UsageError
-from validator.core.text import encoding_of
 from validator.diagnosis.triage import Triage
 
 _BLOCK = 1 << 20
@@ -67,7 +67,7 @@ class LogReader:
     def _texts(self, stream: BinaryIO) -> Iterator[str]:
         blocks = self._blocks(stream)
         start = next(blocks, b"")
-        decoder = codecs.getincrementaldecoder(encoding_of(start))(errors="replace")
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(start))(errors="replace")
         lines = io.IncrementalNewlineDecoder(decoder, translate=True)
         for block in chain([start], blocks):
             yield lines.decode(block)

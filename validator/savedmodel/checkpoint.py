@@ -31,8 +31,10 @@ def shard_lengths(index: bytes) -> dict[str, int] | None:
 
 
 def _lengths(index: bytes) -> dict[str, int]:
-    (_, _, offset, length), _ = _numbers(index, len(index) - _FOOTER_BYTES, 4)
-    blocks = dict.fromkeys(tuple(_numbers(handle, 0, 2)[0]) for handle in _values(index, offset, length))
+    (_, _, offset, length), _ = protos.varints(index, len(index) - _FOOTER_BYTES, 4)
+    blocks = dict.fromkeys(
+        tuple(protos.varints(handle, 0, 2)[0]) for handle in _values(index, offset, length)
+    )
     if sum(length for _, length in blocks) > len(index):
         raise ValueError("its blocks overlap")
     values = (value for offset, length in blocks for value in _values(index, offset, length))
@@ -53,20 +55,6 @@ def _values(index: bytes, offset: int, length: int) -> Iterator[bytes]:
     restarts = int.from_bytes(block[-4:], "little")
     position, end = 0, length - 4 * (restarts + 1)
     while position < end:
-        (_, key_length, value_length), position = _numbers(block, position, 3)
+        (_, key_length, value_length), position = protos.varints(block, position, 3)
         position += key_length + value_length
         yield block[position - value_length : position]
-
-
-def _numbers(data: bytes, position: int, count: int) -> tuple[list[int], int]:
-    """The next `count` varints, and the position after them."""
-    numbers = []
-    for _ in range(count):
-        number = 0
-        for shift in range(0, 70, 7):
-            number |= (data[position] & 0x7F) << shift
-            position += 1
-            if data[position - 1] < 0x80:
-                break
-        numbers.append(number)
-    return numbers, position

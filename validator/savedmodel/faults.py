@@ -10,7 +10,7 @@ from validator.core.errors import UnavailableError
 from validator.core.tensors import dtype_name
 from validator.core.text import listing, size
 from validator.savedmodel import checkpoint, formats, warmup
-from validator.savedmodel.model import FileFault
+from validator.savedmodel.model import DEFAULT_SIGNATURE, FileFault
 
 _MAX_INDEX_BYTES = 256 << 20
 _MOST_FOLDERS = 10_000
@@ -32,8 +32,9 @@ def assets_fault(folder: Path, opened: Iterable[str]) -> FileFault | None:
     problems = [problem for name in opened if (problem := _asset_problem(folder, folder / "assets" / name))]
     if not problems:
         return None
+    message, fix = problems[0]
     others = f" {len(problems)} assets are at fault in all." if len(problems) > 1 else ""
-    return FileFault("model.assets", problems[0][0] + others, problems[0][1])
+    return FileFault("model.assets", message + others, fix)
 
 
 def warmup_fault(folder: Path, signatures: Mapping[str, protos.Message]) -> FileFault | None:
@@ -70,10 +71,8 @@ def _absence(folder: Path, path: Path) -> tuple[str, str] | None:
         file_type = formats.placeholder(path)
         return (f"{name} is {file_type.what}.", file_type.fix) if file_type else None
     if os.path.islink(path):  # noqa: PTH114
-        return (
-            f"{name} is a link to {path.readlink()}, which does not exist.",
-            "Copy the model with `cp -rL`.",
-        )
+        fix = "Copy the model with `cp -rL`."
+        return f"{name} is a link to {path.readlink()}, which does not exist.", fix
     if any(os.path.lexists(f"{pointed}.dvc") for pointed in (path, path.parent)):
         return f"{name} is missing; only its DVC pointer is here.", formats.DVC_POINTER.fix
     return f"{name} is missing, and the graph needs it.", _COPY
@@ -100,23 +99,19 @@ def _checkpoint_problem(folder: Path, index: Path) -> tuple[str, str] | None:
 def _asset_problem(folder: Path, path: Path) -> tuple[str, str] | None:
     if os.path.isdir(path) or any(mark in path.name for mark in "*?["):  # noqa: PTH112
         return None
-    problem = _absence(folder, path)
-    if problem and problem[1] == formats.EMPTY.fix:  # an asset may be empty on purpose
-        return None
+    if os.path.isfile(path) and formats.placeholder(path) is formats.EMPTY:  # noqa: PTH113
+        return None  # an asset may be empty on purpose
     # A checkpoint among the assets is named by the prefix of its files.
-    return None if os.path.lexists(f"{path}.index") else problem
+    return None if os.path.lexists(f"{path}.index") else _absence(folder, path)
 
 
 def _misfits(log: protos.Message, signatures: Mapping[str, protos.Message]) -> Iterator[str]:
     kind = log.WhichOneof("log_type")
-    if kind is None:  # the server passes over these
-        return
-    if kind not in ("predict_log", "classify_log", "regress_log", "multi_inference_log"):
+    calls = warmup.calls_in(log)
+    if kind and calls is None:  # the server passes over a record of no kind
         yield f"is a {kind}, which the server does not replay"
-        return
-    request = getattr(log, kind).request
-    for task in request.tasks if kind == "multi_inference_log" else [request]:
-        name = warmup.signature_named(task.model_spec)
+    for written, request in calls or ():
+        name = written or DEFAULT_SIGNATURE
         if name not in signatures:
             yield f"calls the signature {name}, which the model does not have"
         elif kind == "predict_log":

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from validator.savedmodel.model import ModelError
+
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 _HEAD = 4096
@@ -16,6 +18,12 @@ _FROM_ORIGINAL = "Export the original model as a SavedModel, with tf.saved_model
 class FileType(NamedTuple):
     what: str  # completes "... is"
     fix: str
+    meaning: str | None = None  # what such a file holds, if its name does not say
+
+    def error(self, check: str, lead: str) -> ModelError:
+        """`lead` is the start of the sentence, such as "PATH is"."""
+        stop = "" if self.meaning else "."
+        return ModelError(check, f"{lead} {self.what}{stop}", self.fix, cause=self.meaning)
 
 
 EMPTY = FileType("empty", "Copy or export it again.")
@@ -36,14 +44,15 @@ _ONNX = FileType(
 )
 _CONVERT = "Build the model in TensorFlow or Keras, load these weights, and export a SavedModel."
 _PYTORCH = FileType("a PyTorch model", _CONVERT)
-_SAFETENSORS = FileType("a safetensors file: weights with no graph", _CONVERT)
+_SAFETENSORS = FileType("a safetensors file", _CONVERT, "weights with no graph.")
 _PICKLE = FileType("a Python pickle, as PyTorch and scikit-learn write", _FROM_ORIGINAL)
 _GGUF = FileType("a GGUF model, for llama.cpp", _FROM_ORIGINAL)
 _ARCHIVE = FileType("an archive", "Unpack it, and give the folder that holds saved_model.pb.")
 _WEB_PAGE = FileType("a web page, as a failed download leaves", "Download the model again.")
 _CHECKPOINT = FileType(
-    "a TensorFlow checkpoint: weights with no signatures",
+    "a TensorFlow checkpoint",
     "Build the model, restore the checkpoint, and export it with tf.saved_model.save() or model.export().",
+    "weights with no signatures.",
 )
 _HUGGING_FACE = FileType(
     "a Hugging Face model",

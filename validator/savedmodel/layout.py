@@ -1,5 +1,6 @@
 """Finding the versions of a model under the path that the user gave."""
 
+import functools
 import itertools
 import os
 import re
@@ -12,8 +13,11 @@ from validator.savedmodel.formats import GRAPH_FILES
 from validator.savedmodel.model import Layout, ModelError
 
 _EXPORT = 'Export one with tf.saved_model.save(model, "models/NAME/1") or, from Keras, model.export().'
+_EXTRAS = {"fingerprint.pb", "keras_metadata.pb"}
 _SEARCH_DEPTH = 3
 _SEARCH_FOLDERS = 500
+
+_error = functools.partial(ModelError, "model.layout")
 
 
 def find_layout(path: Path) -> Layout:
@@ -44,11 +48,8 @@ def no_model_in(folder: Path) -> ModelError:
     if "variables" in names and not any(name.endswith((".pb", ".dvc")) for name in set(names) - _EXTRAS):
         return _error(f"{folder} has variables but no saved_model.pb.", "Copy the whole SavedModel again.")
     if file_type := formats.identify_folder(entries):
-        return _error(f"{folder} holds no SavedModel, but {file_type.what}.", file_type.fix)
+        return file_type.error("model.layout", f"{folder} holds no SavedModel, but")
     return _error(f"{folder} holds no saved_model.pb and no version folder, only {listing(names)}.", _EXPORT)
-
-
-_EXTRAS = {"fingerprint.pb", "keras_metadata.pb"}
 
 
 def _find(path: Path) -> Layout:
@@ -93,8 +94,8 @@ def _other_file(path: Path) -> ModelError:
     if path.name in _EXTRAS or (folder.name in ("variables", "assets") and _has_graph(folder.parent)):
         home = folder if path.name in _EXTRAS else folder.parent
         return _error(f"{path} is only one part of a SavedModel.", f"Give the folder {home}.")
-    if file_type := formats.identify_file(path) if path.is_file() else None:
-        return ModelError("model.format", f"{path} is {file_type.what}.", file_type.fix)
+    if path.is_file() and (file_type := formats.identify_file(path)):
+        return file_type.error("model.format", f"{path} is")
     return ModelError("model.format", f"{path} is not a SavedModel, nor any model that we know.", _EXPORT)
 
 
@@ -112,21 +113,18 @@ def _nested_models(folder: Path) -> list[Path]:
 def _misplaced(folder: Path, nested: list[Path]) -> ModelError:
     first = nested[0]
     where = listing(str(path.relative_to(folder)) for path in nested)
+    further_down = f"the model is further down, in {where}."
     if version_number(folder.name) is not None:
         return _error(
-            f"The version folder {folder} has no saved_model.pb: the model is further down, in {where}.",
+            f"The version folder {folder} has no saved_model.pb",
             f"Move the contents of {first} up into {folder}.",
+            cause=further_down,
         )
     if first.parent == folder:
         return _error(
-            f"{folder} has no version folder: the server takes only whole numbers, and skips {where}.",
+            f"{folder} has no version folder",
             f"Rename {first} to {folder / '1'}; or, to check that model alone, give --model {first}.",
+            cause=f"the server takes only whole numbers, and skips {where}.",
         )
     base = first.parent if version_number(first.name) is not None else first
-    return _error(
-        f"{folder} has no version folder: the model is further down, in {where}.", f"Give --model {base}."
-    )
-
-
-def _error(message: str, fix: str) -> ModelError:
-    return ModelError("model.layout", message, fix)
+    return _error(f"{folder} has no version folder", f"Give --model {base}.", cause=further_down)

@@ -7,7 +7,10 @@ from pathlib import Path
 from validator.core import protos
 from validator.core.errors import BrokenError
 from validator.core.findings import Word
+from validator.core.tensors import DTYPES
 from validator.savedmodel.graph import Body, Graph, Node
+
+DEFAULT_SIGNATURE = "serving_default"
 
 
 class ModelError(BrokenError):
@@ -32,13 +35,26 @@ class Method(Word):
     REGRESS = "regress"
 
 
+class Encoding(Word):
+    DENSE = "dense"
+    SPARSE = "sparse"
+    COMPOSITE = "composite"  # ragged, for one
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     tensor: str  # its name in the graph; empty unless dense
     dtype: str
     shape: tuple[int | None, ...] | None  # None: unknown rank
-    encoding: str = "dense"  # or sparse, composite
+    encoding: Encoding = Encoding.DENSE
     shape_is_sure: bool = True  # False for an input whose node does not bear the declared shape out
+
+    @property
+    def unsendable(self) -> str | None:
+        """The encoding or the dtype for which no request can carry this tensor."""
+        if self.encoding is not Encoding.DENSE:
+            return self.encoding
+        return None if self.dtype in DTYPES else self.dtype
 
     def __str__(self) -> str:
         if self.shape is None:

@@ -10,7 +10,7 @@ from validator.savedmodel import faults
 from validator.savedmodel.graph import Graph, Ref, attribute, shape_from
 from validator.savedmodel.layout import unreadable
 from validator.savedmodel.loading import LOADER_SIGNATURES, reach_loading
-from validator.savedmodel.model import Method, SavedModel, Signature, TensorSpec
+from validator.savedmodel.model import Encoding, Method, SavedModel, Signature, TensorSpec
 from validator.savedmodel.needs import NeedsFinder
 from validator.savedmodel.parsing import load_meta_graph
 from validator.savedmodel.producers import UNKNOWN
@@ -18,6 +18,7 @@ from validator.savedmodel.reach import Reach, Reachability
 from validator.savedmodel.warmup import WARMUP_FILE
 
 _METHODS = {"tensorflow/serving/classify": Method.CLASSIFY, "tensorflow/serving/regress": Method.REGRESS}
+_ENCODINGS = {"coo_sparse": Encoding.SPARSE, "composite_tensor": Encoding.COMPOSITE}
 
 
 def read_model(folder: Path, tags: frozenset[str]) -> SavedModel:
@@ -74,11 +75,11 @@ def _signature(
 
 
 def _spec(info: protos.Message) -> TensorSpec:
-    encoding = {"coo_sparse": "sparse", "composite_tensor": "composite"}.get(info.WhichOneof("encoding"))
+    encoding = _ENCODINGS.get(info.WhichOneof("encoding"), Encoding.DENSE)
     dtype = dtype_name(info.dtype)
     # An absent shape would read as a scalar's, and hand-written signatures often leave it out.
     shape = shape_from(info.tensor_shape) if info.HasField("tensor_shape") else None
-    return TensorSpec(info.name, dtype, shape, encoding or "dense")
+    return TensorSpec(info.name, dtype, shape, encoding)
 
 
 def _input_spec(info: protos.Message, graph: Graph) -> TensorSpec:

@@ -4,7 +4,7 @@ import itertools
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO
 
 import google_crc32c
 from google.protobuf.message import DecodeError
@@ -20,10 +20,6 @@ MAX_RECORD_FILE_BYTES = 256 << 20  # ours
 _HEADER = struct.Struct("<8sI")
 
 
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
-
-
 class RecordError(ValueError):
     """The bytes are not the records that they should be."""
 
@@ -36,7 +32,7 @@ def is_record_file(start: bytes) -> bool:
     return len(start) >= _HEADER.size and _HEADER.unpack_from(start)[1] == _checksum(start[:8])
 
 
-def read_records(file: Readable, limit: int = MAX_RECORD_FILE_BYTES) -> Iterator[bytes]:
+def read_records(file: BinaryIO, limit: int = MAX_RECORD_FILE_BYTES) -> Iterator[bytes]:
     """Like TensorFlow, takes a last few bytes that are too short for a header as the end."""
     total = 0
     for number in itertools.count(1):
@@ -44,11 +40,11 @@ def read_records(file: Readable, limit: int = MAX_RECORD_FILE_BYTES) -> Iterator
         if len(header) < _HEADER.size:
             return
         if not is_record_file(header):
-            raise RecordError(
-                "it is not in TFRecord format" if number == 1 else f"record {number} is damaged"
-            )
+            problem = "it is not in TFRecord format" if number == 1 else f"record {number} is damaged"
+            raise RecordError(problem)
         length = int.from_bytes(header[:8], "little")
-        if (total := total + length) > limit:
+        total += length
+        if total > limit:
             raise RecordLimitError(f"it holds more than the limit of {size(limit)}")
         record, checksum = file.read(length), file.read(4)
         if len(checksum) < 4:
@@ -85,7 +81,7 @@ def read_warmup(folder: Path) -> list[protos.Message]:
         with path.open("rb") as file:
             records = list(itertools.islice(read_records(file), MAX_WARMUP_RECORDS + 1))
     except RecordLimitError as error:
-        raise UnavailableError(f"Cannot read {path}: {error}.") from error
+        raise UnavailableError(f"Cannot read {path}", cause=f"{error}.") from error
     if len(records) > MAX_WARMUP_RECORDS:
         raise RecordError(f"it has more than the {MAX_WARMUP_RECORDS} records that the server allows")
     return [parse_log(record, number) for number, record in enumerate(records, 1)]
@@ -100,8 +96,14 @@ def parse_log(record: bytes, number: int) -> protos.Message:
     return log
 
 
-def signature_named(model_spec: protos.Message) -> str:
-    return str(model_spec.signature_name or "serving_default")
+def calls_in(log: protos.Message) -> list[tuple[str, protos.Message]] | None:
+    """Each signature that a record names ("" for the default), with its request. None if not replayable."""
+    kind = log.WhichOneof("log_type")
+    if kind not in ("predict_log", "classify_log", "regress_log", "multi_inference_log"):
+        return None
+    request = getattr(log, kind).request
+    tasks = request.tasks if kind == "multi_inference_log" else [request]
+    return [(task.model_spec.signature_name, request) for task in tasks]
 
 
 def _checksum(data: bytes) -> int:

@@ -7,18 +7,16 @@ import numpy as np
 
 from validator.core import protos
 from validator.core.errors import UsageError
-from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
+from validator.core.tensors import Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
 from validator.core.text import did_you_mean, listing, shorten, size
 from validator.inputs.request import Request
-from validator.savedmodel.model import Signature, TensorSpec
+from validator.savedmodel.model import DEFAULT_SIGNATURE, Signature, TensorSpec
 
 Signatures = Mapping[str, Signature]
 
 MAX_DECODED_BYTES = 256 << 20  # of one file's tensors, each of which may be written as a single value
 MAX_REQUESTS = 10_000
 FORMS = "Give a REST body, JSON Lines, a NumPy .npz file or a TFRecord file."
-
-_DEFAULT = "serving_default"
 
 
 class MisfitError(UsageError):
@@ -40,8 +38,8 @@ def for_best_signature(
     name: str | None, signatures: Signatures, convert: Callable[[Signature], Request]
 ) -> Request:
     """The request for the signature named, or else the default one, the only one, or the one that it fits."""
-    if name or _DEFAULT in signatures or not signatures:
-        return convert(signature_called(name or _DEFAULT, signatures))
+    if name or DEFAULT_SIGNATURE in signatures or not signatures:
+        return convert(signature_called(name or DEFAULT_SIGNATURE, signatures))
     if len(signatures) == 1:
         return convert(*signatures.values())
     fitting, reasons = [], []
@@ -94,10 +92,8 @@ def check_names(names: Collection[str], signature: Signature) -> None:
 
 
 def check_dtype(spec: TensorSpec) -> None:
-    if spec.encoding != "dense" or spec.dtype not in DTYPES:
-        raise MisfitError(
-            f"no request can carry a {spec.dtype if spec.encoding == 'dense' else spec.encoding} tensor"
-        )
+    if spec.unsendable:
+        raise MisfitError(f"no request can carry a {spec.unsendable} tensor")
 
 
 def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:

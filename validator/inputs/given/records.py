@@ -13,7 +13,7 @@ from validator.inputs.given import fit
 from validator.inputs.given.fit import MisfitError, Signatures, located
 from validator.inputs.request import Origin, Request
 from validator.savedmodel import warmup
-from validator.savedmodel.model import SavedModel, Signature
+from validator.savedmodel.model import DEFAULT_SIGNATURE, SavedModel, Signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Records:
 def replayable(log: protos.Message, model: SavedModel) -> Iterator[tuple[str, Tensors]]:
     """A warmup record's calls. The server replays them whatever shapes the signature declares."""
     for written, request in _calls(log):
-        signature = fit.signature_called(written or "serving_default", model.signatures)
+        signature = fit.signature_called(written or DEFAULT_SIGNATURE, model.signatures)
         if log.WhichOneof("log_type") != "predict_log":
             yield signature.name, _examples_in(request.input, signature)
         # A record that asks for some outputs only may not suit the others, and we ask for all.
@@ -59,13 +59,9 @@ def _is_log(record: bytes) -> bool:
 
 
 def _calls(log: protos.Message) -> list[tuple[str, protos.Message]]:
-    """Each signature that a record names, with the request for it."""
-    kind = log.WhichOneof("log_type")
-    if kind not in ("predict_log", "classify_log", "regress_log", "multi_inference_log"):
+    if (calls := warmup.calls_in(log)) is None:
         raise MisfitError("it is not a predict, classify, regress or multi-inference request")
-    request = getattr(log, kind).request
-    tasks = request.tasks if kind == "multi_inference_log" else [request]
-    return [(task.model_spec.signature_name, request) for task in tasks]
+    return calls
 
 
 def _from_logs(records: Sequence[bytes], file_name: str, signatures: Signatures) -> Iterator[Request]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from validator.core.tensors import DTYPES, Tensor, Tensors, dtype_of, from_proto, numpy_dtype
+from validator.core.tensors import Tensor, Tensors, dtype_of, from_proto, numpy_dtype
 from validator.inputs.invent.components import find_components
 from validator.inputs.invent.contents import Contents
 from validator.inputs.invent.flow import Flow
@@ -31,7 +31,11 @@ def invent(
     Whatever these and `seed` are, the same position in the sequence holds the same strategy.
     Raises NoRequestError, on the first `next()`, if there are none.
     """
-    _check_inputs(signature)
+    refusal = f"No request can be made for {signature.name}"
+    for name, spec in signature.inputs.items():
+        if spec.unsendable:
+            fix = "Export the signature with dense inputs of numbers or strings."
+            raise NoRequestError(refusal, fix, cause=f"its input {name} is a {spec.unsendable} tensor.")
     try:
         maker = _InputMaker(model, signature)
         for strategy, usual in _distinct(maker):
@@ -39,19 +43,7 @@ def invent(
             inputs = usual if as_usual else maker.inputs(strategy, batch, length, seed)
             yield Request(signature.name, inputs, Origin.INVENTED, f"an invented request ({strategy.label})")
     except LimitError as error:
-        raise NoRequestError(
-            f"No request can be made for {signature.name}: {error}.", _GIVE_INPUTS
-        ) from error
-
-
-def _check_inputs(signature: Signature) -> None:
-    for name, spec in signature.inputs.items():
-        if spec.encoding != "dense" or spec.dtype not in DTYPES:
-            kind = spec.dtype if spec.encoding == "dense" else spec.encoding
-            raise NoRequestError(
-                f"No request can be made for {signature.name}: its input {name} is a {kind} tensor.",
-                "Export the signature with dense inputs of numbers or strings.",
-            )
+        raise NoRequestError(refusal, _GIVE_INPUTS, cause=f"{error}.") from error
 
 
 class _InputMaker:
@@ -94,16 +86,14 @@ class _InputMaker:
     def _structure(
         self, strategy: Strategy, shapes: dict[str, tuple[int, ...]], length: int | None
     ) -> Tensors:
-        parts = {
-            name: part for name, part in self._components.items() if part.doubtful == strategy.alternative
-        }
-        parts = parts or {name: part for name, part in self._components.items() if not part.doubtful}
-        open_ended = (
-            name
-            for name, feed in self._feeds.items()
-            if feed.shape and feed.shape[0] is None and shapes[name]
-        )
-        rows = next((shapes[name][0] for name in open_ended if name not in self._components), 1)
+        certain = {name: part for name, part in self._components.items() if not part.doubtful}
+        doubtful = {name: part for name, part in self._components.items() if part.doubtful}
+        parts = doubtful if strategy.alternative and doubtful else certain
+        rows = 1
+        for name, feed in self._feeds.items():
+            if name not in self._components and feed.shape and feed.shape[0] is None and shapes[name]:
+                rows = shapes[name][0]
+                break
         structure = {}
         for name, component in parts.items():
             feed = self._feeds[name]

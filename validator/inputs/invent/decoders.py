@@ -13,6 +13,7 @@ from validator.inputs.invent import media
 from validator.inputs.invent.axis_rules import demands_on
 from validator.inputs.invent.flow import Op
 from validator.inputs.invent.limits import check_count, check_size
+from validator.inputs.invent.media import PictureFormat
 from validator.inputs.invent.records import EXAMPLE_MODULE, example_writer
 from validator.inputs.invent.shapes import Feed, Shaper
 from validator.inputs.invent.strategies import ContentMaker, Draw, Writer
@@ -20,13 +21,13 @@ from validator.savedmodel.graph import attribute, text_attribute
 
 _LONGEST_SIDE = 4096
 _PICTURES = {
-    "DecodeJpeg": media.jpeg,
-    "DecodeAndCropJpeg": media.jpeg,
-    "ExtractJpegShape": media.jpeg,
-    "DecodeImage": media.jpeg,
-    "DecodePng": media.png,
-    "DecodeGif": media.gif,
-    "DecodeBmp": media.bmp,
+    "DecodeJpeg": PictureFormat.JPEG,
+    "DecodeAndCropJpeg": PictureFormat.JPEG,
+    "ExtractJpegShape": PictureFormat.JPEG,
+    "DecodeImage": PictureFormat.JPEG,
+    "DecodePng": PictureFormat.PNG,
+    "DecodeGif": PictureFormat.GIF,
+    "DecodeBmp": PictureFormat.BMP,
 }
 
 
@@ -122,7 +123,7 @@ def _picture(contents: ContentMaker, _name: str, op: Op) -> Writer:
     *sides, colours = (demands_on(flow, op.output("image"), rank - back, rank) for back in (3, 2, 1))
     wanted = attribute(op.node, "channels").i or colours.exact or 3
     channels = wanted if wanted in (1, 4) else 3
-    encode = media.png if channels == 4 and op.type == "DecodeImage" else _PICTURES[op.type]
+    file_format = PictureFormat.PNG if channels == 4 and op.type == "DecodeImage" else _PICTURES[op.type]
     crop = [number or 0 for number in flow.integers(op.input(1)) or []]  # top, left, height, width
     cropped = (sum(crop[0::2]), sum(crop[1::2]))
 
@@ -132,7 +133,7 @@ def _picture(contents: ContentMaker, _name: str, op: Op) -> Writer:
             min((strategy.heed_sizes and side.exact) or max(side.least, edge, strategy.side), _LONGEST_SIDE)
             for side, edge in zip(sides, cropped, strict=True)
         )
-        return encode(media.mosaic(draw.random, height, width, channels))
+        return media.picture(media.mosaic(draw.random, height, width, channels), file_format)
 
     return write
 
