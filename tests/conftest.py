@@ -31,10 +31,8 @@ def own_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def recordings():
-    """The folder with `2.19.1/*.json`, what a real server did, and `models/`, what it served."""
-    folder = ROOT.parent / "shared" / "recordings"
-    need(folder.is_dir(), "the recordings of a real server are not beside this checkout")
-    return folder
+    """The folder of what real servers did, and of the models that they served."""
+    return ROOT / "tests" / "recordings"
 
 
 @pytest.fixture(scope="session")

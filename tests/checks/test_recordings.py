@@ -1,6 +1,7 @@
 """What a real server did, judged as if we had run it."""
 
-import json
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from tests.support.running import XLA, finding, found, words
 from validator.checks.flag_table import flag_table
 from validator.checks.judge import judge
 from validator.checks.platform_table import platform_table
+from validator.image.cuda import CudaFiles
+from validator.image.scan import Scan
 from validator.savedmodel.reader import read_model
 from validator.serving import metrics
 
@@ -64,6 +67,48 @@ OTHERS = {
     "model_config_typo": (["flags.config"], []),
     "lookup": ([], []),
 }
+# Where 2.15.1 differs: it takes no `=1`, lacks two flags, and cannot read these JAX modules.
+OLDER_FLAGS = FLAGS | {"flag_one": (["rejected"], ["flags.effect"], [])}
+OLDER_OTHERS = OTHERS | {
+    "jax_cpu_on": (["xla.module"], []),
+    "tensor_content": (["flags.effect"], []),
+    "xla_jit_gpu_flag": (["flags.effect"], []),
+}
+# recording on a simulated GPU -> the checks that fail
+CUDA = {
+    "autocluster_off": ["xla.enabled"],
+    "autocluster_on": [],
+    "big_activation": ["server.memory"],
+    "capability_12_jit": ["platform.tools"],
+    "capability_12_plain": [],
+    "capability_3": ["platform.device"],
+    "depthwise_nchw": [],
+    "hidden": ["env.devices"],
+    "jax_cpu": ["xla.module"],
+    "jax_cuda": [],
+    "jit_cpu_flag": [],
+    "jit_dense": [],
+    "jit_determinant": ["xla.compiles"],
+    "jit_off": ["xla.enabled"],
+    "jit_on": [],
+    "no_compiler_jit": ["xla.compiler"],
+    "no_compiler_on_demand": ["xla.compiler"],
+    "no_compiler_plain": [],
+    "no_cudnn": ["platform.device"],
+    "no_libdevice": ["platform.tools"],
+    "no_libdevice_plain": ["platform.tools"],
+    "no_ptxas": ["platform.tools"],
+    "no_ptxas_plain": [],
+    "on_demand_on": [],
+    "plain": [],
+    "artefact_asserts": [],
+    "artefact_bart_generate": [],
+    "artefact_loop_until": [],
+}
+
+
+def users_effects(facts):
+    return [judged.effect for judged in flag_table(facts) if judged.argument.source == "user"]
 
 
 def test_no_flag_env_or_xla_recording_is_left_out(recordings):
@@ -76,9 +121,8 @@ def test_no_flag_env_or_xla_recording_is_left_out(recordings):
 @pytest.mark.parametrize("name", FLAGS)
 def test_the_flag_table(recordings, name):
     facts = replay.facts_of(recordings, name)
-    effects = [judged.effect for judged in flag_table(facts) if judged.argument.source == "user"]
     findings = judge(facts)
-    assert (effects, found(findings, "fail"), found(findings, "warn")) == FLAGS[name]
+    assert (users_effects(facts), found(findings, "fail"), found(findings, "warn")) == FLAGS[name]
     assert len([finding for finding in findings if finding.status == "fail"]) <= 1
 
 
@@ -87,6 +131,43 @@ def test_the_findings(recordings, name):
     findings = judge(replay.facts_of(recordings, name))
     assert (found(findings, "fail"), found(findings, "warn")) == OTHERS[name]
     assert found(findings, "unverified") == []
+
+
+@pytest.mark.parametrize("name", OLDER_FLAGS | OLDER_OTHERS)
+def test_the_findings_on_an_older_server(recordings, name):
+    facts = replay.facts_of(recordings, name, replay.OLDER)
+    findings = judge(facts)
+    fails, warns = (OLDER_FLAGS | OLDER_OTHERS)[name][-2:]
+    warned = set(found(findings, "warn"))
+    if any("SetPriority" in line for line in replay.load(recordings, name, replay.OLDER)["stderr"]):
+        warned.discard("log.errors")  # a harmless line that no rule knows yet
+    assert (found(findings, "fail"), warned) == (fails, {*warns, "model.exporter"})
+    assert found(findings, "unverified") == []
+    if name in OLDER_FLAGS:
+        assert users_effects(facts) == OLDER_FLAGS[name][0]
+
+
+def on_the_gpu(recordings, name):
+    """Add what a run learns beside the calls: the image's files, and the device that the log names."""
+    recorded = replay.load(recordings, name, replay.CUDA)
+    facts = replay.facts_of(recordings, name, replay.CUDA)
+    lacks = recorded["image_lacks"]
+    tools = {tool: f"/cuda/{tool}" for tool in ("ptxas", "libdevice") if tool != lacks}
+    scan = Scan(cpu_compiler=True, cuda_compiler=lacks != "compiler", cuda_device=True, binary="/server")
+    image = replace(facts.image, scan=scan, cuda=CudaFiles("/cuda/libcudart.so.12", **tools))
+    milestones = tuple(line for line in recorded["stderr"] if re.search("Created device|Running gRPC", line))
+    run = replace(facts.run, milestones=milestones)
+    return replace(facts, platform="cuda", gpus_requested=True, image=image, run=run)
+
+
+def test_no_cuda_recording_is_left_out(recordings):
+    """But for one in which the simulation itself aborts the server, which no check can tell yet."""
+    assert replay.load_all(recordings, replay.CUDA).keys() - CUDA.keys() == {"artefact_conv_nchw"}
+
+
+@pytest.mark.parametrize("name", CUDA)
+def test_the_failures_on_a_simulated_gpu(recordings, name):
+    assert found(judge(on_the_gpu(recordings, name)), "fail") == CUDA[name]
 
 
 @pytest.mark.parametrize(
@@ -111,10 +192,11 @@ def test_disabled_proves_that_the_compiler_is_there(recordings):
     assert (cpu.compiler, cpu.basis, cpu.enabled) == ("registered", "live", False)
 
 
-def test_the_metrics_page_is_read_after_a_compilation(recordings):
+@pytest.mark.parametrize("server", [replay.CPU, replay.OLDER])
+def test_the_metrics_page_is_read_after_a_compilation(recordings, server):
     pages = [
         call["response"]
-        for call in replay.load(recordings, "xla_jit_on")["calls"]
+        for call in replay.load(recordings, "xla_jit_on", server)["calls"]
         if "metrics" in call.get("rest", "")
     ]
     before, after = map(metrics.parse, pages)
@@ -126,10 +208,15 @@ def test_the_metrics_page_is_read_after_a_compilation(recordings):
     )
 
 
-def test_every_recorded_prediction_is_read(recordings):
+def test_the_metrics_page_names_the_gpu(recordings):
+    page = metrics.parse(replay.load(recordings, "jit_on", replay.CUDA)["calls"][-1]["response"])
+    assert (page.compilations, page.launches("CPU"), page.launches("GPU")) == (1, 0, 1)
+
+
+@pytest.mark.parametrize(("server", "at_least"), [(replay.CPU, 170), (replay.OLDER, 160), (replay.CUDA, 27)])
+def test_every_recorded_prediction_is_read(recordings, server, at_least):
     read = 0
-    for path in (recordings / "2.19.1").glob("*.json"):
-        recorded = json.loads(path.read_text())
+    for recording, recorded in replay.load_all(recordings, server).items():
         signatures = read_model(
             recordings / "models" / recorded["model"].partition("/")[0] / "1", frozenset({"serve"})
         ).signatures
@@ -143,20 +230,21 @@ def test_every_recorded_prediction_is_read(recordings):
                 and call["status"]
             ):
                 named = [name for name in signatures if f'"signature_name": "{name}"' in call["request"]]
-                if path.stem in ("model_config", "reload_config") and "/models/model:" not in call["rest"]:
+                if recording in ("model_config", "reload_config") and "/models/model:" not in call["rest"]:
                     continue
                 reply = replay.rest_reply(call, signatures[named[0] if named else next(iter(signatures))])
             else:
                 continue
-            assert reply.ok == (call["status"] in (200, "OK")), (path.stem, call, str(reply))
+            assert reply.ok == (call["status"] in (200, "OK")), (recording, call, str(reply))
             assert reply.outputs if reply.ok else reply.error
             read += 1
-    assert read > 170
+    assert read > at_least
 
 
-def test_rest_and_grpc_give_the_same_tensors_for_every_dtype(recordings):
+@pytest.mark.parametrize("server", [replay.CPU, replay.OLDER])
+def test_rest_and_grpc_give_the_same_tensors_for_every_dtype(recordings, server):
     signatures = read_model(recordings / "models" / "dtypes" / "1", frozenset({"serve"})).signatures
-    calls = replay.load(recordings, "dtypes")["calls"]
+    calls = replay.load(recordings, "dtypes", server)["calls"]
     grpc = {call["request"]["modelSpec"]["signatureName"]: call for call in calls if "grpc" in call}
     assert len(grpc) == 14
     for (name, call), web in zip(grpc.items(), calls, strict=False):

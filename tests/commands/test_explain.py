@@ -159,12 +159,12 @@ def test_an_endless_line_is_streamed_and_a_message_across_two_blocks_is_found():
 
 
 def test_every_recording_is_explained_with_unique_findings(recordings):
-    for path in recordings.glob("2.19.1/*.json"):
+    for path in recordings.glob("*/*.json"):
         recording = json.loads(path.read_text())
         replies = [call["response"] for call in recording["calls"] if call["status"] not in (200, "OK", None)]
         report = run("\n".join(recording["stdout"] + recording["stderr"] + replies))
         assert len({(finding.id, finding.subject) for finding in report.checks}) == len(report.checks)
-        if path.stem not in ("help", "version"):
+        if path.parent.name == "2.19.1" and path.stem not in ("help", "version"):
             assert "unverified" not in {finding.status for finding in report.checks}, path.stem
         if replies:
             assert report.exit_code == 1, path.stem

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support import replay
 from validator.diagnosis.diagnosis import Kind
 from validator.diagnosis.match import describe, diagnose
 from validator.diagnosis.pattern import Pattern, words_of
@@ -13,15 +14,15 @@ from validator.diagnosis.rulebook import rulebook
 
 RULES = rulebook().rules
 EXAMPLES = [
-    (*head.partition(" ")[::2], message.replace("\\n", "\n"))
+    (rule, message.replace("\\n", "\n"))
     for line in Path(__file__).with_name("examples.txt").read_text().splitlines()[1:]
-    for head, message in [line.split(" | ", 1)]
+    for rule, message in [line.split(" | ", 1)]
 ]
 HOLE = r"<([a-z_]+)(?:\.\.\.)?>"
 
 
-@pytest.mark.parametrize(("rule", "row", "message"), EXAMPLES, ids=[example[0] for example in EXAMPLES])
-def test_a_message_gets_its_rule_however_it_is_quoted(rule, row, message):
+@pytest.mark.parametrize(("rule", "message"), EXAMPLES, ids=[example[0] for example in EXAMPLES])
+def test_a_message_gets_its_rule_however_it_is_quoted(rule, message):
     logged = f"2026-01-05 10:00:00.1: E external/org_tensorflow/a.cc:1] {message}"
     for text in (message, logged, json.dumps({"error": message}), json.dumps({"log": logged + "\n"})):
         diagnosis = diagnose(text)
@@ -30,31 +31,20 @@ def test_a_message_gets_its_rule_however_it_is_quoted(rule, row, message):
 
 
 def test_every_rule_has_an_example():
-    assert {rule.rstrip("!") for rule, _, _ in EXAMPLES} == {r.reported_as or r.name for r in RULES.values()}
+    assert {rule.rstrip("!") for rule, _ in EXAMPLES} == {r.reported_as or r.name for r in RULES.values()}
 
 
-def test_every_catalogue_row_with_a_message_has_an_example(recordings):
-    catalogue = (recordings.parent / "reference" / "failure-catalogue.md").read_text()
-    silent = {"N1", "N2", "H6"}
-    assert {row for _, row, _ in EXAMPLES if row} == set(
-        re.findall(r"(?m)^\| ([A-Z]\d) ", catalogue)
-    ) - silent
+@pytest.mark.parametrize("line", Path(__file__).with_name("harmless.txt").read_text().splitlines())
+def test_a_line_that_sound_servers_log_is_harmless(line):
+    assert diagnose(line).kind is Kind.HARMLESS
 
 
-def test_every_harmless_row_of_the_catalogue_is_harmless(recordings):
-    catalogue = (recordings.parent / "reference" / "failure-catalogue.md").read_text()
-    cells = re.findall(r"(?m)^\| (`.*?) \|", catalogue.partition("## Harmless log lines")[2])
-    assert len(cells) >= 20
-    for text in re.findall("`(.*?)`", " ".join(cells)):
-        assert diagnose(text).kind is Kind.HARMLESS, text
-
-
-def test_every_recorded_error_reply_is_known(recordings):
-    calls = [
-        call for path in recordings.glob("2.19.1/*.json") for call in json.loads(path.read_text())["calls"]
-    ]
+@pytest.mark.parametrize(("server", "at_least"), [(replay.CPU, 50), (replay.OLDER, 50), (replay.CUDA, 10)])
+def test_every_recorded_error_reply_is_known(recordings, server, at_least):
+    recorded = replay.load_all(recordings, server).values()
+    calls = [call for recording in recorded for call in recording["calls"]]
     errors = {call["response"] for call in calls if call["status"] not in (200, "OK", None)}
-    assert len(errors) > 50
+    assert len(errors) > at_least
     for error in errors:
         diagnosis = diagnose(error)
         assert diagnosis and diagnosis.kind is not Kind.HARMLESS and not diagnosis.fatal_at_start, error

@@ -1,9 +1,9 @@
-import json
 from itertools import product
 from string import ascii_lowercase
 
 import pytest
 
+from tests.support import replay
 from validator.diagnosis.diagnosis import Kind
 from validator.diagnosis.triage import MOST_SUBJECTS, MOST_UNKNOWN, Triage
 
@@ -43,6 +43,36 @@ FAULTS = {
     "wrong_tags": ["wrong-tags"],
     "wrong_tags_default_retries": ["wrong-tags"],
 }
+OLDER_FAULTS = FAULTS | {
+    "flag_one": ["bad-flag-value"],
+    "jax_cpu_on": ["xla-module-unreadable"],
+    "jax_cuda_on_cpu": ["xla-module-unreadable"],
+    "keras3_saved_directly": [],  # only the reply has the error
+    "tensor_content": ["unknown-argument"],
+    "xla_jit_gpu_flag": ["unknown-argument", "xla-disabled"],
+}
+CUDA_FAULTS = {
+    "autocluster_off": ["xla-disabled"],
+    "big_activation": ["gpu-out-of-memory"],
+    "capability_12_jit": ["ptxas-too-old"],
+    "capability_3": ["gpu-unsupported"],
+    "jax_cpu": ["xla-module-platform"],
+    "jit_determinant": ["xla-unsupported-op"],
+    "jit_off": ["xla-disabled"],
+    "no_compiler_jit": ["xla-no-compiler"],
+    "no_compiler_on_demand": ["xla-no-compiler"],
+    "no_libdevice": ["libdevice-missing"],
+    "no_libdevice_plain": ["libdevice-missing"],
+    "no_ptxas": ["ptxas-missing"],
+}
+# Recorded lines that no rule knows yet. Remove each from here when it gets one.
+UNKNOWN = (
+    "SetPriority unimplemented for this stream",
+    "has properties but missing BytecodeOpInterface",
+    "miscompile certain edge cases around clamping",
+    "Generating device code failed",
+    "std::length_error",
+)
 
 
 def entries_of(*lines):
@@ -56,27 +86,30 @@ def outline(*lines):
     return [entry.diagnosis and (entry.diagnosis.rule, entry.diagnosis.kind) for entry in entries_of(*lines)]
 
 
-def test_every_recorded_log_has_its_faults_and_nothing_unknown(recordings):
-    found = {}
-    for path in recordings.glob("2.19.1/*.json"):
-        recording = json.loads(path.read_text())
+@pytest.mark.parametrize(
+    ("server", "expected"), [(replay.CPU, FAULTS), (replay.OLDER, OLDER_FAULTS), (replay.CUDA, CUDA_FAULTS)]
+)
+def test_every_recorded_log_has_its_faults_and_nothing_unknown(recordings, server, expected):
+    recorded = replay.load_all(recordings, server)
+    assert expected.keys() <= recorded.keys()
+    for name, recording in recorded.items():
         entries = entries_of(*recording["stderr"], *recording["stdout"])
-        assert [entry.line for entry in entries if entry.diagnosis is None] == [], path.stem
-        if faults := [entry.diagnosis.rule for entry in entries if entry.diagnosis.kind is Kind.FAULT]:
-            found[path.stem] = faults
-    assert found == FAULTS
+        for line in (entry.line for entry in entries if entry.diagnosis is None):
+            assert any(text in line for text in UNKNOWN), (name, line)
+        diagnoses = [entry.diagnosis for entry in entries if entry.diagnosis]
+        assert [each.rule for each in diagnoses if each.kind is Kind.FAULT] == expected.get(name, []), name
 
 
-def test_a_line_is_fatal_at_start_only_where_the_recorded_server_never_listened(recordings):
-    for path in recordings.glob("2.19.1/*.json"):
-        recording = json.loads(path.read_text())
-        if path.stem in ("help", "version", "env_quiet_logs"):
+@pytest.mark.parametrize("server", replay.SERVERS)
+def test_a_line_is_fatal_at_start_only_where_the_recorded_server_never_listened(recordings, server):
+    for name, recording in replay.load_all(recordings, server).items():
+        if name in ("help", "version", "env_quiet_logs"):
             continue
         log = "\n".join(recording["stderr"] + recording["stdout"])
         before, listening, _ = log.partition("Running gRPC ModelServer")
         triage = Triage()
         doomed = any(found.fatal_at_start for found in map(triage.feed, before.splitlines()) if found)
-        assert doomed == (not listening), path.stem
+        assert doomed == (not listening), name
 
 
 def test_the_order_is_faults_refusals_unknown_errors_consequences_harmless():

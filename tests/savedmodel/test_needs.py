@@ -133,6 +133,8 @@ def test_the_recorded_models(recordings):
         "jax_cpu",
         "jax_cuda",
         "jit",
+        "jit_dense",
+        "jit_determinant",
         "jit_on_gpu",
         "on_demand",
     }

@@ -1,4 +1,5 @@
-import json
+import csv
+from pathlib import Path
 
 import pytest
 
@@ -61,18 +62,25 @@ def test_one_setting_cancels_another(flag, other, cancelled):
     assert bool(line(other).cancelled(flag)) is cancelled
 
 
-def test_the_release_table_matches_a_real_help_text(recordings):
-    server = server_facts(recordings)
-    assert (server.flags, server.release, server.tensorflow) == (KNOWN, (2, 19), "2.19.1")
+@pytest.mark.parametrize(
+    ("tag", "release", "tensorflow"), [("2.19.1", (2, 19), "2.19.1"), ("2.15.1", (2, 15), "2.15.0")]
+)
+def test_the_release_table_matches_a_real_help_text(recordings, tag, release, tensorflow):
+    server = server_facts(recordings, tag)
+    assert (server.release, server.tensorflow) == (release, tensorflow)
+    assert server.flags == releases.flags_of(release)
 
 
-def test_the_release_table_matches_every_tag(recordings):
-    tags = json.loads((recordings.parent / "reference" / "tf-serving-releases.json").read_text())["releases"]
-    for tag in tags.values():
+def test_the_release_table_matches_every_tag():
+    """Each row was read from a tag of TF Serving: version.h, main.cc and BUILD in model_servers/."""
+    table = Path(__file__).parents[1] / "fixtures" / "releases.csv"
+    tags = list(csv.DictReader(table.read_text().splitlines()))
+    assert len(tags) > 40
+    for tag in tags:
         release = releases.release_of(tag["reported_version"])
-        assert len(releases.flags_of(release)) == tag["flag_count"]
-        assert (release >= releases.CPU_COMPILER_SINCE) == tag["xla_cpu_jit"]
-        assert (release >= releases.CUDA_COMPILER_SINCE) == tag["xla_gpu_jit"]
+        assert len(releases.flags_of(release)) == int(tag["flag_count"])
+        assert (release >= releases.CPU_COMPILER_SINCE) == ("cpu" in tag["compilers"])
+        assert (release >= releases.CUDA_COMPILER_SINCE) == ("cuda" in tag["compilers"])
 
 
 @pytest.mark.parametrize(

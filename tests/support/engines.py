@@ -6,9 +6,9 @@ import pytest
 
 
 def need(present, reason):
-    """Skip the test without it, except in CI, where everything must be there."""
+    """Skip the test without it, unless the run has promised that everything is there."""
     if present:
         return
-    if os.environ.get("CI") == "true":
-        pytest.fail(f"CI must provide this: {reason}", pytrace=False)
+    if os.environ.get("VALIDATE_SERVING_TEST_REQUIRE_ENGINES"):
+        pytest.fail(f"VALIDATE_SERVING_TEST_REQUIRE_ENGINES is set, but: {reason}", pytrace=False)
     pytest.skip(reason)

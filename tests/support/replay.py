@@ -23,17 +23,24 @@ from validator.savedmodel.reader import read_model
 from validator.serving import rest, rpc, usage
 from validator.serving.reply import NO_CONNECTION, Address, Reply
 
+SERVERS = CPU, OLDER, CUDA = "2.19.1", "2.15.1", "2.19.1-cuda"  # the sets of recordings
 STOCK = ("--port=8500", "--rest_api_port=8501", "--model_name=model", "--model_base_path=/models/model")
 PREDICT = "tensorflow_serving.apis.predict_pb2"
 
 
-def load(recordings, name):
-    return json.loads((recordings / "2.19.1" / f"{name}.json").read_text())
+def load(recordings, name, server=CPU):
+    return json.loads((recordings / server / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def server_facts(recordings):
-    versions = usage.parse_versions("\n".join(load(recordings, "version")["stdout"]))
-    return ServerFacts(*versions, usage.parse_flags("\n".join(load(recordings, "help")["stdout"])), 0)
+def load_all(recordings, server):
+    names = sorted(path.stem for path in recordings.glob(f"{server}/*.json"))
+    return {name: load(recordings, name, server) for name in names}
+
+
+def server_facts(recordings, server=CPU):
+    tag = server.removesuffix("-cuda")  # a build with CUDA has the version and the flags of its tag
+    version, help_text = ("\n".join(load(recordings, name, tag)["stdout"]) for name in ("version", "help"))
+    return ServerFacts(*usage.parse_versions(version), usage.parse_flags(help_text), 0)
 
 
 def grpc_inputs(call):
@@ -59,11 +66,11 @@ def rest_reply(call, signature):
     )
 
 
-def facts_of(recordings, name):
-    recorded = load(recordings, name)
+def facts_of(recordings, name, server=CPU):
+    recorded = load(recordings, name, server)
     flags, env = tuple(recorded["flags"]), recorded["environment"]
     command = ServerCommand(flags=flags, program="tensorflow_model_server", before=STOCK, env=env)
-    image = ImageFacts(ImageInfo("sha256:recorded"), command, server_facts(recordings))
+    image = ImageFacts(ImageInfo("sha256:recorded"), command, server_facts(recordings, server))
     model = read_model(
         recordings / "models" / recorded["model"].partition("/")[0] / "1", frozenset({"serve"})
     )
