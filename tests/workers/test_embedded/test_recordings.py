@@ -1,7 +1,7 @@
 """The embedded server must give the status, the answer and the kind of error that a real one gave.
 
 Not replayed: `tensor_content`, which records an upstream bug. The `flag_*` recordings that are not
-listed here are held against the parser in test_flags.py.
+listed here are held against the parser in test_flags.py. It has no GPU, so the CUDA set does not apply.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ SHARING_A_SERVER = """
     py_function reload_config scalar_output xla_flag_without_xla_model xla_jit_off xla_jit_on
     xla_on_demand_off xla_on_demand_on xla_pinned_gpu_default_session
 """
+TOO_NEW_FOR_2_15 = ("jax_cpu_on", "jax_cuda_on_cpu")
 WITH_THEIR_OWN_SERVER = """
     batching batching_scalar_output env_pjrt_device env_quiet_logs flag_typo model_config xla_autocluster_off
     xla_autocluster_on xla_autocluster_no_cpu_global_jit xla_jit_gpu_flag xla_pinned_gpu_without_gpu
@@ -42,8 +43,8 @@ WRAPS_AROUND = '{"signature_name": "uint8", "inputs": [256]}'  # Upstream answer
 class Scenario:
     """A recording, with the paths of its container moved to this machine."""
 
-    def __init__(self, recordings, name, folder):
-        text = (recordings / "2.19.1" / f"{name}.json").read_text()
+    def __init__(self, recordings, name, folder, tag="2.19.1"):
+        text = (recordings / tag / f"{name}.json").read_text()
         self.folder = folder
         self.model = recordings / "models" / json.loads(text)["model"]
         places = {"/models/model": self.model, "/all": recordings / "models", "/config": folder}
@@ -117,9 +118,13 @@ def shared_server(tmp_path_factory):
         yield {False: without_xla.wait_for(), True: with_xla.wait_for()}
 
 
-@pytest.mark.parametrize("name", SHARING_A_SERVER.split())
-def test_answers_on_a_model_loaded_by_reload(recordings, shared_server, tmp_path, name):
-    scenario = Scenario(recordings, name, tmp_path)
+@pytest.mark.parametrize(
+    ("tag", "name"),
+    [("2.19.1", name) for name in SHARING_A_SERVER.split()]
+    + [("2.15.1", name) for name in SHARING_A_SERVER.split() if name not in TOO_NEW_FOR_2_15],
+)
+def test_answers_on_a_model_loaded_by_reload(recordings, shared_server, tmp_path, tag, name):
+    scenario = Scenario(recordings, name, tmp_path, tag)
     flags = {flag.replace(str(tmp_path), "/config") for flag in scenario.recorded["flags"]}
     assert flags <= {*COMMON, XLA} and not scenario.recorded["environment"]
     server = shared_server[XLA in flags]
