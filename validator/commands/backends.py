@@ -14,7 +14,7 @@ from validator.core.errors import BrokenError, UsageError, ValidatorError
 from validator.core.findings import Finding, Status
 from validator.core.progress import Progress, silent
 from validator.core.redact import redact
-from validator.core.report import BackendRow, Report, Target, Verdict
+from validator.core.report import BackendRow, CommandName, Report, Target, Verdict
 from validator.probes.backends import NAMES, Environment, Framework, Interview
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_runtime
@@ -59,7 +59,7 @@ def backends(
         findings = [Finding("backends.found", "python", status, error.message, fix=error.fix)]
     verdict = Verdict.of(findings)
     rows = tuple(_row(framework, facts) for framework in facts.frameworks)
-    report = Report(verdict, verdict.exit_code, tuple(findings), "backends", target, backends=rows)
+    report = Report(verdict, verdict.exit_code, tuple(findings), CommandName.BACKENDS, target, backends=rows)
     return redact(report, {**os.environ, **deployment.env} if on_host else deployment.env)
 
 

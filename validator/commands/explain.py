@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from validator.core.findings import Basis, Finding, Status
 from validator.core.redact import redact
-from validator.core.report import Report, Target, Verdict
+from validator.core.report import CommandName, Report, Target, Verdict
 from validator.core.text import shorten
 from validator.diagnosis.diagnosis import Entry, Kind
 from validator.diagnosis.stream import LogReader
@@ -29,7 +29,8 @@ def explain(stream: BinaryIO, name: str) -> Report:
         notes.append(
             "A clean log does not show that requests work: many faults appear only at the first one."
         )
-    report = Report(verdict, verdict.exit_code, _unique(findings), "explain", Target(notes=tuple(notes)))
+    target = Target(notes=tuple(notes))
+    report = Report(verdict, verdict.exit_code, _unique(findings), CommandName.EXPLAIN, target)
     return redact(report, {})
 
 

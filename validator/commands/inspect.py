@@ -12,7 +12,7 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
-from validator.core.report import Report, SignatureRow
+from validator.core.report import CommandName, Report, SignatureRow
 from validator.inputs.given.files import warmup_requests
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError
@@ -35,7 +35,7 @@ def inspect(deployment: Deployment, options: Options, progress: Progress = silen
         facts = gatherer.model_only() if deployment.model else gatherer.image_only()
     rows = tuple(_row(subject, served.model, signature) for subject, served, signature in facts.signatures())
     findings = [finding for finding in judge(facts) if finding.summary != "Not reached"]
-    return replace(assemble(facts, findings, "inspect"), signatures=rows)
+    return replace(assemble(facts, findings, CommandName.INSPECT), signatures=rows)
 
 
 def _row(subject: str, model: SavedModel, signature: Signature) -> SignatureRow:

@@ -23,6 +23,14 @@ class Verdict(Word):
         return {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNVERIFIED: 3}[self]
 
 
+class CommandName(Word):
+    VALIDATE = "validate"
+    INSPECT = "inspect"
+    EXPLAIN = "explain"
+    BACKENDS = "backends"
+    BUILD = "build"
+
+
 class Compiler(Word):
     REGISTERED = "registered"
     LINKED = "linked"  # in the binary, not run
@@ -135,7 +143,7 @@ class Report:
     verdict: Verdict
     exit_code: int
     checks: tuple[Finding, ...]
-    command: str = "validate"  # or inspect, explain, backends, build
+    command: CommandName = CommandName.VALIDATE
     target: Target = Target()
     platforms: Mapping[str, PlatformRow] = field(default_factory=dict)  # "cpu" and "cuda"
     flags: tuple[FlagRow, ...] = ()

@@ -21,7 +21,7 @@ _CODE_POINT = re.compile(r"\\u([0-9a-fA-F]{4})")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 # TensorFlow's own prefix, old and new. Whatever stands before it was added by some other program.
 _LOGGER = re.compile(r"(?:\b[IWEF]\d{4} [\d:.]{8,30} {1,12}\d{0,20} ?|\b[IWEF] )[\w./+-]{1,200}:\d{1,6}\] ?")
-_CARRIER = re.compile(
+_PREFIX = re.compile(
     rf"""\s*(?:
         \[pod/[^\]]+\]                                          # kubectl --prefix
       | [\w.-]+\s+\|                                            # compose
@@ -81,15 +81,17 @@ def looks_like_error(text: str, words: list[bytes]) -> bool:
     else:
         if not (("Error: " in text or "Exception: " in text) and _EXCEPTION.search(text)):
             return False
-    return not ("\t" in text or "RPC" in text or "debug_" in text) or not any(x in text for x in _FRAMES)
+    may_be_frame = "\t" in text or "RPC" in text or "debug_" in text  # quicker than the whole list
+    return not (may_be_frame and any(frame in text for frame in _FRAMES))
 
 
 def message_of(text: str) -> str:
     """What a decoded line says, without the prefixes, on one line of readable length."""
     text = text[:2000].strip()
     quoted = text.startswith("{")
-    for _ in range(4):  # one carrier's output is often another's input
-        text = text[carrier.end() :].lstrip() if (carrier := _CARRIER.match(text)) else text
+    for _ in range(4):  # one program's output is often another's input
+        if prefix := _PREFIX.match(text):
+            text = text[prefix.end() :].lstrip()
     if reply := _REPLY.match(text):
         text = text[reply.end() :].removesuffix('"')
     if logger := _LOGGER.search(text):

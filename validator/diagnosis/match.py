@@ -17,14 +17,11 @@ def diagnose(message: str) -> Diagnosis | None:
 def choose(found: list[Found]) -> tuple[Rule, dict[str, str], bool]:
     """The root cause among the rules that one message matches, and whether the message is fatal."""
     rule, details = found[0]
-    if rule.fatal or len(found) == 1:
-        return rule, details, rule.fatal
-    for wrapper, wrapped in found:
-        if wrapper.fatal:
-            if rule.kind is Kind.REQUEST:  # the only requests that a loading server runs are the warmup's
-                return rulebook().rules["warmup-refused"], wrapped, True
-            return rule, details, True
-    return rule, details, False
+    fatal_details = next((held for each, held in found if each.fatal), None)
+    if fatal_details is not None and not rule.fatal and rule.kind is Kind.REQUEST:
+        # The only requests that a loading server runs are the warmup's.
+        return rulebook().rules["warmup-refused"], fatal_details, True
+    return rule, details, fatal_details is not None
 
 
 def describe(rule: Rule, details: dict[str, str], fatal: bool) -> Diagnosis:

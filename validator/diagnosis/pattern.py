@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 _HOLE = re.compile(r"<([a-z_]+(?:\.\.\.)?)>")
 _SLOT = re.compile(r"<([a-z_]+)(?:\|([^<>]*))?>")
-_TOKEN = re.compile(r"""[^\s"']*""")
+_WORD_END = re.compile(r"""[\s"']""")
 _WIDEST_HOLE = 1000
 _ONLY_LETTERS = bytes(byte if chr(byte) in string.ascii_letters else ord(" ") for byte in range(256))
 
@@ -79,5 +79,4 @@ def _ending(rest: str, name: str) -> str:
 
 
 def _token(text: str) -> str:
-    found = _TOKEN.match(text)
-    return found[0] if found else ""
+    return _WORD_END.split(text, maxsplit=1)[0]

@@ -56,10 +56,9 @@ class Rule:
         """Of several rules that match one message, the lowest wins; then the first in its file."""
         if self.overrules:
             return 0
-        kinds = (Kind.FAULT, Kind.REQUEST, Kind.CONSEQUENCE, Kind.HARMLESS)
-        if self.generic and self.kind is not Kind.HARMLESS:
-            return 3
-        return (1, 2, 4, 5)[kinds.index(self.kind)] + self.generic
+        if self.kind is Kind.HARMLESS:
+            return 6 if self.generic else 5
+        return 3 if self.generic else {Kind.FAULT: 1, Kind.REQUEST: 2, Kind.CONSEQUENCE: 4}[self.kind]
 
 
 Found = tuple[Rule, dict[str, str]]

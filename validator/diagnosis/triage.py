@@ -10,7 +10,7 @@ from validator.diagnosis.rulebook import Found, Rule, rulebook
 
 MOST_SUBJECTS = 20  # of one rule; further ones are counted with the last
 MOST_UNKNOWN = 50
-OTHER_ERRORS = "Further errors of other kinds, too many to list"
+_OTHER_ERRORS = "Further errors of other kinds, too many to list"
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Triage:
     def __init__(self) -> None:
         self._rules = rulebook()
         self._known: dict[str, dict[str, _AlikeLines]] = {}  # by rule, then by subject
-        self._unknown: dict[str, _AlikeLines] = {}
+        self._unknown: dict[str | None, _AlikeLines] = {}  # by gist; None for those beyond the limit
         self._fed = 0
 
     def feed(self, line: str) -> Diagnosis | None:
@@ -73,12 +73,12 @@ class Triage:
         return group
 
     def _group_of_unknown(self, text: str, number: int) -> _AlikeLines:
-        if rest := self._unknown.get(OTHER_ERRORS):
+        if rest := self._unknown.get(None):
             return rest
         message = message_of(text)
         gist = gist_of(message)
         if gist not in self._unknown and len(self._unknown) >= MOST_UNKNOWN:
-            gist = message = OTHER_ERRORS
+            return self._unknown.setdefault(None, _AlikeLines(None, None, _OTHER_ERRORS, number))
         return self._unknown.setdefault(gist, _AlikeLines(None, None, message, number))
 
 

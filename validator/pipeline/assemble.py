@@ -10,7 +10,7 @@ from validator.checks.platform_table import platform_table
 from validator.checks.verdict import exit_code, with_waivers
 from validator.core.findings import Finding
 from validator.core.redact import redact
-from validator.core.report import Performance, Report, Source, Target, Verdict
+from validator.core.report import CommandName, Performance, Report, Source, Target, Verdict
 from validator.facts.facts import Facts
 
 _EMBEDDED = (
@@ -19,9 +19,11 @@ _EMBEDDED = (
 )
 
 
-def assemble(facts: Facts, findings: Sequence[Finding], command: str = "validate") -> Report:
+def assemble(
+    facts: Facts, findings: Sequence[Finding], command: CommandName = CommandName.VALIDATE
+) -> Report:
     checks = with_waivers(findings, facts.options)
-    complete = not facts.obstacles and (bool(facts.answered) or command == "inspect")
+    complete = not facts.obstacles and (bool(facts.answered) or command == CommandName.INSPECT)
     verdict, run = Verdict.of(checks), facts.run
     report = Report(
         Verdict.UNVERIFIED if verdict is Verdict.PASS and not complete else verdict,
@@ -29,13 +31,13 @@ def assemble(facts: Facts, findings: Sequence[Finding], command: str = "validate
         checks,
         command,
         _target(facts, unanswered=not (complete or facts.answered) and not exit_code(checks, facts.options)),
-        platforms=platform_table(facts) if facts.image or command != "inspect" else {},
+        platforms=platform_table(facts) if facts.image or command != CommandName.INSPECT else {},
         flags=tuple(judged.row for judged in flag_table(facts)),
         log=log_notes(run),
         log_tail=run.tail if run else (),
         outputs=tuple(str(path) for path in _outputs(facts)),
     )
-    if run and command != "inspect":
+    if run and command != CommandName.INSPECT:
         latencies = tuple(filter(None, map(latency_of, run.trials)))
         report = replace(report, performance=Performance(run.load_seconds, run.peak_memory, latencies))
     return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])

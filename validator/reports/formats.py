@@ -1,24 +1,20 @@
 """The formats that a report can be written in."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
 from validator.core.report import Comparison, Report
 
-Render = Callable[[Report | Comparison], str]
+
+def _render(module: str, result: Report | Comparison) -> str:
+    """Imports only the format that is asked for."""
+    return str(import_module(f"validator.reports.{module}").render(result))
 
 
-def _on_demand(module: str) -> Render:
-    def render(result: Report | Comparison) -> str:
-        text: str = import_module(f"validator.reports.{module}").render(result)
-        return text
-
-    return render
-
-
-FORMATS: dict[str, Render] = {
-    "json": _on_demand("json_report"),
-    "junit": _on_demand("junit"),
-    "markdown": _on_demand("markdown"),
-    "html": _on_demand("html"),
+FORMATS: dict[str, Callable[[Report | Comparison], str]] = {
+    "json": partial(_render, "json_report"),
+    "junit": partial(_render, "junit"),
+    "markdown": partial(_render, "markdown"),
+    "html": partial(_render, "html"),
 }

@@ -11,7 +11,7 @@ from validator.reports.text import command, plain
 from validator.reports.wording import FindingGroup
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]|:(?=//)|(?<=www)\.")
-_MARKS = {"fail": "❌", "unverified": "❔", "warn": "⚠️", "pass": "✅", "skip": "⏭️", "waived": "🔕"}
+_MARKS = {"fail": "❌", "unverified": "❔", "warn": "⚠️", "pass": "✅", "skip": "⏭️", wording.WAIVED: "🔕"}
 
 
 def render(result: Report | Comparison) -> str:
@@ -55,8 +55,7 @@ def _group(group: FindingGroup, heading: str) -> Iterator[str]:
     subjects = f" ({_text(listing(group.subjects, 10))})" if group.subjects else ""
     yield f"{heading} {_MARKS[group.label]} {group.label.upper()} {_text(first.id)}{subjects}"
     yield from map(_text, group.summaries)
-    fix = f"Fix ({group.fix_outcome})" if group.fix_outcome else "Fix"
-    if advice := _facts([("Waived", first.waived), ("Cause", first.cause), (fix, first.fix)]):
+    if advice := _facts([("Waived", first.waived), ("Cause", first.cause), (group.fix_label, first.fix)]):
         yield advice
     if first.fix_command:
         yield _code([command(first.fix_command)], "sh")
@@ -90,7 +89,7 @@ def _code(lines: Iterable[str], language: str = "text") -> str:
 def _table(table: Table) -> str:
     def cell(column: int, text: str) -> str:
         tone = tables.TONES.get(text) if column in table.judging else None
-        return f"{_MARKS[tone]} {text}" if tone in ("fail", "warn", "unverified") else _text(text)
+        return f"{_MARKS[tone]} {text}" if tone and tone not in wording.QUIET else _text(text)
 
     rows = [
         [_text(heading) for heading in table.headings],

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.color import ColorSystem
 from rich.style import Style
 
-from validator.reports.tables import TONES, Table
+from validator.reports.tables import NONE, TONES, Table
 from validator.reports.text import plain
 
 STYLES = {"fail": "red", "unverified": "magenta", "warn": "yellow", "pass": "green", "skip": "dim"}
@@ -66,7 +66,7 @@ class Screen:
             ]
             cells = zip(row, widths, styles, strict=True)
             *lead, _ = [(cell + " " * (width - cell_len(cell)), style) for cell, width, style in cells]
-            if table.headings[-1] == "Evidence" and (row[-1] == "-" or (cramped and not number)):
+            if table.evidence == len(row) - 1 and (row[-1] == NONE or (cramped and not number)):
                 self.line(lead)
             else:
                 self.line(lead, row[-1], styles[-1])
@@ -86,8 +86,8 @@ class Screen:
 
 def _cell_style(table: Table, column: int, cell: str) -> str:
     if column in table.judging:
-        return STYLES.get(TONES.get(cell, ""), "")
-    return "dim" if table.headings[column] == "Evidence" else ""
+        return STYLES[TONES[cell]] if cell in TONES else ""
+    return "dim" if column == table.evidence else ""
 
 
 def _width_of(file: TextIO) -> int | None:

@@ -3,27 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from validator.core.findings import Finding
-from validator.core.report import Comparison, Effect, FlagRow, Report, Source
+from validator.core.findings import Finding, Status
+from validator.core.report import Comparison, Compiler, Effect, FlagRow, Report, Source
 from validator.core.text import size
-from validator.reports.wording import (
-    WORST_FIRST,
-    is_shown,
-    label_of,
-    named_runs,
-    needs_attention,
-    short_names,
-)
+from validator.reports import wording
 
+_LOG_KINDS = {Status.FAIL: "fault", Status.PASS: "harmless", Status.UNVERIFIED: "unknown"}
 # How to colour the words that judge something: as one of the statuses.
-TONES = {
-    **{status.value: status.value for status in WORST_FIRST},
-    **dict.fromkeys(("registered", "effective", "harmless"), "pass"),
-    **dict.fromkeys(("missing", "ignored", "misparsed", "rejected", "fault"), "fail"),
-    **dict.fromkeys(("linked", "unknown"), "unverified"),
-    "inert": "warn",
-    "waived": "skip",
+TONES: dict[str, Status] = {
+    **{status: status for status in Status},
+    **{kind: status for status, kind in _LOG_KINDS.items()},
+    **dict.fromkeys((Compiler.REGISTERED, Effect.EFFECTIVE), Status.PASS),
+    **dict.fromkeys((Compiler.MISSING, Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED), Status.FAIL),
+    **dict.fromkeys((Compiler.LINKED, Compiler.UNKNOWN), Status.UNVERIFIED),
+    Effect.INERT: Status.WARN,
+    wording.WAIVED: Status.SKIP,
 }
+_UNREMARKABLE = (Effect.EFFECTIVE, Effect.ACCEPTED, Effect.OVERRIDDEN)
 NONE = "-"
 
 
@@ -33,9 +29,16 @@ class Table:
     headings: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     judging: tuple[int, ...] = ()  # the columns whose words are in TONES
+    evidence: int | None = None  # the column that only supports the others
 
 
-def _table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]], *judging: int) -> Table:
+def _table(
+    title: str,
+    headings: Iterable[str],
+    rows: Iterable[Iterable[object]],
+    *judging: int,
+    evidence: int | None = None,
+) -> Table:
     """Columns in which every cell is empty are left out."""
     names = tuple(headings)
     cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
@@ -45,6 +48,7 @@ def _table(title: str, headings: Iterable[str], rows: Iterable[Iterable[object]]
         tuple(names[column] for column in kept),
         tuple(tuple(row[column] or NONE for column in kept) for row in cells),
         tuple(kept.index(column) for column in judging if column in kept),
+        kept.index(evidence) if evidence in kept else None,
     )
 
 
@@ -84,21 +88,17 @@ def platforms(report: Report) -> Table:
         (name, row.compiler, enabled[row.enabled], row.basis, "; ".join(row.evidence))
         for name, row in report.platforms.items()
     )
-    return _table("XLA", ("Platform", "XLA compiler", "Enabled", "Basis", "Evidence"), rows, 1)
+    return _table("XLA", ("Platform", "XLA compiler", "Enabled", "Basis", "Evidence"), rows, 1, evidence=4)
 
 
 def is_remarkable(row: FlagRow) -> bool:
     """The user's flags always are; the image's and ours, only when something is wrong with them."""
-    return row.source is Source.USER or row.effect not in (
-        Effect.EFFECTIVE,
-        Effect.ACCEPTED,
-        Effect.OVERRIDDEN,
-    )
+    return row.source is Source.USER or row.effect not in _UNREMARKABLE
 
 
 def flags(rows: Iterable[FlagRow]) -> Table:
     cells = ((row.flag, row.source, row.effect, "; ".join(row.evidence)) for row in rows)
-    return _table("Flags", ("Flag", "From", "Effect", "Evidence"), cells, 2)
+    return _table("Flags", ("Flag", "From", "Effect", "Evidence"), cells, 2, evidence=3)
 
 
 def latencies(report: Report) -> Table:
@@ -118,14 +118,13 @@ def backends(report: Report) -> Table:
 
 
 def log(report: Report) -> Table:
-    meaning = {"fail": "fault", "pass": "harmless", "unverified": "unknown"}
-    rows = ((meaning.get(n.status, n.status), n.count, n.line, n.explanation) for n in report.log)
+    rows = ((_LOG_KINDS.get(n.status, n.status), n.count, n.line, n.explanation) for n in report.log)
     return _table("Server log", ("Kind", "Times", "Line", "Meaning"), rows, 0)
 
 
 def quiet(report: Report) -> Table:
     """The findings that a report does not spell out."""
-    rows = [(f.status, f.id, f.subject, f.summary) for f in report.checks if not is_shown(f, report)]
+    rows = [(each.status, each.id, each.subject, each.summary) for each in wording.not_shown(report)]
     return _table(f"Other checks ({len(rows)})", ("Status", "Check", "Subject", "Summary"), rows, 0)
 
 
@@ -135,27 +134,25 @@ def tensors(named: Iterable[tuple[str, str]]) -> list[str]:
 
 def comparison(result: Comparison, *, everything: bool = True) -> Table:
     """Each check's worst outcome on each image. The short form has only the checks worth a look."""
-    runs = named_runs(result)
+    runs = wording.named_runs(result)
     rows = []
     for check in dict.fromkeys(finding.id for run in result.runs for finding in run.checks):
         worst = [_worst(finding for finding in run.checks if finding.id == check) for run in result.runs]
-        cells = [label_of(finding) if finding else NONE for finding in worst]
-        if (
-            everything
-            or len(set(cells)) > 1
-            or any(finding and needs_attention(finding) for finding in worst)
-        ):
+        cells = [wording.label_of(finding) if finding else NONE for finding in worst]
+        is_trouble = any(finding and wording.needs_attention(finding) for finding in worst)
+        if everything or is_trouble or len(set(cells)) > 1:
             rows.append([check, *cells])
     if any(run.target.server_version for run in result.runs):
         rows.insert(0, ["TF Serving", *(run.target.server_version or NONE for run in result.runs)])
     rows.append(["Verdict", *(run.verdict for run in result.runs)])
-    headings = ("Check", *short_names([name for name, _ in runs]))
+    headings = ("Check", *wording.short_names([name for name, _ in runs]))
     return _table("Checks by image", headings, rows, *range(1, len(headings)))
 
 
 def _worst(findings: Iterable[Finding]) -> Finding | None:
     def severity(finding: Finding) -> tuple[bool, bool, int]:
-        return not needs_attention(finding), bool(finding.waived), WORST_FIRST.index(finding.status)
+        is_quiet = not wording.needs_attention(finding)
+        return is_quiet, bool(finding.waived), wording.WORST_FIRST.index(finding.status)
 
     return min(findings, key=severity, default=None)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from validator.core.findings import Status
-from validator.core.report import Comparison, Report, SignatureRow, Source
+from validator.core.report import CommandName, Comparison, Report, SignatureRow, Source
 from validator.core.text import listing
 from validator.reports import tables, wording
 from validator.reports.screen import STYLES, Screen
@@ -47,8 +47,8 @@ def _report(screen: Screen, report: Report, verbose: bool) -> None:
     else:
         _facts(screen, [*_other_flags(report), *_latencies(report)])
     _facts(screen, tables.cost_facts(report))
-    if not verbose and report.command != "explain":
-        _facts(screen, wording.quiet_summary(f for f in report.checks if not wording.is_shown(f, report)))
+    if not verbose and report.command != CommandName.EXPLAIN:
+        _facts(screen, wording.quiet_summary(report))
     _facts(screen, (("Wrote", output) for output in report.outputs))
 
 
@@ -107,13 +107,9 @@ def _advice(screen: Screen, group: FindingGroup, verbose: bool) -> None:
     if first.cause and first.cause.rstrip(".") != first.summary:
         _facts(screen, [("Cause", first.cause)], _INDENT)
     if first.fix or group.fix_outcome:
-        trial = f" ({group.fix_outcome})" if group.fix_outcome else ""
-        _facts(
-            screen,
-            [("Fix", f"{first.fix or ''}{trial}".strip())],
-            _INDENT,
-            "green" * bool(first.fix_verified),
-        )
+        outcome = f" ({group.fix_outcome})" if group.fix_outcome else ""
+        fix = f"{first.fix or ''}{outcome}".strip()
+        _facts(screen, [("Fix", fix)], _INDENT, "green" if first.fix_verified else "")
     if first.fix_command:
         _command(screen, "Run", first.fix_command)
     _facts(screen, (("Evidence", line) for line in _cut(group.evidence, verbose)), _INDENT, "dim")
@@ -122,12 +118,11 @@ def _advice(screen: Screen, group: FindingGroup, verbose: bool) -> None:
 def _quiet_group(screen: Screen, group: FindingGroup, report: Report, verbose: bool) -> None:
     """A pass or a skip: a line or two, with no space around it."""
     first = group.first
-    if report.command == "explain" and first.status is Status.PASS:
+    if report.command == CommandName.EXPLAIN and first.status is Status.PASS:
         line, *repeats = group.evidence or [first.summary]
         shown = line if verbose or len(line) <= 100 else line[:97] + "..."
-        screen.line(
-            [("harmless".ljust(_LABEL), STYLES["pass"])], " ".join([shown, *(f"({r})" for r in repeats)])
-        )
+        shown += "".join(f" ({repeat})" for repeat in repeats)
+        screen.line([("harmless".ljust(_LABEL), STYLES[Status.PASS])], shown)
         screen.line([(" " * _LABEL, "")], f"{first.summary} {first.cause or ''}", "dim")
         return
     lead = [(group.label.ljust(6), STYLES[first.status]), (first.id.ljust(22) + "  ", "")]
@@ -182,9 +177,8 @@ def _latencies(report: Report) -> list[tuple[str, str]]:
 
 def _log(screen: Screen, report: Report) -> None:
     for kind, count, line, *meaning in tables.log(report).rows:
-        screen.line(
-            [(kind.ljust(_LABEL), STYLES[tables.TONES[kind]])], line + (f" (x{count})" * (count != "1"))
-        )
+        times = "" if count == "1" else f" (x{count})"
+        screen.line([(kind.ljust(_LABEL), STYLES[tables.TONES[kind]])], line + times)
         screen.line([(" " * _LABEL, "")], " ".join(meaning), "dim")
     screen.gap()
     _facts(screen, (("Log ends", line) for line in report.log_tail), style="dim")

@@ -1,15 +1,15 @@
 """What the formats for people say about findings, so that they all say the same."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from validator.core.findings import Finding, Status
-from validator.core.report import Comparison, Report, Verdict
+from validator.core.report import CommandName, Comparison, Report, Verdict
 from validator.core.text import listing
 
 WORST_FIRST = (Status.FAIL, Status.UNVERIFIED, Status.WARN, Status.PASS, Status.SKIP)
+WAIVED = "waived"
 QUIET = (Status.PASS, Status.SKIP)
 _COUNTED = {
     Status.FAIL: "failed",
@@ -18,15 +18,14 @@ _COUNTED = {
     Status.PASS: "passed",
     Status.SKIP: "skipped",
 }
-_VALIDATION = {
-    Verdict.PASS: "The model serves correctly.",
-    Verdict.FAIL: "This deployment is broken.",
-    Verdict.UNVERIFIED: "Nothing failed, but not everything could be checked.",
-}
-_EXPLANATION = {
-    Verdict.PASS: "No fault in this text.",
-    Verdict.FAIL: "The likeliest root cause is listed first.",
-    Verdict.UNVERIFIED: "No known fault, but not everything could be explained.",
+_COUNTED_IN_A_LOG = {Status.PASS: "harmless", Status.UNVERIFIED: "unexplained", Status.SKIP: "knock-on"}
+_HEADLINES = {
+    (CommandName.VALIDATE, Verdict.PASS): "The model serves correctly.",
+    (CommandName.VALIDATE, Verdict.FAIL): "This deployment is broken.",
+    (CommandName.VALIDATE, Verdict.UNVERIFIED): "Nothing failed, but not everything could be checked.",
+    (CommandName.EXPLAIN, Verdict.PASS): "No fault in this text.",
+    (CommandName.EXPLAIN, Verdict.FAIL): "The likeliest root cause is listed first.",
+    (CommandName.EXPLAIN, Verdict.UNVERIFIED): "No known fault, but not everything could be explained.",
 }
 
 
@@ -63,10 +62,14 @@ class FindingGroup:
         """What came of trying the fix."""
         return {True: "verified", False: "tried, did not help", None: None}[self.first.fix_verified]
 
+    @property
+    def fix_label(self) -> str:
+        return f"Fix ({self.fix_outcome})" if self.fix_outcome else "Fix"
+
 
 def groups_of(report: Report) -> list[FindingGroup]:
     """The worst first and the waived last. `explain` has grouped and ordered its findings already."""
-    if report.command == "explain":
+    if report.command == CommandName.EXPLAIN:
         return [FindingGroup((finding,)) for finding in report.checks]
     alike: dict[object, list[Finding]] = {}
     for each in report.checks:
@@ -82,7 +85,13 @@ def needs_attention(finding: Finding) -> bool:
 
 def is_shown(finding: Finding, report: Report) -> bool:
     """Whether a short report spells the finding out. Outside validation, the passes are the answer."""
-    return needs_attention(finding) or (finding.status is Status.PASS and report.command != "validate")
+    return needs_attention(finding) or (
+        finding.status is Status.PASS and report.command != CommandName.VALIDATE
+    )
+
+
+def not_shown(report: Report) -> list[Finding]:
+    return [finding for finding in report.checks if not is_shown(finding, report)]
 
 
 def blocks(finding: Finding, report: Report) -> bool:
@@ -96,16 +105,15 @@ def blocks(finding: Finding, report: Report) -> bool:
 
 
 def label_of(finding: Finding) -> str:
-    return "waived" if finding.waived else finding.status.value
+    return WAIVED if finding.waived else finding.status.value
 
 
 def details_of(group: FindingGroup) -> list[str]:
     """The whole of a group as labelled lines, for formats that take only plain text."""
     first = group.first
-    fix = f"Fix ({group.fix_outcome})" if group.fix_outcome else "Fix"
     labelled = [
         ("Cause", first.cause),
-        (fix, first.fix),
+        (group.fix_label, first.fix),
         ("Run", first.fix_command),
         ("Blocked by", first.blocked_by),
         ("Waived", first.waived),
@@ -119,7 +127,7 @@ def headline(result: Report | Comparison) -> str:
     if isinstance(result, Comparison):
         passed = sum(run.verdict is Verdict.PASS for run in result.runs)
         return f"{passed} of {len(result.runs)} images passed."
-    return {"validate": _VALIDATION, "explain": _EXPLANATION}.get(result.command, {}).get(result.verdict, "")
+    return _HEADLINES.get((result.command, result.verdict), "")
 
 
 def tally(result: Report | Comparison) -> str:
@@ -127,12 +135,8 @@ def tally(result: Report | Comparison) -> str:
     checks = [finding for run in runs_of(result) for finding in run.checks]
     counts = Counter(finding.status for finding in checks if not finding.waived)
     words = dict(_COUNTED)
-    if isinstance(result, Report) and result.command == "explain":
-        words |= {
-            Status.PASS: "harmless",
-            Status.UNVERIFIED: "unexplained",
-            Status.SKIP: "knock-on",
-        }
+    if isinstance(result, Report) and result.command == CommandName.EXPLAIN:
+        words |= _COUNTED_IN_A_LOG
     parts = [f"{counts[status]} {words[status]}" for status in WORST_FIRST if counts[status]]
     if waived := sum(bool(finding.waived) for finding in checks):
         parts.append(f"{waived} waived")
@@ -142,12 +146,13 @@ def tally(result: Report | Comparison) -> str:
             reason = ", because --strict makes warnings block"
         elif waived:
             reason = ", after the waivers"
-    return f"{', '.join(parts)}{'. ' if parts else ''}Exit {result.exit_code}{reason}."
+    counted = f"{', '.join(parts)}. " if parts else ""
+    return f"{counted}Exit {result.exit_code}{reason}."
 
 
-def quiet_summary(findings: Iterable[Finding]) -> list[tuple[str, str]]:
+def quiet_summary(report: Report) -> list[tuple[str, str]]:
     """Passes by family and skips by reason, a line each."""
-    listed = list(findings)
+    listed = not_shown(report)
     passed = Counter(finding.family for finding in listed if finding.status is Status.PASS)
     skipped: dict[str | None, dict[str, None]] = {}
     for finding in listed:

@@ -138,8 +138,8 @@ def cast(array: Tensor, dtype: str) -> Tensor:
     if dtype == "string" and array.dtype.kind in "SU":
         texts = [text if isinstance(text, bytes) else encoded(text) for text in array.ravel().tolist()]
         return np.array(texts, object).reshape(array.shape)
-    kinds = "iufc" if "complex" in dtype else "" if dtype == "string" else "biuf"
-    if array.dtype.kind not in kinds:
+    kinds = "iufc" if "complex" in dtype else "biuf"
+    if dtype == "string" or array.dtype.kind not in kinds:
         held = "string" if array.dtype.kind in "SU" else dtype_of(array)
         raise MisfitError(f"it holds {held} values, but the signature takes {dtype}")
     with np.errstate(all="ignore"):

@@ -13,8 +13,10 @@ from validator.inputs.invent.flow import Flow, Place, Shape, Use
 from validator.savedmodel.graph import attribute, text_attribute
 from validator.savedmodel.ops import names
 
+BUDGET = 3000
 
-def demands_on(flow: Flow, start: Place, number: int, rank: int, budget: int = 3000) -> Demands:
+
+def demands_on(flow: Flow, start: Place, number: int, rank: int, budget: int = BUDGET) -> Demands:
     """`budget` bounds the ops visited; the nearest are visited first."""
     demands = Demands()
     todo, seen = deque([(start, Axis(number, rank))]), {(start, number)}
@@ -315,7 +317,9 @@ def _share_out(step: Step, source: Shape, target: list[int | None]) -> None:
     if unknown and left > 1:
         share = round(left ** (1 / unknown))
         first = step.axis.number == source.index(None, batch)
-        step.exactly(share if share**unknown == left else int(left) if first else 1)
+        if share**unknown != left:
+            share = int(left) if first else 1
+        step.exactly(share)
 
 
 _UNARY = """Abs Cast Ceil ClipByValue Cos Elu Erf Erfc Exp Floor LeakyRelu Log Log1p LogSoftmax LRN Neg

@@ -67,25 +67,21 @@ class Contents:
         # Where a graph tells formats apart, JPEG is the one that it is surest to take. And what a graph
         # compares words with is most often only the mark of padding.
         uses = [nearest[op] for op in sorted(nearest, key=lambda op: ("Jpeg" not in op, op == "Equal"))]
-        decoded = [
-            self._joined(DECODERS[use.op.type](self, name, use.op), use, separator)
-            for use, separator in uses
-            if use.op.type in DECODERS and use.slot == 0
-        ]
-        keyed = ((self._keys(use), use, separator) for use, separator in uses)
-        return decoded or [
-            self._joined(_one_of(keys), use, separator) for keys, use, separator in keyed if keys
-        ]
+        readings = []
+        for use, separator in uses:
+            if use.op.type in DECODERS and use.slot == 0:
+                readings.append(self._joined(DECODERS[use.op.type](self, name, use.op), use, separator))
+        if not readings:
+            for use, separator in uses:
+                if keys := self._keys(use):
+                    readings.append(self._joined(_one_of(keys), use, separator))
+        return readings
 
     def _keys(self, use: Use) -> list[bytes]:
-        keys = []
-        if use.op.type.startswith("LookupTableFind") and use.slot == 1:
-            keys = self._tables.keys(use.op.input(0))
-        elif use.op.type == "Equal":
-            keys = self.flow.texts(use.op.input(1 - use.slot))
-        return [key for key in keys if key and not key.startswith(_SPECIAL_TOKENS)] or list(
-            filter(None, keys)
-        )
+        is_comparison = use.op.type == "Equal"
+        keys = self.flow.texts(use.op.input(1 - use.slot)) if is_comparison else self._tables.keys(use)
+        keys = [key for key in keys if key]
+        return [key for key in keys if not key.startswith(_SPECIAL_TOKENS)] or keys
 
     def _joined(self, write: Writer, use: Use, separator: bytes | None) -> Writer:
         """Several pieces in one string, if the graph splits it."""
@@ -101,7 +97,8 @@ def _strings(write: Writer) -> Filler:
         values, total = np.empty(math.prod(shape), object), 0
         for number in range(values.size):
             values[number] = write(draw)
-            check_size((total := total + len(values[number]),), "uint8")
+            total += len(values[number])
+            check_size((total,), "uint8")
         return values.reshape(shape)
 
     return fill

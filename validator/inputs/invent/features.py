@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
+from validator.core.findings import Word
 from validator.core.tensors import dtype_name
 from validator.inputs.invent.flow import Flow, Op, Place
 from validator.savedmodel.graph import attribute, shape_from
@@ -19,12 +21,24 @@ class Feature:
     in_list: bool  # a feature list of a SequenceExample
 
 
+class _Storage(Word):
+    DENSE = "dense"
+    SPARSE = "sparse"
+    RAGGED = "ragged"
+
+
+class _KeysIn(Enum):
+    ATTRIBUTES = auto()
+    SCALARS = auto()  # an input for each key
+    VECTORS = auto()  # an input for each group
+
+
 @dataclass(frozen=True)
 class _FeatureGroup:
     """Features of one kind. Their attributes and outputs are named after the prefix and the kind."""
 
     prefix: str
-    kind: str
+    kind: _Storage
     outputs: int  # for each feature
 
     @property
@@ -33,29 +47,30 @@ class _FeatureGroup:
 
     @property
     def types_attribute(self) -> str:
-        if self.kind == "dense" and self.prefix != "feature_list_":
+        if self.kind is _Storage.DENSE and self.prefix != _LIST:
             return f"T{self.name}"
-        return f"{self.name}_value_types" if self.kind == "ragged" else f"{self.name}_types"
+        return f"{self.name}_value_types" if self.kind is _Storage.RAGGED else f"{self.name}_types"
 
 
 @dataclass(frozen=True)
 class _ParseOp:
-    keys: str  # where they are: "attributes", one input for each ("scalars") or for each group ("vectors")
+    keys: _KeysIn
     groups: tuple[_FeatureGroup, ...]  # in the order of both the inputs and the outputs
 
 
 def _groups(prefix: str, dense_outputs: int = 1, ragged_outputs: int = 0) -> tuple[_FeatureGroup, ...]:
-    ragged = (_FeatureGroup(prefix, "ragged", ragged_outputs),) if ragged_outputs else ()
-    return (_FeatureGroup(prefix, "sparse", 3), _FeatureGroup(prefix, "dense", dense_outputs), *ragged)
+    outputs = {_Storage.SPARSE: 3, _Storage.DENSE: dense_outputs, _Storage.RAGGED: ragged_outputs}
+    return tuple(_FeatureGroup(prefix, kind, count) for kind, count in outputs.items() if count)
 
 
+_CONTEXT, _LIST = "context_", "feature_list_"
 PARSERS = {
-    "ParseExample": _ParseOp("scalars", _groups("")),
-    "ParseExampleV2": _ParseOp("vectors", _groups("", 1, 2)),
-    "ParseSingleExample": _ParseOp("attributes", _groups("")),
-    "ParseSingleSequenceExample": _ParseOp("scalars", _groups("context_") + _groups("feature_list_")),
-    "ParseSequenceExample": _ParseOp("attributes", _groups("context_") + _groups("feature_list_", 2)),
-    "ParseSequenceExampleV2": _ParseOp("vectors", _groups("context_", 1, 2) + _groups("feature_list_", 2, 3)),
+    "ParseExample": _ParseOp(_KeysIn.SCALARS, _groups("")),
+    "ParseExampleV2": _ParseOp(_KeysIn.VECTORS, _groups("", 1, 2)),
+    "ParseSingleExample": _ParseOp(_KeysIn.ATTRIBUTES, _groups("")),
+    "ParseSingleSequenceExample": _ParseOp(_KeysIn.SCALARS, _groups(_CONTEXT) + _groups(_LIST)),
+    "ParseSequenceExample": _ParseOp(_KeysIn.ATTRIBUTES, _groups(_CONTEXT) + _groups(_LIST, 2)),
+    "ParseSequenceExampleV2": _ParseOp(_KeysIn.VECTORS, _groups(_CONTEXT, 1, 2) + _groups(_LIST, 2, 3)),
 }
 _FIRST_KEY_INPUT = 2
 
@@ -66,10 +81,10 @@ def features_of(flow: Flow, op: Op) -> Iterator[Feature]:
     for group in parser.groups:
         dtypes = attribute(node, group.types_attribute).list.type
         shapes = attribute(node, f"{group.name}_shapes").list.shape
-        inputs = {"attributes": 0, "vectors": 1, "scalars": len(dtypes)}[parser.keys]
+        inputs = {_KeysIn.ATTRIBUTES: 0, _KeysIn.VECTORS: 1, _KeysIn.SCALARS: len(dtypes)}[parser.keys]
         keys = [key for number in range(inputs) for key in flow.texts(op.input(slot + number))]
         keys = keys or list(attribute(node, f"{group.name}_keys").list.s)
-        before = outputs + (len(dtypes) if group.kind == "sparse" else 0)  # its indices come first
+        before = outputs + (len(dtypes) if group.kind is _Storage.SPARSE else 0)  # its indices come first
         for number, (key, dtype) in enumerate(zip(keys, dtypes, strict=False)):
             shape = (shape_from(shapes[number]) or ()) if number < len(shapes) else (None,)
             yield Feature(
@@ -78,6 +93,6 @@ def features_of(flow: Flow, op: Op) -> Iterator[Feature]:
                 place=op.output(f"{group.name}_values", number, before),
                 size=math.prod(size for size in shape if size is not None),
                 repeats=None in shape,
-                in_list=group.prefix == "feature_list_",
+                in_list=group.prefix == _LIST,
             )
         slot, outputs = slot + inputs, outputs + group.outputs * len(dtypes)

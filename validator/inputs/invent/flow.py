@@ -23,12 +23,8 @@ Shape = tuple[int | None, ...]
 
 _MOST_HOPS = 2000  # through aliases and calls, for one tensor
 _MAX_CONSTANT_BYTES = 8 << 20
-_ALIASES = ops.ALIASES - {"EnsureShape"} | {
-    "Exit",
-    "NextIteration",
-    "CheckNumerics",
-    "PlaceholderWithDefault",
-}
+_ALIASES = ops.ALIASES | {"Exit", "NextIteration", "CheckNumerics", "PlaceholderWithDefault"}
+_ALIASES -= {"EnsureShape"}  # it is a use, since it demands a shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,9 +146,9 @@ class Flow:
 
     def integer(self, place: Place) -> int | None:
         value = self.constant(place)
-        return (
-            int(value.flat[0]) if value is not None and value.size == 1 and value.dtype.kind in "iu" else None
-        )
+        if value is None or value.size != 1 or value.dtype.kind not in "iu":
+            return None
+        return int(value.flat[0])
 
     def texts(self, place: Place) -> list[bytes]:
         values = self.constant(place)
@@ -240,9 +236,7 @@ def _recorded_shape(node: Node, ref: Ref) -> Shape | None:
         return shape_from(attribute(node, "value").tensor.tensor_shape)
     if node.op in ops.VARIABLES or node.op in ("Placeholder", "EnsureShape"):
         return shape_from(node.attr["shape"].shape) if "shape" in node.attr else None
-    if (
-        dtype_name(attribute(node, "T").type) == "resource"
-    ):  # a handle passed along: its own shape is a scalar's
-        return None
+    if dtype_name(attribute(node, "T").type) == "resource":
+        return None  # a handle passed along: its own shape is a scalar's
     shapes = attribute(node, "_output_shapes").list.shape
     return shape_from(shapes[ref.position]) if ref.position < len(shapes) else None

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 
@@ -29,14 +30,16 @@ _INTEGERS = {**_FLOATS, Values.MILD: (1, 5), Values.SIGNED: (0, 1), Values.NEGAT
 _SPECIAL_TOKENS = 4  # vocabularies begin with padding and end marks, and a row of those says little
 _MOST_ID = 1000
 
-_ROLES = {
-    "mask": r"mask(s|_\d+)?$|keep_prob",
-    "zeros": r"token_type|type_ids|segment_ids|^(is_)?training$|learning_phase",
-    "positions": r"position(_id)?s$",
-    "limit": r"max_(new_)?(len|tokens|steps)",
-    "length": r"(^|_)(len|lens|length|lengths)$",
-    "rate": r"sampl(e|ing)_rate",
-}
+
+class Role(Enum):
+    """What an input's name says that it is for. The value is the pattern of such names."""
+
+    MASK = r"mask(s|_\d+)?$|keep_prob"
+    ZEROS = r"token_type|type_ids|segment_ids|^(is_)?training$|learning_phase"
+    POSITIONS = r"position(_id)?s$"
+    LIMIT = r"max_(new_)?(len|tokens|steps)"
+    LENGTH = r"(^|_)(len|lens|length|lengths)$"
+    RATE = r"sampl(e|ing)_rate"
 
 
 @dataclass(frozen=True)
@@ -44,24 +47,24 @@ class Numbers:
     """A Filler for a tensor of any dtype but string."""
 
     dtype: str
-    role: str | None = None
+    role: Role | None = None
     below: int | None = None  # they are ids, less than this
     keys: tuple[int, ...] = ()
     square: bool = False  # a matrix that must be invertible, or more
 
     def __call__(self, draw: Draw, shape: tuple[int, ...]) -> Tensor:
-        by_role = self._by_role(draw, shape) if self.role and draw.strategy.heed_sizes else None
+        by_role = self._by_role(self.role, draw, shape) if self.role and draw.strategy.heed_sizes else None
         values = self._by_use(draw, shape) if by_role is None else by_role
         return np.array(np.broadcast_to(values, shape)).astype(numpy_dtype(self.dtype))
 
-    def _by_role(self, draw: Draw, shape: tuple[int, ...]) -> Tensor | None:
+    def _by_role(self, role: Role, draw: Draw, shape: tuple[int, ...]) -> Tensor | None:
         length = draw.length or min(draw.strategy.length, 512)
-        if self.role == "positions":
+        if role is Role.POSITIONS:
             return np.arange(shape[-1]) % (self.below or _MOST_ID) if shape else np.array(0)
-        if is_inexact(self.dtype) and self.role not in ("mask", "zeros"):
+        if is_inexact(self.dtype) and role not in (Role.MASK, Role.ZEROS):
             return None
-        values = {"mask": 1, "zeros": 0, "limit": length + 4, "length": length, "rate": 16000}
-        value = values[str(self.role)]
+        values = {Role.MASK: 1, Role.ZEROS: 0, Role.LIMIT: length + 4, Role.LENGTH: length, Role.RATE: 16000}
+        value = values[role]
         return np.array(value) if self.below is None or value < self.below else None
 
     def _by_use(self, draw: Draw, shape: tuple[int, ...]) -> Tensor:
@@ -104,17 +107,16 @@ def _rounded(draw: Draw, shape: tuple[int, ...]) -> Tensor:
 
 
 def numbers_for(name: str, dtype: str, uses: Iterable[Use], flow: Flow, tables: LookupTables) -> Numbers:
-    role = next((role for role, pattern in _ROLES.items() if re.search(pattern, name.lower())), None)
+    role = next((role for role in Role if re.search(role.value, name.lower())), None)
     limits: list[int | None] = []
     keys: list[bytes] = []
     square = False
     for use in uses:
         limits.append(_limit(use, flow, whole=not is_inexact(dtype)))
         square |= use.op.type in SQUARE_OPS and use.slot == 0
-        if use.op.type.startswith("LookupTableFind") and use.slot == 1:
-            keys = keys or tables.keys(use.op.input(0))
+        keys = keys or tables.keys(use)
         if use.op.type == "ReverseSequence" and use.slot == 1:
-            role = role or "length"
+            role = role or Role.LENGTH
     below = min((limit for limit in limits if limit and limit > 0), default=None)
     whole_keys = tuple(int(key) for key in keys if re.fullmatch(rb"-?\d{1,18}", key))
     return Numbers(dtype, role, below, whole_keys, square)

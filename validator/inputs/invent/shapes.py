@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from validator.core.tensors import is_inexact
 from validator.inputs.invent.axes import Demands
-from validator.inputs.invent.axis_rules import demands_on
+from validator.inputs.invent.axis_rules import BUDGET, demands_on
 from validator.inputs.invent.flow import Flow, Place, Shape
 from validator.inputs.invent.strategies import Draw
 from validator.inputs.invent.uses import final_uses
@@ -63,10 +63,10 @@ class Shaper:
 
     def _demand(self, key: str, axis: int, rank: int) -> Demands:
         if (key, axis, rank) not in self._demands:
-            limit = {"budget": _BATCH_BUDGET} if axis == 0 and rank not in (1, 3) else {}
-            self._demands[key, axis, rank] = demands_on(
-                self._flow, self._feeds[key].place, axis, rank, **limit
-            )
+            is_batch = axis == 0 and rank not in (1, 3)
+            budget = _BATCH_BUDGET if is_batch else BUDGET
+            place = self._feeds[key].place
+            self._demands[key, axis, rank] = demands_on(self._flow, place, axis, rank, budget)
         return self._demands[key, axis, rank]
 
     def _outline(self, key: str, draw: Draw) -> Shape:
@@ -101,9 +101,8 @@ class Shaper:
         strategy, rank = draw.strategy, len(outline)
         looks_like_picture = bool(_PICTURE.search(feed.name)) or outline[-1] == 3
         is_channel = rank in (3, 4) and axis == rank - 1 and outline[1] not in (1, 3)
-        is_sound = (
-            is_inexact(feed.dtype) and bool(_SOUND.search(feed.name)) and outline[axis + 1 :] in ((), (1,))
-        )
+        is_last = outline[axis + 1 :] in ((), (1,))
+        is_sound = is_last and is_inexact(feed.dtype) and bool(_SOUND.search(feed.name))
         if axis == 0 and not (wanted.picture or (is_sound and rank == 1)):
             long_vector = rank == 1 and is_inexact(feed.dtype)
             rows = strategy.rows if long_vector or strategy.rows <= _MOST_ROWS else 1
@@ -160,9 +159,8 @@ def _groups(demands: Mapping[tuple[str, int], Demands]) -> list[list[tuple[str, 
         group = [first]
         placed.add(first)
         for member in group:
-            met = {
-                other for equality in demands[member].equalities for other in members.pop(equality, ())
-            } - placed
+            met = {other for equality in demands[member].equalities for other in members.pop(equality, ())}
+            met -= placed
             placed.update(met)
             group.extend(sorted(met))
         groups.append(group)

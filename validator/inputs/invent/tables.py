@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from validator.core import protos
-from validator.inputs.invent.flow import Flow, Op, Place
+from validator.inputs.invent.flow import Flow, Op, Place, Use
 from validator.savedmodel.graph import Ref, attribute, text_attribute
 from validator.savedmodel.loading import asset_tensors
 
@@ -20,15 +20,21 @@ class LookupTables:
         self._assets = asset_tensors(meta_graph)
         self._keys: dict[Op, list[bytes]] = {}
 
-    def keys(self, handle: Place) -> list[bytes]:
-        """The first few, with numbers as their digits. None for a table that the checkpoint fills."""
-        table = self._flow.maker(handle)
+    def keys(self, use: Use) -> list[bytes]:
+        """The first few of the table in which this use looks a key up, with numbers as their digits.
+
+        There are none if it is no lookup, or if the checkpoint fills the table.
+        """
+        is_lookup = use.op.type.startswith("LookupTableFind") and use.slot == 1
+        table = self._flow.maker(use.op.input(0)) if is_lookup else None
         if table is None:
             return []
         if table not in self._keys:
-            users = [use.op for output in self._flow.outputs(table) for use in self._flow.uses(output)]
-            self._keys[table] = next(filter(None, map(self._keys_given_by, users)), [])
+            self._keys[table] = next(filter(None, map(self._keys_given_by, self._users(table))), [])
         return self._keys[table]
+
+    def _users(self, op: Op) -> list[Op]:
+        return [use.op for output in self._flow.outputs(op) for use in self._flow.uses(output)]
 
     def _keys_given_by(self, op: Op) -> list[bytes]:
         if op.type.startswith("InitializeTableFromTextFile"):
@@ -70,7 +76,6 @@ class LookupTables:
     def _asset_name(self, path: Place) -> str | None:
         maker = self._flow.maker(path)
         if maker and maker.type == "VarHandleOp":  # TensorFlow 2 keeps the path in a variable
-            uses = (use.op for output in self._flow.outputs(maker) for use in self._flow.uses(output))
-            setter = next((op for op in uses if op.type == "AssignVariableOp"), None)
+            setter = next((op for op in self._users(maker) if op.type == "AssignVariableOp"), None)
             maker = self._flow.maker(setter.input(1)) if setter else None
         return self._assets.get(Ref(maker.name)) if maker else None

@@ -6,7 +6,7 @@ from validator.inputs.invent.flow import Flow, Place, Use
 
 _BUDGET = 400  # ops visited for one tensor; what gives an input its meaning comes early
 
-_CARRIERS = {
+_PASS_THROUGH = {
     (0,): """Reshape Squeeze ExpandDims Transpose StridedSlice Slice SplitV Tile Pad PadV2 Cast Unpack Gather
         GatherV2 GatherNd ReverseV2 BroadcastTo EnsureShape Max Min Unique Round Floor Abs ClipByValue
         AsString StringLower StringUpper StringStrip StaticRegexReplace RegexReplace StringSplit StringSplitV2
@@ -20,7 +20,9 @@ _CARRIERS = {
     (): """Pack Concat ConcatV2 Maximum Minimum RaggedTensorToVariant RaggedTensorToSparse RaggedGather
         XlaDynamicUpdateSlice""",
 }
-_SLOTS = {op: slots for slots, text in _CARRIERS.items() for op in text.split()}  # none listed: every input
+_SLOTS = {
+    op: slots for slots, text in _PASS_THROUGH.items() for op in text.split()
+}  # none listed: every input
 
 
 def final_uses(flow: Flow, start: Place) -> Iterator[tuple[Use, bytes | None]]:
@@ -29,7 +31,8 @@ def final_uses(flow: Flow, start: Place) -> Iterator[tuple[Use, bytes | None]]:
     seen, budget = {start}, _BUDGET
     for place, separator in todo:
         for use in flow.uses(place):
-            if (budget := budget - 1) < 0:
+            budget -= 1
+            if budget < 0:
                 return
             slots = _SLOTS.get(use.op.type)
             if slots is None or (slots and use.slot not in slots):
@@ -45,6 +48,5 @@ def _separator(flow: Flow, use: Use) -> bytes | None:
     if not use.op.type.startswith("StringSplit"):
         return None
     written = b"".join(flow.texts(use.op.input(1))) or b" "
-    return (
-        written if use.op.type == "StringSplitV2" else written[:1]
-    )  # the older op takes a set of characters
+    # The older op takes a set of characters.
+    return written if use.op.type == "StringSplitV2" else written[:1]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataResponse, SignatureDefMap
-from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse, ModelVersionStatus
 
 from . import storage
 from .factory import Factory, identity
@@ -20,9 +20,12 @@ from .status import Code, ServingError, invalid
 
 @dataclass(frozen=True)
 class _Version:
-    state: str
+    state: int  # a ModelVersionStatus.State
     servable: Servable | None = None
     error: ServingError | None = None
+
+
+_ENDED = _Version(ModelVersionStatus.END)
 
 
 class Manager:
@@ -49,7 +52,7 @@ class Manager:
             previous, self._models = self._models, models
             for name in previous.keys() - models.keys():
                 self._unload(name, keep=())
-                self._versions[name] = {n: _Version("END") for n in self._versions.get(name, {})}
+                self._versions[name] = dict.fromkeys(self._versions.get(name, {}), _ENDED)
             for name, model in models.items():
                 log.info(" (Re-)adding model: %s", name)
                 while not self._follow(model) and name not in previous:
@@ -140,19 +143,21 @@ class Manager:
         return bool(wanted)
 
     def _load(self, name: str, number: int, folder: Path) -> None:
-        self._set(name, number, _Version("LOADING"))
+        self._set(name, number, _Version(ModelVersionStatus.LOADING))
         try:
-            self._set(name, number, _Version("AVAILABLE", self._factory.load(name, number, folder)))
+            servable = self._factory.load(name, number, folder)
+            self._set(name, number, _Version(ModelVersionStatus.AVAILABLE, servable))
             log.info("Successfully loaded servable version %s", identity(name, number))
         except ServingError as error:
             # A fresh error: the traceback of this one would keep the failed session alive.
-            self._set(name, number, _Version("END", error=ServingError(error.code, error.message)))
+            fresh = ServingError(error.code, error.message)
+            self._set(name, number, _Version(ModelVersionStatus.END, error=fresh))
             log.error("Servable %s cannot be loaded: %s", identity(name, number), error)
 
     def _unload(self, name: str, keep: Iterable[int]) -> None:
         for number, version in self._versions.get(name, {}).items():
             if version.servable and number not in keep:
-                self._set(name, number, _Version("END"))
+                self._set(name, number, _ENDED)
                 log.info("Done unloading servable version %s", identity(name, number))
 
     def _set(self, name: str, number: int, version: _Version) -> None:

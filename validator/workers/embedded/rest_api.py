@@ -45,9 +45,8 @@ class RestApi:
                 del reply["metadata"]["signature_def"]["@type"]
                 return reply
             document = json_tensors.parse(body)
-            spec.signature_name = json_tensors.to_bytes(document.get("signature_name", "")).decode(
-                errors="replace"
-            )
+            name = json_tensors.to_bytes(document.get("signature_name", ""))
+            spec.signature_name = name.decode(errors="replace")
             calls = {"predict": self._predict, "classify": self._classify, "regress": self._regress}
             return calls[call](spec, document, time.monotonic() + self._timeout)
 
