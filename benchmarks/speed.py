@@ -18,9 +18,11 @@ from measuring import VALIDATOR, XLA, Measured, median, medians
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
+from validator.core.findings import Platform
 from validator.core.progress import silent
 from validator.inputs.invent import invent
-from validator.pipeline.stage import open_stage
+from validator.launch.workspace import open_workspace
+from validator.pipeline.image import inspect_image, scan_image
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.reader import read_model
 from validator.serving.rest import request_body
@@ -62,10 +64,12 @@ def look_once(image: str, streamed: set[str]) -> float:
     deployment = Deployment(image=image)
     with tempfile.TemporaryDirectory() as os.environ["VALIDATE_SERVING_CACHE"], ExitStack() as stack:
         start = time.perf_counter()
-        stage = open_stage(select_runtime(deployment), deployment, Deadline(900), silent, stack)
-        read = stage.view.read
-        stage.view.read = lambda path: streamed.add(path) or read(path)
-        stage.look_closer(stage.look(deployment, closer_next=True), "cpu")
+        workspace = stack.enter_context(
+            open_workspace(select_runtime(deployment), deployment, Deadline(900), silent)
+        )
+        read = workspace.view.read
+        workspace.view.read = lambda path: streamed.add(path) or read(path)
+        scan_image(workspace, inspect_image(workspace, deployment, will_scan=True), Platform.CPU)
         return time.perf_counter() - start
 
 

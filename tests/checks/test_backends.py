@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from validator.checks.backends import PURPOSES, judge_backends
-from validator.probes.backends import EXPECTED, DefaultDevice, Environment, Framework, Request
+from validator.facts.backends import EXPECTED, BackendChoice, DefaultDevice, Environment, Framework
 from validator.runtimes.interface import Exit
 
 JAX = Framework("jax", imported=True, registered=("cpu",), ran_on="cpu:0", values=EXPECTED, exit=Exit(0))
@@ -33,7 +33,7 @@ def judge(*frameworks, **environment):
     ],
 )
 def test_the_device_against_the_one_asked_for(platforms, ran_on, environment, status):
-    jax = replace(JAX, request=platforms and Request("JAX_PLATFORMS", platforms), ran_on=ran_on)
+    jax = replace(JAX, choice=platforms and BackendChoice("JAX_PLATFORMS", platforms), ran_on=ran_on)
     assert judge(jax, **environment)["device", "jax"].status == status
 
 
@@ -54,14 +54,14 @@ def test_silencing_keeps_the_backends_that_work():
 
 
 def test_an_unknown_pjrt_device():
-    request, tail = Request("PJRT_DEVICE", "CUDA"), ("Unknown PJRT_DEVICE 'CUDA'",)
-    failed = judge(replace(DEAD, module="torch_xla", request=request, exit=Exit(134), tail=tail))
+    request, tail = BackendChoice("PJRT_DEVICE", "CUDA"), ("Unknown PJRT_DEVICE 'CUDA'",)
+    failed = judge(replace(DEAD, module="torch_xla", choice=request, exit=Exit(134), tail=tail))
     assert failed["device", "torch_xla"].cause.endswith(f"killed by SIGABRT. {tail[0]}")
     assert failed["device", "torch_xla"].change.set_env == {"PJRT_DEVICE": "CPU"}
 
 
 def test_a_setting_that_is_already_there_is_no_fix():
-    dead = replace(DEAD, request=Request("JAX_PLATFORMS", "cpu"), error="RuntimeError")
+    dead = replace(DEAD, choice=BackendChoice("JAX_PLATFORMS", "cpu"), error="RuntimeError")
     assert judge(dead, settings={"JAX_PLATFORMS": "cpu"})["device", "jax"].change is None
 
 

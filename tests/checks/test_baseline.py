@@ -6,7 +6,8 @@ from tests.support.running import finding
 from validator.checks.judge import judge
 from validator.core.deployment import Deployment
 from validator.core.options import Options
-from validator.facts.facts import Facts, Served
+from validator.facts.facts import Facts
+from validator.facts.models import ServedModel
 from validator.savedmodel.model import Method, Needs, SavedModel, Signature, TensorSpec
 
 
@@ -43,7 +44,7 @@ OLD = Signature(
     ],
 )
 def test_a_change_fails_if_clients_would_break(change, breaks):
-    served = Served("model", 2, model(replace(OLD, **change)))
+    served = ServedModel("model", 2, model(replace(OLD, **change)))
     result = finding(
         judge(Facts(Deployment(), Options(), models=(served,), baseline=model(OLD))), "model.baseline"
     )
@@ -53,11 +54,13 @@ def test_a_change_fails_if_clients_would_break(change, breaks):
 
 def test_a_default_that_goes_breaks_the_clients_that_relied_on_it():
     before = model(replace(OLD, defaults={"x": None}))
-    facts = Facts(Deployment(), Options(), models=(Served("model", 2, model(OLD)),), baseline=before)
+    facts = Facts(Deployment(), Options(), models=(ServedModel("model", 2, model(OLD)),), baseline=before)
     assert "input x has lost its default" in finding(judge(facts), "model.baseline").cause
 
 
 def test_a_second_output_changes_the_shape_of_rest_replies():
     lone = replace(OLD, outputs={"y": spec(None, 2)})
-    facts = Facts(Deployment(), Options(), models=(Served("model", 2, model(OLD)),), baseline=model(lone))
+    facts = Facts(
+        Deployment(), Options(), models=(ServedModel("model", 2, model(OLD)),), baseline=model(lone)
+    )
     assert "REST" in finding(judge(facts), "model.baseline").cause

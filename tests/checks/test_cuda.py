@@ -12,18 +12,20 @@ from validator.checks.judge import judge
 from validator.checks.platform_table import platform_table
 from validator.checks.verdict import exit_code, with_waivers
 from validator.core.deployment import Deployment
+from validator.core.findings import Platform
 from validator.core.options import Options
-from validator.facts.facts import Facts, Run, Served
+from validator.facts.facts import Facts, PlatformChoice
+from validator.facts.models import ConfigFacts, ServedModel
+from validator.facts.run import Ports, Run
 from validator.image.command import ServerCommand
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.image.scan import Scan
-from validator.launch.plan import command_line
-from validator.launch.server import Ports
 from validator.pipeline.models import batching_of
 from validator.runtimes.interface import ImageInfo
 from validator.savedmodel.reader import read_model
 from validator.serving import releases
+from validator.serving.markers import find_marker
 
 CUDA_BUILD = Scan(cpu_compiler=True, cuda_compiler=True, cuda_device=True, binary="/server")
 
@@ -31,15 +33,14 @@ CUDA_BUILD = Scan(cpu_compiler=True, cuda_compiler=True, cuda_device=True, binar
 def facts_for(model, tag="2.18.1-gpu", flags=(XLA,), env=None, **image_changes):
     command = ServerCommand(flags=tuple(flags), before=STOCK, env=env or {})
     image = replace(with_facts_of(tag, ImageFacts(ImageInfo(None), command, ServerFacts())), **image_changes)
-    served = Served("model", 1, read_model(model_path(model) / "1", frozenset({"serve"})))
+    served = ServedModel("model", 1, read_model(model_path(model) / "1", frozenset({"serve"})))
     deployment = Deployment(flags=tuple(flags), env=env or {})
     return Facts(
         deployment,
         Options(),
         models=(served,),
         image=image,
-        platform="cuda",
-        command_line=command_line(image),
+        target=PlatformChoice(Platform.CUDA),
     )
 
 
@@ -109,10 +110,10 @@ def test_a_session_config_asks_for_clustering_too():
     config = {
         "tensorflow_session_config_file": "graph_options { optimizer_options { global_jit_level: ON_1 } }"
     }
-    assert found(judge(replace(facts_for("affine", flags=()), config_texts=config)), "fail") == [
+    assert found(judge(replace(facts_for("affine", flags=()), config=ConfigFacts(config))), "fail") == [
         "xla.enabled"
     ]
-    assert "xla.unused" not in found(judge(replace(facts_for("affine"), config_texts=config)), "warn")
+    assert "xla.unused" not in found(judge(replace(facts_for("affine"), config=ConfigFacts(config))), "warn")
 
 
 def test_a_flag_that_is_only_the_nearest_is_not_tried():
@@ -136,6 +137,8 @@ def test_per_model_batching_without_a_file_batches_nothing():
 )
 def test_with_gpus_the_server_must_show_one(logged, status):
     facts = replace(
-        facts_for("affine"), gpus_requested=True, run=Run(True, Ports(8500, None), milestones=logged)
+        facts_for("affine"),
+        target=PlatformChoice(Platform.CUDA, gpus_requested=True),
+        run=Run(True, Ports(8500, None), markers=dict(map(find_marker, logged))),
     )
     assert finding(judge(facts), "platform.device").status == status

@@ -1,6 +1,5 @@
 """What a real server did, judged as if we had run it."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +10,13 @@ from tests.support.running import XLA, finding, found, words
 from validator.checks.flag_table import flag_table
 from validator.checks.judge import judge
 from validator.checks.platform_table import platform_table
+from validator.core.findings import Platform
+from validator.facts.facts import PlatformChoice
 from validator.image.cuda import CudaFiles
 from validator.image.scan import Scan
 from validator.savedmodel.reader import read_model
 from validator.serving import metrics
+from validator.serving.markers import find_marker
 
 # recording -> the effects of its flags, the checks that fail, and those that warn
 FLAGS = {
@@ -155,9 +157,8 @@ def on_the_gpu(recordings, name):
     tools = {tool: f"/cuda/{tool}" for tool in ("ptxas", "libdevice") if tool != lacks}
     scan = Scan(cpu_compiler=True, cuda_compiler=lacks != "compiler", cuda_device=True, binary="/server")
     image = replace(facts.image, scan=scan, cuda=CudaFiles("/cuda/libcudart.so.12", **tools))
-    milestones = tuple(line for line in recorded["stderr"] if re.search("Created device|Running gRPC", line))
-    run = replace(facts.run, milestones=milestones)
-    return replace(facts, platform="cuda", gpus_requested=True, image=image, run=run)
+    run = replace(facts.run, markers=dict(filter(None, map(find_marker, recorded["stderr"]))))
+    return replace(facts, target=PlatformChoice(Platform.CUDA, gpus_requested=True), image=image, run=run)
 
 
 def test_no_cuda_recording_is_left_out(recordings):

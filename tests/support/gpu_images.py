@@ -6,7 +6,7 @@ from pathlib import Path
 
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ServerFacts
-from validator.pipeline.stage import Stage
+from validator.pipeline import stages
 from validator.serving import releases
 
 FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "gpu_images.json").read_text())
@@ -20,8 +20,6 @@ def with_facts_of(tag, image):
 
 
 def pose_as(tag, monkeypatch):
-    look = Stage.look
-    monkeypatch.setattr(
-        Stage, "look", lambda stage, deployment, **_: with_facts_of(tag, look(stage, deployment))
-    )
-    monkeypatch.setattr(Stage, "look_closer", lambda _stage, image, _platform: image)
+    inspect = stages.inspect_image
+    monkeypatch.setattr(stages, "inspect_image", lambda *given, **_: with_facts_of(tag, inspect(*given)))
+    monkeypatch.setattr(stages, "scan_image", lambda _workspace, image, _platform: image)

@@ -7,17 +7,18 @@ from google.protobuf import json_format
 
 from validator.core import protos
 from validator.core.deployment import Deployment
+from validator.core.findings import Platform, Subject
 from validator.core.options import Options
 from validator.core.tensors import from_proto
 from validator.diagnosis.match import diagnose
 from validator.diagnosis.triage import Triage
-from validator.facts.facts import Facts, Run, Served
-from validator.facts.trial import Call, Exchange, Trial
+from validator.facts.facts import Facts, PlatformChoice
+from validator.facts.models import ServedModel
+from validator.facts.run import FatalCall, Ports, Run
+from validator.facts.trial import Call, Exchange, Transport, Trial
 from validator.image.command import ServerCommand
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.inputs.request import Origin, Request
-from validator.launch.plan import command_line
-from validator.launch.server import Ports
 from validator.runtimes.interface import Exit, ImageInfo
 from validator.savedmodel.reader import read_model
 from validator.serving import rest, rpc, usage
@@ -84,15 +85,14 @@ def facts_of(recordings, name, server=CPU):
     ended = None if recorded["exit_code"] is None else Exit(recorded["exit_code"])
     run = Run(ready, Ports(8500, 8501), ended, tuple(triage.entries()), has_rest=ready)
     if ready and (trial := _trial(recorded, model)):
-        died = ended and (trial.subject, trial.exchanges[0].first)
-        run = replace(run, trials=(trial,), last_call=died)
+        died = ended and FatalCall(trial.subject, trial.exchanges[0].first)
+        run = replace(run, trials=(trial,), fatal_call=died)
     return Facts(
         Deployment(flags=flags, env=env),
         Options(),
-        models=(Served("model", 1, model),),
+        models=(ServedModel("model", 1, model),),
         image=image,
-        platform="cpu",
-        command_line=command_line(image),
+        target=PlatformChoice(Platform.CPU),
         run=run,
     )
 
@@ -104,10 +104,10 @@ def _trial(recorded, model):
     if signature is None or web is None:
         return None
     request = Request(signature.name, grpc_inputs(grpc) if grpc else {}, Origin.INVENTED, "recorded")
-    replies = {"gRPC": grpc_reply(grpc)} if grpc else {}
-    replies["REST"] = rest_reply(web, signature)
+    replies = {Transport.GRPC: grpc_reply(grpc)} if grpc else {}
+    replies[Transport.REST] = rest_reply(web, signature)
     first, *others = (Call(how, request, reply, diagnose(reply.error)) for how, reply in replies.items())
     exchange = Exchange(first, others[0] if others and first.reply.ok else None)
     return Trial(
-        "model/1/serving_default", Address("model", 1), model, signature, None, [exchange], finished=True
+        Subject("model", 1, signature.name), Address("model", 1), model, signature, (exchange,), finished=True
     )

@@ -13,16 +13,15 @@ def describe(call: Call) -> str:
     inputs = ", ".join(
         f"{name} {dtype_of(value)} {list(value.shape)}" for name, value in call.request.inputs.items()
     )
-    return f"{call.request.label}, over {call.how}: {inputs or 'no inputs'}"
+    return f"{call.request.label}, over {call.transport}: {inputs or 'no inputs'}"
 
 
 def differences(
     facts: Facts, trial: Trial, got: Tensors, expected: Tensors, skip: Collection[str] = ()
 ) -> list[Mismatch]:
     tolerance = Tolerance(facts.options.rtol, facts.options.atol)
-    if not (found := compare(got, expected, tolerance, skip)) or not any(
-        mismatch.inexact for mismatch in found
-    ):
+    found = compare(got, expected, tolerance, skip)
+    if not any(mismatch.inexact for mismatch in found):
         return found
     # Only now is it worth a walk over the graph, to see how precisely the model computes.
     mixed = facts.command_line is not None and facts.command_line.text("mixed_precision") == "bfloat16"
@@ -32,14 +31,13 @@ def differences(
 
 def changes(facts: Facts, trial: Trial) -> dict[str, Mismatch]:
     """The outputs that changed when one request was repeated."""
-    chosen = trial.chosen
     found: dict[str, Mismatch] = {}
-    for call in (call for call in trial.repeats if chosen and call.reply.ok):
-        assert chosen
-        found |= {
-            m.output: m
-            for m in differences(facts, trial, call.reply.outputs, chosen.first.reply.outputs, found)
-        }
+    for call in trial.repeats:
+        if trial.chosen and call.reply.ok:
+            mismatches = differences(
+                facts, trial, call.reply.outputs, trial.chosen.first.reply.outputs, found
+            )
+            found |= {mismatch.output: mismatch for mismatch in mismatches}
     return found
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
-from validator.probes.backends import EXPECTED, NAMES, Environment, Framework
+from validator.facts.backends import EXPECTED, NAMES, Environment, Framework
 
 PURPOSES = {
     "backends.found": "The environment has a Python with TensorFlow, JAX, PyTorch or PyTorch/XLA.",
@@ -39,7 +39,7 @@ def judge_backends(facts: Environment) -> list[Finding]:
 def gpu_wish(framework: Framework, facts: Environment) -> str | None:
     """The setting that offers a GPU to a framework whose backend nothing names."""
     visible = facts.settings.get("CUDA_VISIBLE_DEVICES")
-    if framework.request or visible in ("", "-1", "NoDevFiles"):  # the last is Slurm's word for none
+    if framework.choice or visible in ("", "-1", "NoDevFiles"):  # the last is Slurm's word for none
         return None
     if facts.gpus:
         return f"--gpus {facts.gpus}"
@@ -117,7 +117,7 @@ def _device(framework: Framework, facts: Environment) -> Finding:
         cause = f"2 sin(x) for x = 0, 1, 2 came out as {list(framework.values)}."
         fix = "Check that the framework's build matches the device and its driver."
         return _finding("device", framework, Status.FAIL, f"{ran}, and got a wrong answer.", cause, fix)
-    wish = framework.request or gpu_wish(framework, facts)
+    wish = framework.choice or gpu_wish(framework, facts)
     wanted = _wanted(framework, facts)
     if not wanted or framework.backend in wanted:
         return _finding("device", framework, Status.PASS, f"{ran}, as {wish} asks." if wish else f"{ran}.")
@@ -136,26 +136,26 @@ def _device(framework: Framework, facts: Environment) -> Finding:
 
 def _wanted(framework: Framework, facts: Environment) -> frozenset[str]:
     """The names that the backend asked for may go by."""
-    if framework.request:
-        return _GPUS if framework.request.backend == "gpu" else frozenset({framework.request.backend})
+    if framework.choice:
+        return _GPUS if framework.choice.backend == "gpu" else frozenset({framework.choice.backend})
     return _GPUS if gpu_wish(framework, facts) else frozenset()
 
 
 def _no_device(framework: Framework, facts: Environment) -> Finding:
-    request = framework.request
-    summary = f"{framework.name} cannot run a compiled operation{f' with {request}' if request else ''}."
+    choice = framework.choice
+    summary = f"{framework.name} cannot run a compiled operation{f' with {choice}' if choice else ''}."
     failed = _finding("device", framework, Status.FAIL, summary, _death(framework))
     failed = replace(failed, evidence=framework.tail)
     if (blamed := _blame_settings(failed, framework, facts)) != failed:
         return blamed
     variable, value = _ON_CPU[framework.module]
-    variable = request.variable if request else variable
-    if facts.settings.get(variable) == value or (framework.registered == ("cpu",) and not request):
+    variable = choice.variable if choice else variable
+    if facts.settings.get(variable) == value or (framework.registered == ("cpu",) and not choice):
         return replace(failed, fix=f"Run a few lines of {framework.name} by hand to see the whole error.")
     fix = f"Set {variable}={value} to run on the CPU"
-    if request and request.backend != "cpu" and request.backend not in framework.registered:
-        fix += f", or install the {request.backend} backend on a machine with that device"
-        cause = f"{request} demands a backend that {framework.name} cannot start here. {failed.cause}"
+    if choice and choice.backend != "cpu" and choice.backend not in framework.registered:
+        fix += f", or install the {choice.backend} backend on a machine with that device"
+        cause = f"{choice} demands a backend that {framework.name} cannot start here. {failed.cause}"
         failed = replace(failed, cause=cause)
     return replace(failed, fix=f"{fix}.", change=Change(set_env={variable: value}))
 

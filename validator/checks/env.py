@@ -3,22 +3,21 @@
 import posixpath
 from collections.abc import Iterator
 
-from validator.checks.check import check, passed, problem
+from validator.checks.check import check, failed_load, passed, problem
 from validator.core.deployment import Change
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Platform, Status
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
-from validator.facts.facts import SERVER, Facts
-from validator.probes.canary_models import Route
+from validator.facts.facts import Facts
+from validator.facts.run import Route
 from validator.serving import environment
 
 _UNREAD = {"PJRT_DEVICE": "PyTorch/XLA", "JAX_PLATFORMS": "JAX", "JAX_PLATFORM_NAME": "JAX"}
 
 
 def _setting(facts: Facts, name: str) -> str:
-    return f"{name}={facts.env.get(name, '')}" + (
-        "" if name in facts.deployment.env else " (set by the image)"
-    )
+    origin = "" if name in facts.deployment.env else " (set by the image)"
+    return f"{name}={facts.env.get(name, '')}{origin}"
 
 
 def _basis(facts: Facts, name: str) -> Basis | None:
@@ -54,14 +53,16 @@ def _blames(entry: Entry, name: str, facts: Facts) -> bool:
     return details.get("flag", "").lstrip("-") in facts.env[name]
 
 
+def _flag_name(word: str) -> str:
+    return word.lstrip("-").partition("=")[0]
+
+
 def _abort(facts: Facts, name: str, entry: Entry) -> Finding:
     assert entry.diagnosis and facts.image
-    named = {word.lstrip("-").partition("=")[0] for word in entry.diagnosis.details.get("flag", "").split()}
+    named = {_flag_name(word) for word in entry.diagnosis.details.get("flag", "").split()}
     words = facts.env[name].split()
-    bad = [word for word in words if word.lstrip("-").partition("=")[0] in named] or words
-    misplaced = tuple(
-        word for word in bad if word.lstrip("-").partition("=")[0] in facts.image.server.known_flags
-    )
+    bad = [word for word in words if _flag_name(word) in named] or words
+    misplaced = tuple(word for word in bad if _flag_name(word) in facts.image.server.known_flags)
     killed = facts.run is not None and bool(facts.run.entries("bad-xla-flags"))
     needed = killed or any(signature.needs.xla for _, _, signature in facts.signatures())
     return problem(
@@ -70,8 +71,7 @@ def _abort(facts: Facts, name: str, entry: Entry) -> Finding:
         f"{name} aborts the server" + ("" if needed else " if anything uses XLA"),
         Basis.LIVE,
         cause="TensorFlow ends the process on a flag that it does not know or cannot read. "
-        "It reads the variable "
-        "on first use, so the server may start and die later.",
+        "It reads the variable on first use, so the server may start and die later.",
         fix=f"Move {listing(misplaced)} from {name} to the server's command line."
         if misplaced
         else f"Correct or remove {listing(bad)} in {name}.",
@@ -86,12 +86,14 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
     if name == "XLA_FLAGS":
         if facts.command_line and not facts.command_line.xla and not any(c.reply.ok for c in facts.canaries):
             return "It configures XLA's compiler, and XLA is off.", "Turn XLA on, or unset the variable."
-        if facts.platform == "cpu" and all(word.startswith("--xla_gpu_") for word in env[name].split()):
+        if facts.platform is Platform.CPU and all(
+            word.startswith("--xla_gpu_") for word in env[name].split()
+        ):
             return "It configures the GPU compiler, and the target is the CPU.", "Unset the variable."
         return None
     if any(canary.route is Route.CLUSTER and canary.compiled for canary in facts.canaries):
         return None
-    if facts.platform == "cpu" and facts.clustering.asked and not facts.clustering.allowed_on_cpu:
+    if facts.platform is Platform.CPU and facts.clustering.asked and not facts.clustering.allowed_on_cpu:
         return (
             "--tf_xla_auto_jit alone clusters nothing on a CPU.",
             "Add --tf_xla_cpu_global_jit to it, and give the server an XLA flag.",
@@ -107,39 +109,38 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
 @check("env.devices", "CUDA_VISIBLE_DEVICES does not hide the GPU from a CUDA deployment.")
 def devices(facts: Facts) -> Iterator[Finding]:
     name = "CUDA_VISIBLE_DEVICES"
-    if facts.platform == "cuda" and environment.hides_gpus(facts.env):
+    if facts.platform is Platform.CUDA and environment.hides_gpus(facts.env):
         yield problem(
             Status.FAIL,
             name,
             f"{name} hides every GPU",
             _basis(facts, name),
             cause="The server would serve on the CPU without a word. The target is CUDA: "
-            f"{facts.platform_reason}.",
+            f"{facts.target.reason}.",
             fix="Unset it, or name a GPU (0). If you mean to serve on the CPU, pass --platform cpu.",
             evidence=[_setting(facts, name)],
-            change=Change(set_env={name: "0"}) if facts.gpus_requested else None,
+            change=Change(set_env={name: "0"}) if facts.target.gpus_requested else None,
         )
 
 
-@check("env.model", "MODEL_NAME and MODEL_BASE_PATH point at the baked-in or mounted model.")
+@check(
+    "env.model",
+    "MODEL_NAME and MODEL_BASE_PATH point at the baked-in or mounted model.",
+    explains=failed_load,
+)
 def model(facts: Facts) -> Iterator[Finding]:
-    if (found := facts.misdirection) is None or facts.command_line is None:
+    if (found := facts.config.misplaced_model) is None or facts.command_line is None:
         return
     base, name = posixpath.split(found.model_is_in)
-    variables = ("MODEL_BASE_PATH", "MODEL_NAME")
+    variables = {"MODEL_BASE_PATH": base, "MODEL_NAME": name}
     if found.looks_in == posixpath.normpath("/".join(facts.env.get(key, "") for key in variables)):
-        wanted = {
-            key: value
-            for key, value in zip(variables, (base, name), strict=True)
-            if facts.env.get(key) != value
-        }
-        change, settings = Change(set_env=wanted), [_setting(facts, key) for key in variables]
+        wanted = {key: value for key, value in variables.items() if facts.env.get(key) != value}
+        change = Change(set_env=wanted)
+        settings = [_setting(facts, key) for key in variables]
         fix = f"Set {listing(f'{key}={value}' for key, value in wanted.items())}"
     else:
-        change, settings = (
-            Change((f"--model_base_path={found.model_is_in}",)),
-            [f"--model_base_path={found.looks_in}"],
-        )
+        change = Change((f"--model_base_path={found.model_is_in}",))
+        settings = [f"--model_base_path={found.looks_in}"]
         fix = f"Pass {change.add_flags[0]}"
     yield problem(
         Status.FAIL if found.certain else Status.WARN,
@@ -171,17 +172,12 @@ def unread(facts: Facts) -> Iterator[Finding]:
 
 @check("env.leak", "No variable of this machine would change the server if it were started by hand.")
 def leak(facts: Facts) -> Iterator[Finding]:
-    leaked = (
-        [name for name in facts.image.info.leaked_env if name not in facts.deployment.env]
-        if facts.image
-        else []
-    )
-    if leaked:
-        plain = (
-            "started from this shell"
-            if facts.on_host
-            else "under a plain `singularity run` or `apptainer run`"
-        )
+    if facts.image is None:
+        return
+    if leaked := [name for name in facts.image.info.leaked_env if name not in facts.deployment.env]:
+        plain = "under a plain `singularity run` or `apptainer run`"
+        if facts.runtime.on_host:
+            plain = "started from this shell"
         yield problem(
             Status.WARN,
             SERVER,

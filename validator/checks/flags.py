@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from validator.checks.check import check, passed, problem, skipped
-from validator.checks.flag_table import Judged, flag_table
+from validator.checks.check import check, failed_load, passed, problem, skipped
+from validator.checks.flag_table import Judged, flag_named_in, flag_table
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import Compiler, Effect, Source
 from validator.core.text import size
-from validator.facts.facts import SERVER, Facts
+from validator.facts.facts import Facts, Fault
 from validator.image.view import MAX_TEXT_BYTES
 from validator.serving import configs
 from validator.serving.flags import XLA_FLAGS
@@ -24,12 +24,23 @@ _SUMMARIES = {
 _ALLOW_LABELS = "allow_version_labels_for_unavailable_models"
 
 
-@check("flags.effect", "Every flag takes effect, the image's own included.", ("image.server",))
+def _rejected_flag(fault: Fault, facts: Facts) -> bool:
+    """The server reports some flags that it will not start with as a fault in their file."""
+    about_a_file = fault.at_start and fault.diagnosis.check == "flags.config"
+    return about_a_file and any(judged.effect is Effect.REJECTED for judged in flag_table(facts))
+
+
+@check(
+    "flags.effect",
+    "Every flag takes effect, the image's own included.",
+    ("image.server",),
+    explains=_rejected_flag,
+)
 def effect(facts: Facts) -> Iterator[Finding]:
     table = [judged for judged in flag_table(facts) if judged.argument.source is not Source.VALIDATOR]
     problems = {f.subject: f for judged in table if (f := _problem(judged, facts))}
     for entry in facts.run.entries("flag-not-implemented") if facts.run else ():
-        name = entry.diagnosis.details.get("flag", "").lstrip("-") if entry.diagnosis else ""
+        name = flag_named_in(entry)
         for text in (judged.argument.text for judged in table if judged.argument.name == name):
             problems[text] = problem(
                 Status.UNVERIFIED,
@@ -61,12 +72,12 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
     fix = judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
     if argument.source is Source.IMAGE:
         fix += " It comes from the image's entrypoint or CMD."
-    listed = facts.image is not None and bool(facts.image.server.flags)
+    predicted_from = Basis.BINARY if facts.image and facts.image.server.flags else Basis.RELEASE
     return problem(
         Status.FAIL if broken else Status.WARN,
         text,
         _SUMMARIES[judged.effect].format(text),
-        Basis.LIVE if seen else Basis.BINARY if listed else Basis.RELEASE,
+        Basis.LIVE if seen else predicted_from,
         cause=f"{reason[:1].upper()}{reason[1:]}."
         + (" It starts all the same." if judged.effect is Effect.IGNORED else ""),
         fix=fix,
@@ -76,19 +87,18 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
 
 
 def _compiler_is_the_finding(facts: Facts) -> bool:
-    missing = (
-        facts.platform is not None and platform_table(facts)[facts.platform].compiler is Compiler.MISSING
-    )
-    return missing and any(signature.needs.xla for _, _, signature in facts.signatures())
+    if facts.platform is None or platform_table(facts)[facts.platform].compiler is not Compiler.MISSING:
+        return False
+    return any(signature.needs.xla for _, _, signature in facts.signatures())
 
 
-@check("flags.config", "The server accepts the files that its flags name.")
+@check("flags.config", "The server accepts the files that its flags name.", explains=failed_load)
 def config(facts: Facts) -> Iterator[Finding]:
     if facts.command_line is None:
         return
     started = facts.run is not None and facts.run.ready
-    texts = dict(facts.config_texts)
-    if started and facts.command_line.text("model_config_file") and not (facts.models or facts.obstacles):
+    texts = dict(facts.config.texts)
+    if started and facts.command_line.text("model_config_file") and not (facts.models or facts.errors):
         yield _no_models(texts.pop("model_config_file", None))
     for flag, text in texts.items():
         subject = f"--{flag}"

@@ -4,9 +4,9 @@ import signal
 from collections.abc import Iterator
 
 from validator.checks.check import Check, check, passed, problem
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import listing
-from validator.facts.facts import SERVER, Facts
+from validator.facts.facts import Facts
 from validator.savedmodel.packages import is_core_op, package_of
 
 _NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL
@@ -58,12 +58,10 @@ def server(facts: Facts) -> Iterator[Finding]:
     found, run = facts.image.server, facts.run
     if found.version:
         yield passed(SERVER, f"TensorFlow ModelServer {found.version}", Basis.LIVE)
-    elif (
-        run
-        and not run.ready
-        and run.exit
-        and (run.exit.code in (0, _NOT_EXECUTABLE, _NOT_FOUND) or not facts.image.command.program)
-    ):
+        return
+    if run is None or run.ready or run.exit is None:
+        return
+    if run.exit.code in (0, _NOT_EXECUTABLE, _NOT_FOUND) or not facts.image.command.program:
         started = " ".join((*facts.image.info.entrypoint, *facts.image.command.lead))
         yield problem(
             Status.FAIL,
@@ -80,13 +78,14 @@ def server(facts: Facts) -> Iterator[Finding]:
 
 @check("image.ops", "The server has every op that the model can reach.")
 def ops(facts: Facts) -> Iterator[Finding]:
-    if facts.missing_ops is None:
+    if facts.canary_results.missing_ops is None:
         return
     for served in facts.models:
         used = dict(served.model.loading.ops)
         for _, owner, signature in facts.signatures():
-            used.update(signature.needs.ops if owner is served else {})
-        missing = [op for op in facts.missing_ops if op in used]
+            if owner is served:
+                used.update(signature.needs.ops)
+        missing = [op for op in facts.canary_results.missing_ops if op in used]
         if not missing:
             yield passed(served.subject, "The server has the model's ops", Basis.LIVE)
             continue

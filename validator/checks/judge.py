@@ -1,185 +1,154 @@
-"""Running the checks, so that one cause gives one failure."""
+"""Running the checks, so that one cause gives one failure.
 
-from collections.abc import Iterable, Iterator, Sequence
+1. Each check judges the facts, and each error that stopped a stage becomes a finding.
+2. Each of the server's errors becomes evidence for the failure that predicted it, or else a failure itself.
+3. Trouble whose prerequisite failed becomes a skip, which names the failure at the root.
+"""
+
 from dataclasses import replace
 
 from validator.checks.catalogue import CHECKS
-from validator.checks.check import Check, lines
-from validator.checks.flag_table import flag_table
+from validator.checks.check import Check, lines, problem, skipped
 from validator.core.errors import BrokenError
-from validator.core.findings import Basis, Finding, Status
-from validator.core.report import Effect
-from validator.facts.facts import SERVER, Facts, Fault, StageError
+from validator.core.findings import SERVER, Basis, Finding, Status, Subject
+from validator.facts.errors import StageError
+from validator.facts.facts import Facts, Fault
 
-# Faults in the files, which make the server fail to load in words that point elsewhere.
-_BEHIND_A_FAILED_LOAD = ("env.model", "flags.config", "model.links")
-# The same, but suspected only after the check that those words point at.
-_ALSO_BEHIND_A_FAILED_LOAD = ("model.variables", "model.assets", "model.warmup")
 _MOST_EVIDENCE = 9
+_MOST_OUTPUT_LINES = 12
 
 
-def judge(facts: Facts) -> list[Finding]:
-    ledger = _Ledger(facts)
+def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
+    """The findings, in the catalogue's order."""
+    table = _FindingTable()
     for check in CHECKS:
         for finding in _run(check, facts):
-            ledger.put(finding)
-    for obstacle in facts.obstacles:
-        ledger.put(_from_obstacle(obstacle))
+            table.put(check.id, finding)
+    for error in facts.errors:
+        table.put(error.check, finding_for(error))
     for fault in facts.faults:
-        ledger.add_fault(fault)
-    return ledger.settled()
+        _account_for(fault, facts, table)
+    for check in CHECKS:
+        if note_unreached and check.essential and not table.about(check.id, SERVER):
+            blocker = table.blocker(check.id, SERVER)
+            if blocker:
+                table.put(check.id, skipped(SERVER, "Not reached", blocker))
+    return [_skip_if_blocked(finding, table) for finding in table.findings()]
+
+
+def finding_for(stage_error: StageError) -> Finding:
+    error = stage_error.error
+    broken = isinstance(error, BrokenError)
+    finding = problem(
+        Status.FAIL if broken else Status.UNVERIFIED,
+        stage_error.subject,
+        error.summary.rstrip(".:"),
+        stage_error.basis if broken else None,
+        cause=error.cause or error.summary,
+        fix=error.fix or "Put that right, and run again.",
+        evidence=error.evidence[-_MOST_OUTPUT_LINES:],
+    )
+    return replace(finding, id=stage_error.check)
 
 
 def _run(check: Check, facts: Facts) -> list[Finding]:
     try:
-        return [replace(finding, id=check.id) for finding in check.judge(facts)]
+        return list(check.judge(facts))
     except Exception as error:  # one broken check must not take the report with it
         cause = f"A bug in validate-serving: {type(error).__name__}: {error}"
         return [
-            Finding(
-                check.id,
-                SERVER,
+            problem(
                 Status.UNVERIFIED,
+                SERVER,
                 "The check could not run",
                 None,
-                cause,
-                "Please report it.",
+                cause=cause,
+                fix="Please report it.",
             )
         ]
 
 
-def _from_obstacle(obstacle: StageError) -> Finding:
-    """An error's first sentence says what is wrong, the rest of that line why, and later lines show it."""
-    error, check = obstacle.error, obstacle.check
-    first, *evidence = error.message.strip().splitlines() or [""]
-    summary, _, cause = first.partition(". " if ". " in first.partition(": ")[0] else ": ")
-    finding = Finding(check, obstacle.subject, Status.UNVERIFIED, summary.rstrip(".:"), cause=cause or first)
-    finding = replace(
-        finding, fix=error.fix or "Put that right, and run again.", evidence=lines(evidence[-12:])
-    )
-    if not isinstance(error, BrokenError):
+def _account_for(fault: Fault, facts: Facts, table: "_FindingTable") -> None:
+    diagnosis, subject = fault.diagnosis, fault.subject
+    named = diagnosis.check
+    candidates = [named, *(check.id for check in CHECKS if check.explains and check.explains(fault, facts))]
+    failed = [check for check in candidates if table.failures(check, subject)]
+    if failed:
+        cause = next((check for check in failed if not table.blocker(check, subject)), failed[0])
+        for finding in table.failures(cause, subject):
+            more = [fault.evidence] if len(finding.evidence) < _MOST_EVIDENCE else []
+            table.put(cause, replace(finding, basis=Basis.LIVE, evidence=lines([*finding.evidence, *more])))
+        if cause != named:
+            table.explained_by[named] = cause
+    elif not any(finding.blocked_by for finding in table.about(named, subject)):
+        table.drop_passes(named, subject)
+        summary = diagnosis.summary.removesuffix(".")
+        table.put(
+            named,
+            problem(
+                Status.FAIL,
+                subject,
+                summary,
+                Basis.LIVE,
+                cause=diagnosis.cause,
+                fix=diagnosis.fix,
+                evidence=[fault.evidence],
+            ),
+        )
+
+
+def _skip_if_blocked(finding: Finding, table: "_FindingTable") -> Finding:
+    if finding.status is Status.PASS:
         return finding
-    return replace(
-        finding, status=Status.FAIL, basis=Basis.LIVE if check.startswith("image.") else Basis.MODEL
+    blocker = finding.blocked_by or table.blocker(finding.id, finding.scope)
+    if blocker is None:
+        return finding
+    root = table.root(blocker, finding.scope)
+    return Finding(
+        finding.id, finding.subject, Status.SKIP, finding.summary, blocked_by=root, scope=finding.scope
     )
 
 
-class _Ledger:
+class _FindingTable:
     """The findings so far, by check and subject."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self) -> None:
         self._by_check: dict[str, dict[str, Finding]] = {check.id: {} for check in CHECKS}
         self._requires = {check.id: check.requires for check in CHECKS}
-        self._has_rejected_flag = any(judged.effect is Effect.REJECTED for judged in flag_table(facts))
-        self._explained_by: dict[str, str] = {}
-        self._models = {served.subject for served in facts.models}
-        self._model_of = {subject: served.subject for subject, served, _ in facts.signatures()}
+        self.explained_by: dict[str, str] = {}  # the check that an error named -> the check that caused it
 
-    def put(self, finding: Finding) -> None:
-        self._by_check.setdefault(finding.id, {})[finding.subject] = finding
+    def put(self, check: str, finding: Finding) -> None:
+        self._by_check.setdefault(check, {})[finding.subject] = replace(finding, id=check)
 
-    def add_fault(self, fault: Fault) -> None:
-        """Add the server's own word to the finding that predicted it, or else let it stand alone."""
-        known = fault.diagnosis
-        for suspect in self._suspects(fault):
-            about = self._about(suspect, fault.subject)
-            failures = [finding for finding in about if finding.status is Status.FAIL]
-            for finding in failures:
-                more = [fault.evidence] if len(finding.evidence) < _MOST_EVIDENCE else []
-                self.put(replace(finding, basis=Basis.LIVE, evidence=lines([*finding.evidence, *more])))
-            if failures or any(finding.blocked_by for finding in about):
-                if suspect != known.check:
-                    self._explained_by[known.check] = suspect
-                return
-        for finding in self._about(known.check, fault.subject):
+    def drop_passes(self, check: str, subject: Subject) -> None:
+        for finding in self.about(check, subject):
             if finding.status is Status.PASS:
-                del self._by_check[finding.id][finding.subject]
-        self.put(
-            Finding(
-                known.check,
-                fault.subject,
-                Status.FAIL,
-                known.summary.removesuffix("."),
-                Basis.LIVE,
-                known.cause,
-                known.fix,
-                lines([fault.evidence]),
-            )
-        )
+                del self._by_check[check][finding.subject]
 
-    def settled(self) -> list[Finding]:
-        """In the catalogue's order, with whatever follows from a failure turned into a skip."""
-        return [settled for check in self._by_check for settled in self._settle(check)]
+    def findings(self) -> list[Finding]:
+        return [finding for by_subject in self._by_check.values() for finding in by_subject.values()]
 
-    def _suspects(self, fault: Fault) -> Sequence[str]:
-        """The checks that may have predicted a fault, the likeliest first."""
-        named = fault.diagnosis.check
-        if fault.at_start and named.startswith(("model.", "server.ready")):
-            return (*_BEHIND_A_FAILED_LOAD, named, *_ALSO_BEHIND_A_FAILED_LOAD)
-        if fault.at_start and named == "flags.config" and self._has_rejected_flag:
-            return ("flags.effect",)
-        return (named,)
+    def about(self, check: str, subject: Subject) -> list[Finding]:
+        return [
+            finding for finding in self._by_check.get(check, {}).values() if finding.scope.overlaps(subject)
+        ]
 
-    def _settle(self, check: str) -> Iterator[Finding]:
-        findings = self._by_check[check].values()
-        for finding in findings:
-            blocker = finding.blocked_by or (
-                finding.status is not Status.PASS and self._blocker(check, finding.subject)
-            )
-            if not blocker:
-                yield finding
-            elif finding.status is Status.SKIP:
-                yield replace(finding, blocked_by=self._root(blocker, finding.subject))
-            else:
-                yield Finding(
-                    check,
-                    finding.subject,
-                    Status.SKIP,
-                    finding.summary,
-                    blocked_by=self._root(blocker, finding.subject),
-                )
-        if (
-            not findings
-            and check in ("server.ready", "probe.answer")
-            and (blocker := self._blocker(check, SERVER))
-        ):
-            yield Finding(check, SERVER, Status.SKIP, "Not reached", blocked_by=self._root(blocker, SERVER))
+    def failures(self, check: str, subject: Subject) -> list[Finding]:
+        return [finding for finding in self.about(check, subject) if finding.status is Status.FAIL]
 
-    def _blocker(self, check: str, subject: str, seen: Sequence[str] = ()) -> str | None:
-        """The first prerequisite that failed for this subject, or was not reached because another did."""
-        for required in (name for name in self._requires.get(check, ()) if name not in seen):
-            findings = self._about(required, subject)
-            if any(f.status is Status.FAIL for f in findings):
-                return required
-            if required == "server.ready" and (
-                any(f.blocked_by for f in findings)
-                if self._by_check[required]
-                else self._blocker(required, subject, (*seen, check))
-            ):
-                return required
+    def blocker(self, check: str, subject: Subject) -> str | None:
+        """The first prerequisite that failed for this subject, or was blocked for the whole server."""
+        for required in self._requires.get(check, ()):
+            for finding in self.about(required, subject):
+                if finding.status is Status.FAIL or (finding.blocked_by and finding.scope == SERVER):
+                    return required
         return None
 
-    def _root(self, check: str, subject: str) -> str:
-        seen: list[str] = []
+    def root(self, check: str, subject: Subject) -> str:
+        """Follow the causes of a check's trouble back to the first."""
+        seen = set()
         while check not in seen:
-            seen.append(check)
-            own = next((f.blocked_by for f in self._about(check, subject) if f.blocked_by), None)
-            check = self._explained_by.get(check) or self._blocker(check, subject) or own or check
+            seen.add(check)
+            named = [finding.blocked_by for finding in self.about(check, subject) if finding.blocked_by]
+            check = self.explained_by.get(check) or self.blocker(check, subject) or next(iter(named), check)
         return check
-
-    def _about(self, check: str, subject: str) -> list[Finding]:
-        """A check's findings on this subject, on what holds it, and on what it holds."""
-        findings = self._by_check.get(check, {})
-        if (model := self._model_of.get(subject)) is None:
-            return [
-                f
-                for f in findings.values()
-                if subject not in self._models or self._within(f.subject, subject)
-            ]
-        general: Iterable[Finding] = (
-            f for key, f in findings.items() if key not in self._model_of and key not in self._models
-        )
-        return [*filter(None, (findings.get(subject), findings.get(model))), *general]
-
-    def _within(self, subject: str, model: str) -> bool:
-        return self._model_of.get(subject, subject if subject in self._models else model) == model

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from validator.checks.check import check, passed, problem
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import LogNote
 from validator.core.text import shorten
 from validator.diagnosis.diagnosis import Entry, Kind
-from validator.facts.facts import SERVER, Facts, Run
+from validator.facts.facts import Facts
+from validator.facts.run import Run
 
 _MAX_NOTES = 50
 _STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}
@@ -20,20 +21,12 @@ _STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}
 )
 def errors(facts: Facts) -> Iterator[Finding]:
     run = facts.run
-    # A refused request leaves errors in the log, and is reported where it belongs.
-    if (
-        run is None
-        or not run.ready
-        or run.exit
-        or any(not c.reply.ok for trial in run.trials for c in trial.calls())
-    ):
+    if run is None or not run.ready or run.exit:
         return
-    found = [
-        entry
-        for entry in run.log
-        if entry.diagnosis is None
-        or (entry.diagnosis.kind is Kind.FAULT and entry.diagnosis.check != "flags.effect")
-    ]
+    # A refused request leaves errors in the log, and is reported where it belongs.
+    if not all(call.reply.ok for trial in run.trials for call in trial.calls()):
+        return
+    found = [entry for entry in run.log if _is_of_concern(entry)]
     if not found:
         yield passed(SERVER, "Nothing of concern in the log", Basis.LIVE)
         return
@@ -47,6 +40,11 @@ def errors(facts: Facts) -> Iterator[Finding]:
         fix=known.fix if known else "Read the lines below.",
         evidence=[entry.line for entry in found[:3]],
     )
+
+
+def _is_of_concern(entry: Entry) -> bool:
+    known = entry.diagnosis
+    return known is None or (known.kind is Kind.FAULT and known.check != "flags.effect")
 
 
 def log_notes(run: Run | None) -> tuple[LogNote, ...]:

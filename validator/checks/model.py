@@ -1,12 +1,13 @@
 """What the model's own files show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from validator.checks.check import Check, check, passed, problem
-from validator.core.findings import Basis, Finding, Status
+from validator.checks.check import Check, check, failed_load, passed, problem
+from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.text import listing
-from validator.facts.facts import Facts, Served
-from validator.savedmodel.model import Encoding, Signature, TensorSpec
+from validator.facts.facts import Facts
+from validator.facts.models import ServedModel, not_dense
+from validator.savedmodel.model import Method, SavedModel, Signature, TensorSpec
 from validator.serving.releases import name_of, release_of
 
 FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
@@ -62,12 +63,7 @@ def signatures(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def not_dense(signature: Signature) -> list[str]:
-    tensors = (*signature.inputs.items(), *signature.outputs.items())
-    return [name for name, spec in tensors if spec.encoding is not Encoding.DENSE]
-
-
-@check("model.links", "No symbolic link leads out of what the server can see.")
+@check("model.links", "No symbolic link leads out of what the server can see.", explains=failed_load)
 def links(facts: Facts) -> Iterator[Finding]:
     for served in facts.models:
         if served.lost_links or served.model.escaping_links:
@@ -95,14 +91,19 @@ def _file_faults(facts: Facts, check_id: str, summary: str) -> Iterator[Finding]
             )
 
 
-@check("model.variables", "Every variable that a signature reads is restored.", ("model.links",))
+@check(
+    "model.variables",
+    "Every variable that a signature reads is restored.",
+    ("model.links",),
+    explains=failed_load,
+)
 def variables(facts: Facts) -> Iterator[Finding]:
-    damaged = list(_file_faults(facts, "model.variables", "The model's weights are missing or damaged"))
-    yield from damaged
+    faults = list(_file_faults(facts, "model.variables", "The model's weights are missing or damaged"))
+    yield from faults
+    damaged = {finding.scope for finding in faults}
     for subject, served, signature in facts.signatures():
-        if (names := signature.needs.unrestored_variables) and served.subject not in {
-            f.subject for f in damaged
-        }:
+        names = signature.needs.unrestored_variables
+        if names and served.subject not in damaged:
             yield problem(
                 WARN if subject in facts.answered else FAIL,
                 subject,
@@ -133,12 +134,17 @@ def tables(facts: Facts) -> Iterator[Finding]:
             )
 
 
-@check("model.assets", "The model's asset files are all there.", ("model.links",))
+@check("model.assets", "The model's asset files are all there.", ("model.links",), explains=failed_load)
 def assets(facts: Facts) -> Iterator[Finding]:
     return _file_faults(facts, "model.assets", "An asset file is missing or damaged")
 
 
-@check("model.warmup", "The model's warmup file, if it has one, can be replayed.", ("model.links",))
+@check(
+    "model.warmup",
+    "The model's warmup file, if it has one, can be replayed.",
+    ("model.links",),
+    explains=failed_load,
+)
 def warmup(facts: Facts) -> Iterator[Finding]:
     if facts.command_line is None or facts.command_line.on("enable_model_warmup"):
         yield from _file_faults(facts, "model.warmup", "The warmup file stops the model from loading")
@@ -147,10 +153,8 @@ def warmup(facts: Facts) -> Iterator[Finding]:
 @check("model.python", "No signature calls back into Python.")
 def python(facts: Facts) -> Iterator[Finding]:
     at_load = [(served.subject, served.model.loading) for served in facts.models]
-    for subject, needs in (
-        *at_load,
-        *((subject, signature.needs) for subject, _, signature in facts.signatures()),
-    ):
+    in_requests = [(subject, signature.needs) for subject, _, signature in facts.signatures()]
+    for subject, needs in (*at_load, *in_requests):
         if needs.python_ops:
             yield problem(
                 FAIL,
@@ -207,12 +211,13 @@ def exporter(facts: Facts) -> Iterator[Finding]:
 def baseline(facts: Facts) -> Iterator[Finding]:
     if facts.baseline is None or not facts.models:
         return
-    served = _successor(facts)
+    served = _successor(facts.baseline, facts.models)
     for name, old in facts.baseline.signatures.items():
         if facts.options.signatures and name not in facts.options.signatures:
             continue
-        subject, new = f"{served.subject}/{name}", served.model.signatures.get(name)
-        if breaks := list(_breaks(old, new)) if new else [f"signature {name} is gone"]:
+        subject, new = Subject(served.name, served.version, name), served.model.signatures.get(name)
+        breaks = list(_breaks(old, new)) if new else [f"signature {name} is gone"]
+        if breaks:
             yield problem(
                 FAIL,
                 subject,
@@ -226,23 +231,22 @@ def baseline(facts: Facts) -> Iterator[Finding]:
             yield passed(subject, "Takes the baseline's requests, and gives its outputs", MODEL)
 
 
-def _successor(facts: Facts) -> Served:
+def _successor(production: SavedModel, models: Sequence[ServedModel]) -> ServedModel:
     """Of several served models, the newest version of the one that is most like the baseline."""
-    assert facts.baseline
-    old = facts.baseline.signatures
+    old = production.signatures
 
-    def likeness(served: Served) -> tuple[int, int]:
+    def likeness(served: ServedModel) -> tuple[int, int]:
         shared = old.keys() & served.model.signatures.keys()
         alike = sum(
             len(old[name].inputs.keys() & served.model.signatures[name].inputs.keys()) for name in shared
         )
         return len(shared) + alike, served.version
 
-    return max(facts.models, key=likeness)
+    return max(models, key=likeness)
 
 
 def _breaks(old: Signature, new: Signature) -> Iterator[str]:
-    if old.method is not new.method and old.method != "predict":
+    if old.method is not new.method and old.method is not Method.PREDICT:
         yield f"its method changed from {old.method} to {new.method}"
     for name in new.inputs:
         if name not in old.inputs:

@@ -12,6 +12,7 @@ from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.trial import Call, Trial
 from validator.serving.flags import Argument
+from validator.serving.reply import MALFORMED
 
 _CONTENT = "enable_serialization_as_tensor_content"
 
@@ -24,8 +25,8 @@ def _not_compared(trial: Trial) -> Finding:
 def _pairs(trial: Trial) -> list[tuple[Call, Call]]:
     """Each REST answer, with gRPC's to the same request."""
     pairs = [(exchange.rest, exchange.first) for exchange in trial.answered if exchange.rest]
-    if trial.rows and trial.chosen:
-        pairs.append((trial.rows, trial.chosen.first))
+    if trial.as_rows and trial.chosen:
+        pairs.append((trial.as_rows, trial.chosen.first))
     if len(trial.api) == 2:
         pairs.append((trial.api[1], trial.api[0]))
     return [(rest, grpc) for rest, grpc in pairs if rest.reply.ok and grpc.reply.ok]
@@ -45,15 +46,12 @@ def protocols(facts: Facts) -> Iterator[Finding]:
             for m in differences(facts, trial, rest.reply.outputs, grpc.reply.outputs, skip)
         ]
         evidence = [f"REST against gRPC: {mismatch.text}" for mismatch in wrong[:2]]
-        last = run.last_call[1] if run and run.last_call and run.last_call[0] == trial.subject else None
-        garbled = [e.rest for e in trial.answered if e.rest and e.rest.reply.status == "MALFORMED"]
-        if content and (wrong or garbled or (last and last.how.startswith("REST"))):
-            yield _tensor_content(
-                Status.FAIL,
-                trial,
-                content,
-                evidence or [str(garbled[0]) if garbled else "the REST request killed the server"],
-            )
+        fatal = run.fatal_call if run else None
+        killed = fatal and fatal.subject == trial.subject and fatal.call.transport.is_rest
+        garbled = [e.rest for e in trial.answered if e.rest and e.rest.reply.status == MALFORMED]
+        if content and (wrong or garbled or killed):
+            other = str(garbled[0]) if garbled else "the REST request killed the server"
+            yield _tensor_content(Status.FAIL, trial, content, evidence or [other])
         elif wrong:
             yield problem(
                 Status.FAIL,
@@ -67,12 +65,12 @@ def protocols(facts: Facts) -> Iterator[Finding]:
         elif pairs and skip >= set(trial.signature.outputs):
             yield _tensor_content(Status.WARN, trial, content, []) if content else _not_compared(trial)
         elif pairs:
-            yield passed(
-                trial.subject,
-                "gRPC and REST agree",
-                Basis.LIVE,
-                [skip and f"not compared: {listing(sorted(skip))}"],
-            )
+            yield _agreement(trial, "gRPC and REST agree", skip)
+
+
+def _agreement(trial: Trial, summary: str, left_out: set[str]) -> Finding:
+    evidence = [f"not compared: {listing(sorted(left_out))}"] if left_out else []
+    return passed(trial.subject, summary, Basis.LIVE, evidence)
 
 
 def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list[str]) -> Finding:
@@ -99,47 +97,40 @@ def _tolerance_hint(wrong: list[Mismatch]) -> str:
 
 @check("parity.reference", "The server gives the answer that TensorFlow gives in Python.", ("probe.answer",))
 def reference(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.answered):
-        asked = [(exchange, exchange.expected) for exchange in trial.answered if exchange.expected]
-        pairs = [
-            (e.first.reply.outputs, expected.outputs) for e, expected in asked if expected.outputs is not None
-        ]
-        skip = uncomparable(facts, trial)
-        if skip >= set(trial.signature.outputs):
-            yield _not_compared(trial)
-        elif not pairs:
-            why = next(
-                (e.unavailable or f"it refuses the request ({e.refusal})" for _, e in asked),
-                "it was not asked",
-            )
-            yield skipped(trial.subject, f"No reference in Python: {why}")
-        elif wrong := [m for got, expected in pairs for m in differences(facts, trial, got, expected, skip)]:
-            yield _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
-        else:
-            yield passed(
-                trial.subject,
-                "The server agrees with TensorFlow in Python",
-                Basis.LIVE,
-                [skip and f"not compared: {listing(sorted(skip))}"],
-            )
+    return (_against_reference(facts, trial) for trial in facts.trials if trial.answered)
+
+
+def _against_reference(facts: Facts, trial: Trial) -> Finding:
+    skip = uncomparable(facts, trial)
+    if skip >= set(trial.signature.outputs):
+        return _not_compared(trial)
+    answers = {
+        exchange: facts.references[exchange] for exchange in trial.answered if exchange in facts.references
+    }
+    if not answers:
+        return skipped(trial.subject, "No reference in Python: it was not asked")
+    if all(answer.outputs is None for answer in answers.values()):
+        first = next(iter(answers.values()))
+        why = first.unavailable or f"it refuses the request ({first.refusal})"
+        return skipped(trial.subject, f"No reference in Python: {why}")
+    wrong = []
+    for exchange, answer in answers.items():
+        if answer.outputs is not None:
+            wrong += differences(facts, trial, exchange.first.reply.outputs, answer.outputs, skip)
+    if wrong:
+        return _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
+    return _agreement(trial, "The server agrees with TensorFlow in Python", skip)
 
 
 def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
+    status = Status.WARN
     if facts.gpu_evidence:
-        status, cause = (
-            Status.WARN,
-            "The server ran on a GPU and the reference on the CPU, which round differently.",
-        )
+        cause = "The server ran on a GPU and the reference on the CPU, which round differently."
     elif not wrong[0].inexact:
-        status, cause = (
-            Status.WARN,
-            "Ids and labels can flip when scores that nearly tie are rounded differently.",
-        )
+        cause = "Ids and labels can flip when scores that nearly tie are rounded differently."
     else:
-        status, cause = (
-            Status.FAIL,
-            "The difference is beyond rounding: the server's release or settings compute something else.",
-        )
+        status = Status.FAIL
+        cause = "The difference is beyond rounding: the server's release or settings compute something else."
     return problem(
         status,
         trial.subject,

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from validator.checks.answers import describe
 from validator.checks.check import check, passed, problem, skipped
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import Latency
 from validator.core.text import listing, size
-from validator.diagnosis.diagnosis import Kind
-from validator.facts.facts import SERVER, Facts
-from validator.facts.trial import Trial
+from validator.facts.facts import Facts
+from validator.facts.trial import Transport, Trial
+from validator.serving.markers import Marker
+from validator.serving.reply import REST_TIMEOUT
 from validator.serving.rpc import DEFAULT_REPLY_LIMIT
 
 WARN, LIVE = Status.WARN, Basis.LIVE
@@ -23,30 +24,31 @@ def latency_of(trial: Trial) -> Latency | None:
     first = trial.answered[0].first.reply.seconds * 1000
     times = sorted(call.reply.seconds * 1000 for call in trial.repeats if call.reply.ok)
     if not times:
-        return Latency(trial.subject, first)
-    return Latency(
-        trial.subject, first, statistics.median(times), times[math.ceil(0.95 * len(times)) - 1], len(times)
-    )
+        return Latency(str(trial.subject), first)
+    p95 = times[math.ceil(0.95 * len(times)) - 1]
+    return Latency(str(trial.subject), first, statistics.median(times), p95, len(times))
 
 
 @check("performance.latency", "The steady 95th percentile is within --max-latency.", ("probe.answer",))
 def latency(facts: Facts) -> Iterator[Finding]:
     if (limit := facts.options.max_latency_ms) is None:
         return
-    for measured in filter(None, map(latency_of, facts.trials)):
+    for trial in facts.trials:
+        if (measured := latency_of(trial)) is None:
+            continue
         if measured.p95_ms is None:
-            yield skipped(measured.subject, "The request was not repeated")
+            yield skipped(trial.subject, "The request was not repeated")
             continue
         summary = (
             f"p95 is {measured.p95_ms:.1f} ms over {measured.samples} requests, "
             f"against a limit of {limit:g} ms"
         )
         if measured.p95_ms <= limit:
-            yield passed(measured.subject, summary, LIVE)
+            yield passed(trial.subject, summary, LIVE)
         else:
             yield problem(
                 Status.FAIL,
-                measured.subject,
+                trial.subject,
                 summary,
                 LIVE,
                 cause="The model is too slow on this machine, with these limits. "
@@ -58,15 +60,13 @@ def latency(facts: Facts) -> Iterator[Finding]:
 @check("performance.timeout", "No request outlasts the deployment's REST timeout.")
 def timeout(facts: Facts) -> Iterator[Finding]:
     line = facts.command_line
-    if (
-        not (line and facts.run and facts.run.ports.rest)
-        or (limit := line.number("rest_api_timeout_in_ms")) <= 0
-    ):
+    limit = line.number("rest_api_timeout_in_ms") if line else 0
+    if limit <= 0 or not (facts.run and facts.run.ports.rest):
         return
     for trial in (trial for trial in facts.trials if trial.answered):
         calls = [call for exchange in trial.answered for call in (exchange.first, exchange.rest) if call]
         slow = [
-            call for call in calls if call.reply.status == "HTTP 504" or call.reply.seconds * 1000 > limit
+            call for call in calls if call.reply.status == REST_TIMEOUT or call.reply.seconds * 1000 > limit
         ]
         if slow:
             yield problem(
@@ -84,12 +84,10 @@ def timeout(facts: Facts) -> Iterator[Finding]:
 @check("performance.reply_size", "Replies fit a gRPC client's default limit of 4 MiB.")
 def reply_size(facts: Facts) -> Iterator[Finding]:
     for trial in facts.trials:
-        large = [
-            e.first
-            for e in trial.answered
-            if e.first.how == "gRPC" and e.first.reply.size > DEFAULT_REPLY_LIMIT
+        over_grpc = [
+            exchange.first for exchange in trial.answered if exchange.first.transport is Transport.GRPC
         ]
-        if large:
+        if large := [call for call in over_grpc if call.reply.size > DEFAULT_REPLY_LIMIT]:
             yield problem(
                 WARN,
                 trial.subject,
@@ -104,14 +102,14 @@ def reply_size(facts: Facts) -> Iterator[Finding]:
 @check("performance.recompile", "A request of a new shape does not wait for XLA to compile again.")
 def recompile(facts: Facts) -> Iterator[Finding]:
     for trial in facts.trials:
-        if (call := trial.reshaped) and call.diagnosis and call.diagnosis.kind is Kind.FAULT:
+        if (call := trial.reshaped) and call.fault:
             yield problem(
                 WARN,
                 trial.subject,
                 "A request of another shape fails",
                 LIVE,
-                cause=call.diagnosis.cause,
-                fix=call.diagnosis.fix,
+                cause=call.fault.cause,
+                fix=call.fault.fix,
                 evidence=[describe(call), call.reply],
             )
         if trial.reshaped is None or not trial.reshaped.reply.ok or len(trial.compilations) < 3:
@@ -135,9 +133,10 @@ def recompile(facts: Facts) -> Iterator[Finding]:
 
 @check("performance.warmup", "The server loads the warmup file that --write-warmup wrote.", ("probe.answer",))
 def warmup(facts: Facts) -> Iterator[Finding]:
-    if (written := facts.warmup) is None or (run := written.run) is None:
+    if (written := facts.warmup) is None:
         return
-    proof = run.saw("warmup records read")
+    run = written.run
+    proof = run.markers.get(Marker.WARMUP_READ)
     if run.ready and proof:
         yield passed(
             SERVER,

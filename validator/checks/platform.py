@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from validator.checks.check import Check, check, passed, problem
 from validator.checks.platform_table import platform_table
 from validator.checks.xla import reasons_for_xla
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Basis, Finding, Platform, Status
 from validator.core.report import Compiler
 from validator.core.text import listing
 from validator.facts.facts import Facts
@@ -26,7 +26,7 @@ def device(facts: Facts) -> Iterator[Finding]:
     if facts.image is None or facts.platform is None:
         return
     ready = any(run.ready for run in facts.runs)
-    if facts.platform == "cpu":
+    if facts.platform is Platform.CPU:
         if ready and not facts.gpu_evidence:
             yield passed("cpu", "Validated on the CPU", Basis.LIVE)
     elif facts.gpu_evidence:
@@ -41,20 +41,19 @@ def device(facts: Facts) -> Iterator[Finding]:
             "This server cannot use a GPU",
             basis,
             cause="It was built without CUDA, so it serves on the CPU even beside a GPU. "
-            f"The target is CUDA: {facts.platform_reason}.",
+            f"The target is CUDA: {facts.target.reason}.",
             fix="Use a -gpu image (2.18 or later if the model needs XLA), "
             "or pass --platform cpu if that is the target.",
             evidence=[
-                *platform_table(facts)["cuda"].evidence,
+                *platform_table(facts)[Platform.CUDA].evidence,
                 *(f"the model needs XLA for {need}" for need in needs[:3]),
             ],
         )
-    elif facts.gpus_requested and ready:
+    elif facts.target.gpus_requested and ready:
         logged = [entry.line for run in facts.runs for entry in run.log if "cu" in entry.line.lower()]
         # With its INFO lines hidden and no canary placed, a server may have a GPU and not tell.
-        silent = not any(run.milestones for run in facts.runs) and not any(
-            c.platform for c in facts.canaries[:1]
-        )
+        placed = facts.canaries and facts.canaries[0].platform
+        silent = not placed and not any(run.markers for run in facts.runs)
         yield problem(
             Status.UNVERIFIED if silent else Status.FAIL,
             "cuda",
@@ -66,18 +65,18 @@ def device(facts: Facts) -> Iterator[Finding]:
             "(--nv under Apptainer). Leave TF_CPP_MIN_LOG_LEVEL at 0 to see why.",
             evidence=logged[:3],
         )
-    elif not facts.gpus_requested:
+    elif not facts.target.gpus_requested:
         yield problem(
             Status.UNVERIFIED,
             "cuda",
             "Not run on a GPU",
             None,
-            cause=f"The target is CUDA ({facts.platform_reason}), and this run had no GPU, "
+            cause=f"The target is CUDA ({facts.target.reason}), and this run had no GPU, "
             "so requests ran on the CPU.",
             fix="Run with --gpus all on a GPU host, or on a cluster with --runtime kubernetes. "
             "To accept this gap, pass --allow-unverified platform; to deploy on the CPU, --platform cpu.",
             evidence=[
-                *platform_table(facts)["cuda"].evidence,
+                *platform_table(facts)[Platform.CUDA].evidence,
                 not facts.image.cuda.runtime and "no CUDA runtime library was found",
             ],
         )
@@ -87,8 +86,8 @@ def _without_cuda(facts: Facts) -> Basis | None:
     assert facts.image
     if facts.image.scan.cuda_device is not None:
         return None if facts.image.scan.cuda_device else Basis.BINARY
-    cpu_image = facts.image.server.release and not facts.image.cuda.runtime and not facts.on_host
-    return Basis.RELEASE if cpu_image and not facts.gpus_requested else None
+    cpu_image = facts.image.server.release and not facts.image.cuda.runtime and not facts.runtime.on_host
+    return Basis.RELEASE if cpu_image and not facts.target.gpus_requested else None
 
 
 @check(
@@ -97,33 +96,23 @@ def _without_cuda(facts: Facts) -> Basis | None:
     ("platform.device", "xla.compiler"),
 )
 def tools(facts: Facts) -> Iterator[Finding]:
-    if facts.image is None or facts.platform != "cuda":
+    if facts.image is None or facts.platform is not Platform.CUDA:
         return
     cuda = facts.image.cuda
-    if any(
-        canary.platform == "cuda" and canary.reply.ok and canary.compiled for canary in facts.canaries[:1]
-    ):
+    if any(canary.platform is Platform.CUDA and canary.works for canary in facts.canaries[:1]):
         yield passed("cuda", "XLA compiled a maths function for the GPU", Basis.LIVE)
         return
-    missing = [
-        name
-        for name, found in (("ptxas", cuda.ptxas or cuda.jit_link), ("libdevice", cuda.libdevice))
-        if not found
-    ]
+    found = {"ptxas": cuda.ptxas or cuda.jit_link, "libdevice": cuda.libdevice}
+    missing = [name for name, path in found.items() if not path]
     if not missing:
-        yield passed(
-            "cuda",
-            "ptxas and libdevice are there",
-            Basis.BINARY,
-            [cuda.ptxas or cuda.jit_link, cuda.libdevice],
-        )
+        yield passed("cuda", "ptxas and libdevice are there", Basis.BINARY, found.values())
         return
     needs = [signature.needs for _, _, signature in facts.signatures()]
     fatal = ("ptxas" in missing and any(need.xla for need in needs)) or any(map(_needs_libdevice, needs))
     # With no CUDA runtime in the usual places, the tools too may be where we did not look.
     sure = (
         cuda.runtime
-        and platform_table(facts)["cuda"].compiler is not Compiler.UNKNOWN
+        and platform_table(facts)[Platform.CUDA].compiler is not Compiler.UNKNOWN
         and not (facts.gpu_evidence and facts.answered)
     )
     yield problem(
@@ -146,12 +135,12 @@ def _needs_libdevice(needs: Needs) -> bool:
 
 @check("platform.pinned", "Ops that are pinned to a device run on it.", ("platform.device",))
 def pinned(facts: Facts) -> Iterator[Finding]:
-    at_hand = {
-        "CPU",
-        "XLA_CPU",
-        *(("GPU", "XLA_GPU") if facts.platform == "cuda" or facts.gpu_evidence else ()),
-    }
-    for subject, _, signature in facts.signatures() if facts.platform else ():
+    if facts.platform is None:
+        return
+    at_hand = {"CPU", "XLA_CPU"}
+    if facts.platform is Platform.CUDA or facts.gpu_evidence:
+        at_hand |= {"GPU", "XLA_GPU"}
+    for subject, _, signature in facts.signatures():
         if absent := {kind: site for kind, site in signature.needs.pinned.items() if kind not in at_hand}:
             ran = subject in facts.answered
             yield problem(

@@ -2,52 +2,50 @@
 
 from dataclasses import replace
 
-from validator.core.findings import Basis
+from validator.core.findings import Basis, Platform
 from validator.core.report import Compiler, PlatformRow
 from validator.diagnosis.diagnosis import Diagnosis
 from validator.facts.facts import Facts
+from validator.facts.run import Route
 from validator.image.facts import ImageFacts
-from validator.probes.canary_models import Route
 from validator.serving import releases
 from validator.serving.flags import CPU_XLA, GPU_XLA
 
 _SWITCH = "one switch serves every device, and the CPU canary shows it {}"
 
 
-def platform_table(facts: Facts) -> dict[str, PlatformRow]:
+def platform_table(facts: Facts) -> dict[Platform, PlatformRow]:
     """Live evidence wins, then the binary, then the release."""
     if facts.image is None:
-        return {"cpu": PlatformRow(), "cuda": PlatformRow()}
-    cpu = _live(facts, "cpu") or _static_cpu(facts.image)
-    cuda = _live(facts, "cuda") or _static_cuda(facts.image, facts.on_host)
+        return {Platform.CPU: PlatformRow(), Platform.CUDA: PlatformRow()}
+    cpu = _live(facts, Platform.CPU) or _static_cpu(facts.image)
+    cuda = _live(facts, Platform.CUDA) or _static_cuda(facts.image, facts.runtime.on_host)
     if cuda.compiler is Compiler.LINKED and cpu.enabled is not None:
         evidence = (*cuda.evidence, _SWITCH.format("on" if cpu.enabled else "off"))
         cuda = replace(cuda, enabled=cpu.enabled, evidence=evidence)
-    return {"cpu": cpu, "cuda": cuda}
+    return {Platform.CPU: cpu, Platform.CUDA: cuda}
 
 
-def _live(facts: Facts, platform: str) -> PlatformRow | None:
+def _live(facts: Facts, platform: Platform) -> PlatformRow | None:
     canaries = [canary for canary in facts.canaries if canary.platform == platform]
     by_route = {canary.route: canary for canary in reversed(canaries)}
     evidence = tuple(line for route in Route if route in by_route for line in by_route[route].evidence)
-    if any(canary.reply.ok and canary.compiled for canary in canaries):
+    if any(canary.works for canary in canaries):
         return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
     for canary in canaries:
         if row := _from_error(canary.diagnosis, evidence):
             return row
-    if platform == ("cuda" if facts.gpu_evidence else "cpu"):  # the model's own errors, for want of a canary
-        rows = (
-            _from_error(fault.diagnosis, (fault.evidence,))
-            for fault in facts.faults
-            if _on(fault.diagnosis, platform)
-        )
-        return next(filter(None, rows), None)
+    if platform is not (Platform.CUDA if facts.gpu_evidence else Platform.CPU):
+        return None
+    for fault in facts.faults:  # the model's own errors, for want of a canary
+        if _on(fault.diagnosis, platform) and (row := _from_error(fault.diagnosis, (fault.evidence,))):
+            return row
     return None
 
 
-def _on(diagnosis: Diagnosis, platform: str) -> bool:
+def _on(diagnosis: Diagnosis, platform: Platform) -> bool:
     named = diagnosis.details.get("platform")
-    return named is None or (named.upper() == "CUDA") == (platform == "cuda")
+    return named is None or (named.upper() == "CUDA") == (platform is Platform.CUDA)
 
 
 def _from_error(diagnosis: Diagnosis | None, evidence: tuple[str, ...]) -> PlatformRow | None:

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 from validator.checks.answers import changes, describe
 from validator.checks.check import check, passed, problem, skipped
-from validator.checks.model import not_dense
 from validator.core.compare import has_inf, has_nan
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.tensors import dtype_of
 from validator.core.text import listing, size
 from validator.facts.facts import Facts
-from validator.facts.trial import Call, Exchange, Trial
+from validator.facts.models import not_dense
+from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.request import Origin
-from validator.probes.prober import MAX_HELD_BYTES
-from validator.serving.reply import MALFORMED, NO_CONNECTION
+from validator.serving.reply import MALFORMED, NO_CONNECTION, REST_TIMEOUT
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
-_EXPLAIN_A_REFUSAL = (
+_PREREQUISITES = (
     "server.ready",
     "model.signatures",
     "model.python",
@@ -27,15 +26,18 @@ _EXPLAIN_A_REFUSAL = (
 )
 
 
-@check("probe.answer", "Each signature answers a request.", _EXPLAIN_A_REFUSAL)
+@check("probe.answer", "Each signature answers a request.", _PREREQUISITES, essential=True)
 def answer(facts: Facts) -> Iterator[Finding]:
+    if facts.run is None or not facts.run.ready:
+        return
     trials = {trial.subject: trial for trial in facts.trials}
     owners = {fault.subject: fault.diagnosis.check for fault in reversed(facts.faults)}
-    for subject, _, signature in facts.signatures() if facts.run and facts.run.ready else ():
-        assert facts.run
+    for subject, _, signature in facts.signatures():
         trial, owner = trials.get(subject), owners.get(subject)
+        if owner == "probe.answer":
+            continue  # the server's own error becomes the finding
         if owner:
-            yield from () if owner == "probe.answer" else [skipped(subject, "The request failed", owner)]
+            yield skipped(subject, "The request failed", blocked_by=owner)
         elif not_dense(signature):
             yield skipped(subject, "No request can reach it", "model.signatures")
         elif trial and (trial.finished or trial.answered):
@@ -50,10 +52,8 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     subject, chosen = trial.subject, trial.chosen
     refused = [exchange for exchange in trial.exchanges if not exchange.first.reply.ok]
     theirs = [exchange for exchange in refused if exchange.request.origin is Origin.GIVEN]
-    python_takes = [
-        exchange for exchange in refused if exchange.expected and exchange.expected.outputs is not None
-    ]
-    if any(facts.is_stand_in_error(exchange.first.diagnosis) for exchange in refused):
+    python_takes = [exchange for exchange in refused if facts.reference_for(exchange).outputs is not None]
+    if any(facts.comes_from_lack_of_gpu(exchange.first.diagnosis) for exchange in refused):
         return skipped(subject, "The signature runs only on a GPU", "platform.device")
     if broken := [e.first for e in refused if e.first.reply.status in (MALFORMED, NO_CONNECTION)]:
         return problem(
@@ -66,17 +66,16 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             evidence=broken[:1],
         )
     if theirs or (python_takes and not chosen):
-        return _refusal(subject, (theirs or python_takes)[0], len(theirs))
+        return _refusal(facts, subject, (theirs or python_takes)[0], len(theirs))
     if failed := [call for call in (*trial.repeats, *trial.labels.values()) if not call.reply.ok]:
+        known = failed[0].diagnosis
         return problem(
             FAIL,
             subject,
             "A request that was answered fails when sent again",
             LIVE,
-            cause=failed[0].diagnosis.cause
-            if failed[0].diagnosis
-            else "The model or the server keeps state between requests.",
-            fix=failed[0].diagnosis.fix if failed[0].diagnosis else "Export a signature that keeps none.",
+            cause=known.cause if known else "The model or the server keeps state between requests.",
+            fix=known.fix if known else "Export a signature that keeps none.",
             evidence=failed[:1],
         )
     if astray := [
@@ -110,37 +109,29 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             LIVE,
             [describe(chosen.first), *(f"and by label {name}" for name in trial.labels)],
         )
-    template = (
-        f"Put a real request in {trial.template}, and pass it" if trial.template else "Pass a real request"
-    )
+    sample = facts.sample_requests.get(subject)
+    step = f"Put a real request in {sample}, and pass it" if sample else "Pass a real request"
+    python_too = any(facts.reference_for(exchange).refusal for exchange in refused)
+    ending = ", and so did TensorFlow in Python." if python_too else "."
     return problem(
         Status.UNVERIFIED,
         subject,
         "We found no request that the model accepts",
         LIVE if refused else Basis.MODEL,
-        cause=trial.no_request or f"It refused all {len(refused)} that we made up" + _python_view(refused),
-        fix=f"{template} with --inputs.",
+        cause=trial.no_request or f"It refused all {len(refused)} that we made up{ending}",
+        fix=f"{step} with --inputs.",
         evidence=[exchange.first for exchange in refused[:2]],
     )
 
 
-def _python_view(refused: list[Exchange]) -> str:
-    asked = any(exchange.expected and exchange.expected.refusal for exchange in refused)
-    return ", and so did TensorFlow in Python." if asked else "."
-
-
-def _refusal(subject: str, exchange: Exchange, given: int) -> Finding:
-    expected, diagnosis = exchange.expected, exchange.first.diagnosis
-    if expected and expected.outputs is not None:
+def _refusal(facts: Facts, subject: Subject, exchange: Exchange, given: int) -> Finding:
+    python, diagnosis = facts.reference_for(exchange), exchange.first.diagnosis
+    cause, fix = "", "Correct the request, or the model."
+    if python.outputs is not None:
         cause = "TensorFlow in Python answers the same request, so the server or its settings are at fault."
         fix = "Serve with a release as new as the exporter, and check the server's flags."
-    else:
-        cause = (
-            "TensorFlow in Python refuses it too, so the request or the model is at fault."
-            if expected and expected.refusal
-            else ""
-        )
-        fix = "Correct the request, or the model."
+    elif python.refusal:
+        cause = "TensorFlow in Python refuses it too, so the request or the model is at fault."
     if diagnosis:
         cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix or fix
     summary = (
@@ -241,9 +232,8 @@ def repeat(facts: Facts) -> Iterator[Finding]:
     for trial in (trial for trial in facts.trials if trial.repeats):
         needs = trial.signature.needs
         if changed := changes(facts, trial):
-            sites = [
-                needs.random_outputs[name] for name in changed if name in needs.random_outputs
-            ] or needs.writes
+            random = [needs.random_outputs[name] for name in changed if name in needs.random_outputs]
+            sites = random or needs.writes
             yield problem(
                 WARN,
                 trial.subject,
@@ -264,23 +254,25 @@ def rest(facts: Facts) -> Iterator[Finding]:
     for trial in facts.trials:
         calls = [exchange.rest for exchange in trial.exchanges if exchange.rest]
         failed = next((call for call in calls if not call.reply.ok), None)
-        if failed and failed.reply.status == "HTTP 504":
+        if failed and failed.reply.status == REST_TIMEOUT:
             yield skipped(trial.subject, "The request outlasts the REST timeout", "performance.timeout")
         elif failed:
             yield _rest_problem(FAIL, trial, failed, "REST refuses a request that gRPC answers")
-        elif trial.no_rest and trial.no_rest.startswith("REST cannot carry"):
+        elif trial.rest_limit and trial.rest_limit.of_dtypes:
             yield problem(
                 WARN,
                 trial.subject,
                 "The signature can be called over gRPC only",
                 Basis.MODEL,
-                cause=f"{trial.no_rest}.",
+                cause=f"{trial.rest_limit.reason}.",
                 fix="For REST clients, cast to float32 or int32 at both ends of the signature.",
             )
-        elif trial.no_rest:
-            yield skipped(trial.subject, trial.no_rest)
-        elif trial.rows and not trial.rows.reply.ok:
-            yield _rest_problem(WARN, trial, trial.rows, 'REST works with "inputs", and not with "instances"')
+        elif trial.rest_limit:
+            yield skipped(trial.subject, trial.rest_limit.reason)
+        elif trial.as_rows and not trial.as_rows.reply.ok:
+            yield _rest_problem(
+                WARN, trial, trial.as_rows, 'REST works with "inputs", and not with "instances"'
+            )
         elif not all(call.reply.valid_text for call in calls):
             yield problem(
                 WARN,
@@ -310,7 +302,11 @@ def api(facts: Facts) -> Iterator[Finding]:
                 WARN,
                 trial.subject,
                 f"The signature is labelled {method}, and "
-                + ("only Predict can call it" if len(failed) == len(trial.api) else f"{failed[0].how} fails"),
+                + (
+                    "only Predict can call it"
+                    if len(failed) == len(trial.api)
+                    else f"{failed[0].transport} fails"
+                ),
                 LIVE,
                 cause=f"The {method} API needs one input of tf.Example records, "
                 "and outputs of a fixed name and shape.",

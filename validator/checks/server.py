@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from validator.checks.answers import describe, differences, uncomparable
 from validator.checks.check import Check, check, passed, problem, skipped
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import size
-from validator.diagnosis.diagnosis import Kind
-from validator.facts.facts import SERVER, Facts, Run
-from validator.facts.trial import Crowd, Trial
+from validator.facts.facts import Facts
+from validator.facts.run import Run
+from validator.facts.trial import BatchingTrial, Trial
 from validator.runtimes.interface import Exit
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
@@ -24,6 +24,7 @@ _BEFORE_START = (
     "env.model",
     "server.memory",
 )
+_MERGED = {True: "the server merged some into batches", False: "the server ran each as a batch of its own"}
 
 finished = Check("server.finished", "The validation ran to its end within --timeout.")
 
@@ -46,13 +47,13 @@ def memory(facts: Facts) -> Iterator[Finding]:
             cause=f"It needs more than {size(limit) if limit else 'it may have'} to "
             f"{'answer' if run.ready else 'load the model'}.",
             fix="Raise the memory limit. A run without --memory reports the peak.",
-            evidence=[_ending(run.exit), run.last_call and describe(run.last_call[1])],
+            evidence=[_ending(run.exit), run.fatal_call and describe(run.fatal_call.call)],
         )
     elif run and run.ready and run.peak_memory and limit:
         yield passed(SERVER, f"Peak memory {size(run.peak_memory)}, of {size(limit)}", LIVE)
 
 
-@check("server.ready", "The server loads the model, and answers.", _BEFORE_START)
+@check("server.ready", "The server loads the model, and answers.", _BEFORE_START, essential=True)
 def ready(facts: Facts) -> Iterator[Finding]:
     if (run := facts.run) is None:
         return
@@ -61,7 +62,7 @@ def ready(facts: Facts) -> Iterator[Finding]:
         yield passed(SERVER, f"Ready after {run.load_seconds or 0:.1f} s", LIVE)
     elif owner and owner != "server.ready":
         yield skipped(SERVER, "The server did not start", owner)
-    elif not owner and any(facts.is_stand_in_error(entry.diagnosis) for entry in run.log):
+    elif not owner and any(facts.comes_from_lack_of_gpu(entry.diagnosis) for entry in run.log):
         yield skipped(SERVER, "The model's warmup needs a GPU", "platform.device")
     elif not owner and run.exit:
         yield problem(
@@ -71,11 +72,11 @@ def ready(facts: Facts) -> Iterator[Finding]:
             LIVE,
             cause=f"It ended with {_ending(run.exit)}, and logged no error that we know.",
             fix="Read the end of its log below. If the log is empty, set TF_CPP_MIN_LOG_LEVEL=0.",
-            evidence=_last_words(run),
+            evidence=_end_of_log(run),
         )
 
 
-def _last_words(run: Run) -> list[str]:
+def _end_of_log(run: Run) -> list[str]:
     unknown = [entry.line for entry in run.log if entry.diagnosis is None]
     return unknown[-3:] or list(run.tail[-3:])
 
@@ -126,7 +127,8 @@ def alive(facts: Facts) -> Iterator[Finding]:
     if run.exit is None:
         yield passed(SERVER, "The server survived every request", LIVE)
         return
-    subject, call = run.last_call or (SERVER, None)
+    subject = run.fatal_call.subject if run.fatal_call else SERVER
+    call = run.fatal_call.call if run.fatal_call else None
     owner = next(
         (fault.diagnosis.check for fault in facts.faults if fault.subject == subject), "server.alive"
     )
@@ -141,24 +143,23 @@ def alive(facts: Facts) -> Iterator[Finding]:
         cause=f"It ended with {_ending(run.exit)}."
         + (" Any client can take it down with such a request." if call else ""),
         fix="Try a newer release. If the request is one that the model should refuse, check it in the graph.",
-        evidence=[call and describe(call), *_last_words(run)],
+        evidence=[call and describe(call), *_end_of_log(run)],
     )
 
 
 @check("server.batching", "With batching on, each request gets the answer that it gets alone.")
 def batching(facts: Facts) -> Iterator[Finding]:
-    return (_crowd(facts, trial, trial.crowd) for trial in facts.trials if trial.crowd)
+    return (_batched(facts, trial, trial.batching) for trial in facts.trials if trial.batching)
 
 
-def _crowd(facts: Facts, trial: Trial, crowd: Crowd) -> Finding:
-    assert trial.batching
+def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
     subject = trial.subject
-    faulty = [call for call in crowd.alone if call.diagnosis and call.diagnosis.kind is Kind.FAULT]
+    faulty = [call for call in calls.alone if call.fault]
     overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # our burst, not the model
     refused = [
-        call for call, _ in crowd.together if not call.reply.ok and call.reply.status not in overloaded
+        call for call, _ in calls.together if not call.reply.ok and call.reply.status not in overloaded
     ]
-    if crowd.lengths_differ and not trial.batching.pads and trial.batching.max_batch_size > 1:
+    if calls.lengths_differ and not calls.settings.pads and calls.settings.max_batch_size > 1:
         shown = [refused[0] if refused else "no two lengths met in one batch during this run"]
         return problem(
             FAIL,
@@ -173,39 +174,30 @@ def _crowd(facts: Facts, trial: Trial, crowd: Crowd) -> Finding:
             evidence=shown,
         )
     if call := next(iter((*faulty, *refused)), None):
-        known = call.diagnosis if call.diagnosis and call.diagnosis.check == "server.batching" else None
+        cause = "The batcher joins requests along the first axis, and the model refuses the result."
+        fix: str | None = "Give every input and output a free first axis, or turn batching off."
+        if call.diagnosis and call.diagnosis.check == "server.batching":
+            cause, fix = call.diagnosis.cause, call.diagnosis.fix
         return problem(
-            FAIL,
-            subject,
-            "A request fails in a batch",
-            LIVE,
-            cause=known.cause
-            if known
-            else "The batcher joins requests along the first axis, and the model refuses the result.",
-            fix=known.fix
-            if known
-            else "Give every input and output a free first axis, or turn batching off.",
-            evidence=[call],
+            FAIL, subject, "A request fails in a batch", LIVE, cause=cause, fix=fix, evidence=[call]
         )
     skip = uncomparable(facts, trial)
-    answered = [(call, alone) for call, alone in crowd.together if call.reply.ok]
+    answered = [(call, alone) for call, alone in calls.together if call.reply.ok]
     wrong = [
         (call, m)
         for call, alone in answered
         for m in differences(facts, trial, call.reply.outputs, alone.reply.outputs, skip)
     ]
     if changed := [(call, mismatch) for call, mismatch in wrong if not mismatch.padded]:
+        how = "as when the model reduces over the first axis"
+        if calls.settings.pads:
+            how = "or the model does not mask the batcher's padding"
         return problem(
             FAIL,
             subject,
             "An answer changes when the request shares a batch",
             LIVE,
-            cause="One request's rows affect another's"
-            + (
-                ", or the model does not mask the batcher's padding."
-                if trial.batching.pads
-                else ", as when the model reduces over the first axis."
-            ),
+            cause=f"One request's rows affect another's, {how}.",
             fix="Make each row's answer depend on that row alone, or turn batching off.",
             evidence=[f"{call.request.label}: {mismatch.text}" for call, mismatch in changed[:2]],
         )
@@ -219,16 +211,9 @@ def _crowd(facts: Facts, trial: Trial, crowd: Crowd) -> Finding:
             fix="Have clients cut each answer to the length that they sent.",
             evidence=[wrong[0][1].text],
         )
-    merged = {
-        True: "the server merged some into batches",
-        False: "the server ran each as a batch of its own",
-        None: None,
-    }
+    evidence = [] if calls.merged is None else [_MERGED[calls.merged]]
     return passed(
-        subject,
-        f"{len(answered)} concurrent requests were answered as they are alone",
-        LIVE,
-        [merged[crowd.merged]],
+        subject, f"{len(answered)} concurrent requests were answered as they are alone", LIVE, evidence
     )
 
 

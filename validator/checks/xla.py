@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from validator.checks.check import check, passed, problem, skipped
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Platform, Status, Subject
 from validator.core.report import Compiler, Source
 from validator.core.text import listing
-from validator.facts.facts import SERVER, Facts
-from validator.probes.canary_models import Route
+from validator.facts.facts import Facts
+from validator.facts.run import Route
 from validator.savedmodel.model import Needs
 from validator.serving import releases
 from validator.serving.flags import CPU_XLA, GPU_XLA, XLA_FLAGS, Argument
+from validator.serving.markers import Marker
 
 FAIL, WARN = Status.FAIL, Status.WARN
-_NAMES = {"cpu": "CPU", "cuda": "CUDA"}
 
 
 def reasons_for_xla(needs: Needs) -> list[str]:
@@ -23,25 +23,19 @@ def reasons_for_xla(needs: Needs) -> list[str]:
     return [*(f"op {site}" for site in needs.xla_ops), *functions]
 
 
-def _needing_xla(facts: Facts) -> Iterator[tuple[str, Needs]]:
-    yield from ((served.subject, served.model.loading) for served in facts.models if served.model.loading.xla)
-    yield from (
-        (subject, signature.needs) for subject, _, signature in facts.signatures() if signature.needs.xla
-    )
+def _needing_xla(facts: Facts) -> list[tuple[Subject, Needs]]:
+    at_load = [(served.subject, served.model.loading) for served in facts.models]
+    in_requests = [(subject, signature.needs) for subject, _, signature in facts.signatures()]
+    return [(subject, needs) for subject, needs in (*at_load, *in_requests) if needs.xla]
 
 
 def _what(needs: Needs) -> str:
-    return listing(
-        [
-            *dict.fromkeys(site.op for site in needs.xla_ops),
-            *(f"function {name}" for name in needs.must_compile),
-        ],
-        3,
-    )
+    ops = dict.fromkeys(site.op for site in needs.xla_ops)
+    return listing([*ops, *(f"function {name}" for name in needs.must_compile)], 3)
 
 
 def _flag_to_add(facts: Facts) -> str:
-    gpu_flag = facts.image and facts.platform == "cuda" and GPU_XLA in facts.image.server.known_flags
+    gpu_flag = facts.image and facts.platform is Platform.CUDA and GPU_XLA in facts.image.server.known_flags
     return f"--{GPU_XLA if gpu_flag else CPU_XLA}=true"
 
 
@@ -53,18 +47,15 @@ def _flag_to_add(facts: Facts) -> str:
 def compiler(facts: Facts) -> Iterator[Finding]:
     if facts.platform is None:
         return
-    row, name = platform_table(facts)[facts.platform], _NAMES[facts.platform]
+    ran_on_target = facts.platform is Platform.CPU or facts.gpu_evidence
+    row, name = platform_table(facts)[facts.platform], facts.platform.name
     for subject, needs in _needing_xla(facts):
         evidence = [*(f"needs XLA: {reason}" for reason in reasons_for_xla(needs)[:3]), *row.evidence]
         if row.compiler is Compiler.UNKNOWN:
             yield skipped(subject, f"Nothing shows whether the server has the {name} compiler")
         elif row.compiler is not Compiler.MISSING:
             yield passed(subject, f"The {name} compiler is {row.compiler}", row.basis, evidence)
-        elif (
-            subject in facts.answered
-            and not needs.xla_ops
-            and (facts.platform == "cpu" or facts.gpu_evidence)
-        ):
+        elif subject in facts.answered and ran_on_target and not needs.xla_ops:
             yield problem(
                 WARN,
                 subject,
@@ -93,7 +84,7 @@ def compiler(facts: Facts) -> Iterator[Finding]:
 
 def _no_compiler(facts: Facts, needs: Needs) -> tuple[str, str]:
     export = "export the model without XLA" + ("" if needs.xla_ops else " (jit_compile=False)")
-    if facts.platform == "cpu":
+    if facts.platform is Platform.CPU:
         since = releases.name_of(releases.CPU_COMPILER_SINCE)
         return (
             "XLA was not linked into this server, and no flag can add it.",
@@ -113,7 +104,7 @@ def _no_compiler(facts: Facts, needs: Needs) -> tuple[str, str]:
 def module(facts: Facts) -> Iterator[Finding]:
     if facts.platform is None or facts.image is None:
         return
-    name, server = _NAMES[facts.platform], facts.image.server
+    name, server = facts.platform.name, facts.image.server
     newest = releases.newest_module_version(releases.release_of(server.tensorflow) or server.release)
     for subject, needs in _needing_xla(facts):
         elsewhere = [item for item in needs.xla_modules if item.platforms and name not in item.platforms]
@@ -171,7 +162,9 @@ def enabled(facts: Facts) -> Iterator[Finding]:
     if facts.command_line is None or facts.image is None or facts.platform is None:
         return
     table = platform_table(facts)
-    shown = next((row for row in (table[facts.platform], table["cpu"]) if row.enabled is not None), None)
+    shown = next(
+        (row for row in (table[facts.platform], table[Platform.CPU]) if row.enabled is not None), None
+    )
     on = shown.enabled if shown else facts.command_line.xla
     for subject, needs in _needing_xla(facts):
         if on:
@@ -187,26 +180,20 @@ def enabled(facts: Facts) -> Iterator[Finding]:
                 facts, subject, f"The model needs XLA for {_what(needs)}, and XLA is off", FAIL, evidence
             )
     if (
-        not on
-        and facts.clustering.acts_on(facts.platform)
-        and table[facts.platform].compiler is not Compiler.MISSING
+        on
+        or not facts.clustering.acts_on(facts.platform)
+        or table[facts.platform].compiler is Compiler.MISSING
     ):
-        for subject, _, signature in facts.signatures():
-            if (
-                not signature.needs.xla
-            ):  # on the CPU, an answer shows that this graph was too small to cluster
-                status = WARN if subject in facts.answered and facts.platform == "cpu" else FAIL
-                evidence = [f"TF_XLA_FLAGS={value}" for value in [facts.env.get("TF_XLA_FLAGS")] if value]
-                yield _disabled(
-                    facts,
-                    subject,
-                    f"{facts.clustering.asked_by} asks for auto-clustering, and XLA is off",
-                    status,
-                    evidence,
-                )
+        return
+    summary = f"{facts.clustering.asked_by} asks for auto-clustering, and XLA is off"
+    evidence = [f"TF_XLA_FLAGS={facts.env['TF_XLA_FLAGS']}"] if facts.env.get("TF_XLA_FLAGS") else []
+    for subject, _, signature in facts.signatures():
+        if not signature.needs.xla:
+            too_small_to_cluster = subject in facts.answered and facts.platform is Platform.CPU
+            yield _disabled(facts, subject, summary, WARN if too_small_to_cluster else FAIL, evidence)
 
 
-def _disabled(facts: Facts, subject: str, summary: str, status: Status, evidence: list[str]) -> Finding:
+def _disabled(facts: Facts, subject: Subject, summary: str, status: Status, evidence: list[str]) -> Finding:
     assert facts.command_line and facts.image
     arguments = facts.command_line.arguments
     if any(_meant_to_enable(argument) for argument in arguments):
@@ -246,29 +233,22 @@ def routes(facts: Facts) -> Iterator[Finding]:
         Route.ON_DEMAND: any(need.xla_ops for need in needs),
         Route.CLUSTER: facts.clustering.acts_on(facts.platform),
     }
-    for route, canary in {
-        c.route: c for c in facts.canaries if c.platform == facts.platform and taken[c.route]
-    }.items():
-        rule = canary.diagnosis.rule if canary.diagnosis else None
+    for canary in facts.canaries:
+        if canary.platform is not facts.platform or not taken[canary.route]:
+            continue
+        route, known = str(canary.route), canary.diagnosis
+        has_own_check = known and known.rule in ("xla-disabled", "xla-no-compiler", "op-not-registered")
         if canary.reply.ok:
-            yield passed(
-                str(route),
-                "A canary compiled" if canary.compiled else "A canary answered",
-                Basis.LIVE,
-                canary.evidence,
-            )
-        elif rule not in ("xla-disabled", "xla-no-compiler", "op-not-registered") and not facts.faults:
+            summary = "A canary compiled" if canary.compiled else "A canary answered"
+            yield passed(route, summary, Basis.LIVE, canary.evidence)
+        elif not has_own_check and not facts.faults:
             yield problem(
                 FAIL,
-                str(route),
+                route,
                 f"XLA fails on a route that the model takes: {route}",
                 Basis.LIVE,
-                cause=canary.diagnosis.cause
-                if canary.diagnosis
-                else "The server failed on a function of six maths ops.",
-                fix=canary.diagnosis.fix
-                if canary.diagnosis
-                else "Read the server's log, and try another release.",
+                cause=known.cause if known else "The server failed on a function of six maths ops.",
+                fix=known.fix if known else "Read the server's log, and try another release.",
                 evidence=canary.evidence,
             )
 
@@ -277,10 +257,10 @@ def routes(facts: Facts) -> Iterator[Finding]:
 def unused(facts: Facts) -> Iterator[Finding]:
     if not (facts.command_line and facts.command_line.xla and facts.models and facts.platform):
         return
-    on_cpu = " --tf_xla_cpu_global_jit" if facts.platform == "cpu" else ""
-    compiled = facts.run and facts.run.saw("Compiled cluster using XLA")
+    on_cpu = " --tf_xla_cpu_global_jit" if facts.platform is Platform.CPU else ""
+    compiled = facts.run and Marker.XLA_COMPILED in facts.run.markers
     needed = any(s.needs.xla for served in facts.models for s in served.model.signatures.values())
-    if not (needed or compiled or any(_needing_xla(facts)) or facts.clustering.acts_on(facts.platform)):
+    if not (needed or compiled or _needing_xla(facts) or facts.clustering.acts_on(facts.platform)):
         yield problem(
             WARN,
             SERVER,

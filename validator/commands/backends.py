@@ -8,14 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.checks.backends import gpu_wish, judge_backends
+from validator.checks.judge import finding_for
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
-from validator.core.errors import BrokenError, UsageError, ValidatorError
-from validator.core.findings import Finding, Status
+from validator.core.errors import UsageError, ValidatorError
+from validator.core.findings import Basis, Finding
 from validator.core.progress import Progress, silent
 from validator.core.redact import redact
 from validator.core.report import BackendRow, CommandName, Report, Target, Verdict
-from validator.probes.backends import NAMES, Environment, Framework, Interview
+from validator.facts.backends import NAMES, Environment, Framework
+from validator.facts.errors import StageError
+from validator.pipeline.fixes import Attempt, fix_worked, try_fixes
+from validator.probes.backends import FrameworkProbe
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_runtime
 from validator.serving.hosting import leaked_variables
@@ -47,16 +51,17 @@ def backends(
         with closing(runtime):
             info = runtime.prepare(deployment.pull, progress, deadline)
             target = target if on_host else replace(target, digest=info.digest, notes=info.notes)
-            interview = Interview(runtime, launch, deadline)
-            facts = _gather(interview, pythons, progress)
+            probe = FrameworkProbe(runtime, launch, deadline)
+            facts = _gather(probe, pythons, progress)
             findings = judge_backends(facts)
             if verify_fix:
-                findings = [_with_fix_tried(finding, facts, interview, progress) for finding in findings]
+                findings = [_with_fix_tried(finding, facts, probe, progress) for finding in findings]
     except UsageError:
         raise
     except ValidatorError as error:
-        status = Status.FAIL if isinstance(error, BrokenError) else Status.UNVERIFIED
-        findings = [Finding("backends.found", "python", status, error.message, fix=error.fix)]
+        findings = [
+            replace(finding_for(StageError("backends.found", error, basis=Basis.LIVE)), subject="python")
+        ]
     verdict = Verdict.of(findings)
     rows = tuple(_row(framework, facts) for framework in facts.frameworks)
     report = Report(verdict, verdict.exit_code, tuple(findings), CommandName.BACKENDS, target, backends=rows)
@@ -82,31 +87,36 @@ def _host_settings() -> dict[str, str]:
     return {name: os.environ[name] for name in leaked_variables()}
 
 
-def _gather(interview: Interview, pythons: tuple[str, ...], progress: Progress) -> Environment:
+def _gather(probe: FrameworkProbe, pythons: tuple[str, ...], progress: Progress) -> Environment:
     progress("Looking for frameworks")
-    environment = interview.survey(pythons)
+    environment = probe.find_python(pythons)
     frameworks = []
     for module in environment.installed:  # one at a time: they may share a GPU
         progress(f"Asking {NAMES[module]}")
-        frameworks.append(interview.ask(environment, module))
+        frameworks.append(probe.ask(environment, module))
     return replace(environment, frameworks=tuple(frameworks))
 
 
 def _with_fix_tried(
-    finding: Finding, facts: Environment, interview: Interview, progress: Progress
+    finding: Finding, facts: Environment, probe: FrameworkProbe, progress: Progress
 ) -> Finding:
     if finding.change is None:
         return finding
-    env = finding.change.set_env
-    progress("Trying " + " ".join(f"{name}={value}" for name, value in env.items()))
-    again = interview.ask(facts, finding.subject, env)
-    if again.exit is None:  # out of time
-        return finding
-    after = judge_backends(replace(facts, settings={**facts.settings, **env}, frameworks=(again,)))
-    solved = Verdict.of(after) is Verdict.PASS and not any(f.id == finding.id and f.change for f in after)
-    return replace(finding, fix_verified=solved)
+
+    def retry(changed: Deployment) -> Attempt | None:
+        progress("Trying " + " ".join(f"{name}={value}" for name, value in changed.env.items()))
+        again = probe.ask(facts, finding.subject, changed.env)
+        if again.exit is None:  # out of time
+            return None
+        after = judge_backends(
+            replace(facts, settings={**facts.settings, **changed.env}, frameworks=(again,))
+        )
+        return Attempt(after, complete=Verdict.of(after) is Verdict.PASS)
+
+    _, attempt = try_fixes(Deployment(), [finding], retry, rounds=1)
+    return replace(finding, fix_verified=fix_worked(finding, [finding], attempt))
 
 
 def _row(framework: Framework, facts: Environment) -> BackendRow:
-    requested = str(framework.request) if framework.request else gpu_wish(framework, facts)
+    requested = str(framework.choice) if framework.choice else gpu_wish(framework, facts)
     return BackendRow(framework.name, framework.version, framework.registered, requested, framework.ran_on)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.commands.inspect import inspect
-from validator.commands.validate import build_failure, require_sense, run
+from validator.commands.validate import build_failure, refuse_misuse, run, with_note
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError
 from validator.core.options import Options
@@ -27,7 +27,7 @@ def build(
     spec: Spec, to: Destination, deployment: Deployment, options: Options, progress: Progress = silent
 ) -> Report:
     """`deployment` says how to run the result. With no model in it, the image alone is checked."""
-    require_sense(deployment, options)
+    refuse_misuse(deployment, options)
     try:
         image = build_spec(
             spec,
@@ -44,10 +44,8 @@ def build(
     deployment = replace(deployment, image=image, model=None, flags=(), env={}, pull="never")
     has_model = spec.model or deployment.mounts
     report = (run if has_model else inspect)(deployment, options, progress)
-    notes = (
-        ()
-        if has_model
-        else ("The image holds no model, so only canaries were served. Validate yours with --model.",)
-    )
-    target = replace(report.target, notes=(*report.target.notes, *notes))
-    return replace(report, target=target, outputs=(image, *report.outputs))
+    if not has_model:
+        report = with_note(
+            report, "The image holds no model, so only canaries were served. Validate yours with --model."
+        )
+    return replace(report, outputs=(image, *report.outputs))

@@ -2,22 +2,23 @@
 
 import json
 import shlex
-from contextlib import ExitStack
 from dataclasses import replace
 
 from validator.checks.judge import judge
 from validator.checks.xla import reasons_for_xla
-from validator.commands.validate import require_sense
+from validator.commands.validate import refuse_misuse
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import CommandName, Report, SignatureRow
+from validator.facts.facts import Facts
 from validator.inputs.given.files import warmup_requests
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError
 from validator.pipeline.assemble import assemble
-from validator.pipeline.gather import Gatherer
+from validator.pipeline.models import ModelReader
+from validator.pipeline.stages import gather, image_stages, model_stages, prepare_runtime
 from validator.savedmodel.model import Encoding, Needs, SavedModel, Signature
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.serving import rest
@@ -29,13 +30,18 @@ _MOST_LISTED = 100  # elements; a larger tensor is made by a line of Python inst
 
 def inspect(deployment: Deployment, options: Options, progress: Progress = silent) -> Report:
     """Of the model if the deployment has one, or else of its server."""
-    require_sense(deployment, options)
-    with ExitStack() as stack:
-        gatherer = Gatherer(deployment, options, Deadline(options.timeout), progress, stack)
-        facts = gatherer.model_only() if deployment.model else gatherer.image_only()
-    rows = tuple(_row(subject, served.model, signature) for subject, served, signature in facts.signatures())
-    findings = [finding for finding in judge(facts) if finding.summary != "Not reached"]
-    return replace(assemble(facts, findings, CommandName.INSPECT), signatures=rows)
+    refuse_misuse(deployment, options)
+    facts = Facts(deployment, options)
+    if deployment.model:
+        facts = gather(facts, model_stages(facts, ModelReader(options, progress)), "model.format")
+    else:
+        with prepare_runtime(facts, Deadline(options.timeout), progress) as (workspace, facts):
+            if workspace:
+                facts = gather(facts, image_stages(workspace, facts))
+    rows = tuple(
+        _row(str(subject), served.model, signature) for subject, served, signature in facts.signatures()
+    )
+    return replace(assemble(facts, judge(facts, note_unreached=False), CommandName.INSPECT), signatures=rows)
 
 
 def _row(subject: str, model: SavedModel, signature: Signature) -> SignatureRow:

@@ -13,14 +13,15 @@ from validator.checks.judge import judge
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError, UsageError
+from validator.core.findings import Basis
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import Comparison, Report
-from validator.facts.facts import Facts, StageError
+from validator.facts.errors import StageError
+from validator.facts.facts import Facts
 from validator.pipeline.assemble import assemble
-from validator.pipeline.fixes import with_fixes
-from validator.pipeline.gather import Gatherer
-from validator.pipeline.takeaways import is_inside
+from validator.pipeline.outputs import is_inside
+from validator.pipeline.validation import validate_deployment
 
 _SIDE_BY_SIDE = 4
 
@@ -32,38 +33,33 @@ def run(
     cancelled: threading.Event | None = None,
 ) -> Report:
     """Raises UsageError for a request that makes no sense. Every other ending is a report."""
-    require_sense(deployment, options)
+    refuse_misuse(deployment, options)
     _require_a_model(deployment)
-    with ExitStack() as stack:
-        given = deployment
-        if deployment.definition:
-            from validator.definitions.build import built
+    if deployment.definition is None:
+        return validate_deployment(deployment, options, Deadline(options.timeout, cancelled), progress)
+    from validator.definitions.build import built
 
-            try:
-                image = stack.enter_context(
-                    built(
-                        deployment.definition,
-                        runtime=deployment.runtime,
-                        pull=deployment.pull,
-                        progress=progress,
-                    )
-                )
-            except (BrokenError, UnavailableError) as error:
-                return build_failure(deployment, options, error)
-            deployment = replace(deployment, image=image, definition=None, pull="never")
-        gatherer = Gatherer(deployment, options, Deadline(options.timeout, cancelled), progress, stack)
-        facts = gatherer.everything()
-        findings = with_fixes(judge(facts), gatherer, progress)
-    if given.definition:
-        facts = replace(
-            facts, notes=(*facts.notes, f"The image was built from {given.definition}, and is removed.")
+    with ExitStack() as stack:
+        building = built(
+            deployment.definition, runtime=deployment.runtime, pull=deployment.pull, progress=progress
         )
-    return assemble(facts, findings)
+        try:
+            image = stack.enter_context(building)
+        except (BrokenError, UnavailableError) as error:
+            return build_failure(deployment, options, error)
+        report = run(
+            replace(deployment, image=image, definition=None, pull="never"), options, progress, cancelled
+        )
+    return with_note(report, f"The image was built from {deployment.definition}, and is removed.")
+
+
+def with_note(report: Report, note: str) -> Report:
+    return replace(report, target=replace(report.target, notes=(*report.target.notes, note)))
 
 
 def build_failure(deployment: Deployment, options: Options, error: BrokenError | UnavailableError) -> Report:
     check = "image.build" if isinstance(error, BrokenError) else "image.available"
-    facts = Facts(deployment, options, obstacles=(StageError(check, error),))
+    facts = Facts(deployment, options, errors=(StageError(check, error, basis=Basis.LIVE),))
     return assemble(facts, judge(facts))
 
 
@@ -100,17 +96,11 @@ def _require_a_model(deployment: Deployment) -> None:
         raise UsageError("There is no model to validate.", "Give --model PATH. See validate-serving --help.")
 
 
-def require_sense(deployment: Deployment, options: Options) -> None:
-    """Refuse misuse before any slow step."""
+def refuse_misuse(deployment: Deployment, options: Options) -> None:
+    """Raises UsageError, before any slow step."""
     require_known(options.select, "--select")
     require_known(options.ignore, "--ignore")
     require_known(options.allow_unverified, "--allow-unverified")
-    if deployment.platform not in ("auto", "cpu", "cuda") or deployment.pull not in (
-        "missing",
-        "always",
-        "never",
-    ):
-        raise UsageError("The platform must be auto, cpu or cuda, and pull must be missing, always or never.")
     paths = [
         ("--model", deployment.model),
         ("--definition", deployment.definition),

@@ -1,6 +1,6 @@
 """What a check found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from validator.core.deployment import Change
@@ -28,6 +28,34 @@ class Basis(Word):
     RELEASE = "release"  # looked up by version
 
 
+class Platform(Word):
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, one version of it, or one signature of that version. With no model, the whole server."""
+
+    model: str | None = None
+    version: int | None = None
+    signature: str | None = None
+
+    @property
+    def parts(self) -> tuple[str | int, ...]:
+        return tuple(part for part in (self.model, self.version, self.signature) if part is not None)
+
+    def overlaps(self, other: "Subject") -> bool:
+        """Whether the two are the same, or one contains the other."""
+        return all(ours == theirs for ours, theirs in zip(self.parts, other.parts, strict=False))
+
+    def __str__(self) -> str:
+        return "/".join(map(str, self.parts)) if self.parts else "server"
+
+
+SERVER = Subject()
+
+
 @dataclass(frozen=True)
 class Finding:
     """One check's result for one subject. Within a report, `id` plus `subject` is unique."""
@@ -45,6 +73,8 @@ class Finding:
     fix_verified: bool | None = None
     fix_command: str | None = None  # the corrected command line, quoted for the shell
     waived: str | None = None  # why this finding does not count towards the exit code
+    # `subject` as a value. A flag, a variable or a platform concerns the whole server.
+    scope: Subject = field(default=SERVER, compare=False, metadata={"json": False})
 
     @property
     def family(self) -> str:

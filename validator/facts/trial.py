@@ -3,46 +3,68 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from validator.core.compare import coarsest_float, has_nan
+from validator.core.findings import Subject, Word
 from validator.core.tensors import Tensors
-from validator.diagnosis.diagnosis import Diagnosis
-from validator.inputs.request import Request
+from validator.diagnosis.diagnosis import Diagnosis, Kind
+from validator.inputs.request import Origin, Request
 from validator.savedmodel.model import SavedModel, Signature
 from validator.serving.configs import Batching
 from validator.serving.reply import Address, Reply
+
+MAX_HELD_BYTES = 256 << 20
+"""Of one signature's answers to the user's requests, which are kept to be compared."""
+
+
+class Transport(Word):
+    """How a request was sent."""
+
+    GRPC = "gRPC"
+    GRPC_CLASSIFY = "gRPC classify"
+    GRPC_REGRESS = "gRPC regress"
+    REST = "REST"
+    REST_ROWS = "REST rows"
+    REST_CLASSIFY = "REST classify"
+    REST_REGRESS = "REST regress"
+    CONCURRENT = "concurrent"
+
+    @property
+    def is_rest(self) -> bool:
+        return self in (Transport.REST, Transport.REST_ROWS, Transport.REST_CLASSIFY, Transport.REST_REGRESS)
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
     """One request over one protocol."""
 
-    how: str  # gRPC, REST, REST rows, gRPC classify...
+    transport: Transport
     request: Request
     reply: Reply
     diagnosis: Diagnosis | None = None
 
+    @property
+    def fault(self) -> Diagnosis | None:
+        """The diagnosis, if it says that no request would have been answered."""
+        return self.diagnosis if self.diagnosis and self.diagnosis.kind is Kind.FAULT else None
+
+    @property
+    def is_invented_path(self) -> bool:
+        """Whether the model took a string that we invented for a file's name, and found no such file."""
+        return bool(
+            self.fault and self.fault.check == "model.files" and self.request.origin is Origin.INVENTED
+        )
+
     def __str__(self) -> str:
-        return f"{self.how}, {self.request.label}: {self.reply}"
+        return f"{self.transport}, {self.request.label}: {self.reply}"
 
 
 @dataclass(frozen=True, eq=False)
-class Expected:
-    """What TensorFlow in Python made of a request: outputs, a refusal, or nothing if it could not run."""
-
-    outputs: Tensors | None = None
-    refusal: str | None = None
-    unavailable: str | None = None
-
-
-@dataclass(eq=False)
 class Exchange:
     """One request, over every protocol that was tried."""
 
     first: Call  # gRPC, unless the deployment has only REST
     rest: Call | None = None
-    expected: Expected | None = None
 
     @property
     def request(self) -> Request:
@@ -55,35 +77,51 @@ class Exchange:
 
 
 @dataclass(frozen=True, eq=False)
-class Crowd:
+class ReferenceAnswer:
+    """What TensorFlow in Python made of a request. With no field set, it was not asked."""
+
+    outputs: Tensors | None = None
+    refusal: str | None = None
+    unavailable: str | None = None  # why it could not run
+
+
+@dataclass(frozen=True)
+class RestLimit:
+    """Why a request cannot go over REST, whatever the server's health."""
+
+    reason: str
+    of_dtypes: bool = False  # then no request to this signature can
+
+
+@dataclass(frozen=True, eq=False)
+class BatchingTrial:
     """Requests sent alone, and then all at once to a server that batches them."""
 
+    settings: Batching
     alone: tuple[Call, ...]
     together: tuple[tuple[Call, Call], ...]  # each with the same request's call alone
     lengths_differ: bool
     merged: bool | None  # whether the server ran fewer batches than requests; None without metrics
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Trial:
-    """Filled in call by call, so that it shows how far we got if the server or the time gives out."""
+    """The calls to one signature. Unless `finished`, the server died or the time ran out among them."""
 
-    subject: str
+    subject: Subject
     address: Address
     model: SavedModel
     signature: Signature
-    batching: Batching | None = None
-    exchanges: list[Exchange] = field(default_factory=list)
+    exchanges: tuple[Exchange, ...] = ()
     no_request: str | None = None  # why none could be invented
     unsent: int = 0  # of the user's requests, for want of room for their answers
-    no_rest: str | None = None  # why REST was not tried
-    template: Path | None = None  # a request file for the user to fill in, if none of ours was accepted
-    rows: Call | None = None
-    api: list[Call] = field(default_factory=list)  # classify or regress
-    repeats: list[Call] = field(default_factory=list)  # of the chosen request
+    rest_limit: RestLimit | None = None
+    as_rows: Call | None = None  # the chosen request, in REST's "instances" form
+    api: tuple[Call, ...] = ()  # classify or regress
+    repeats: tuple[Call, ...] = ()  # of the chosen request
     reshaped: Call | None = None
     compilations: tuple[int, ...] = ()  # the counter: at first, after the usual shape, after a new one
-    crowd: Crowd | None = None
+    batching: BatchingTrial | None = None
     labels: Mapping[str, Call] = field(default_factory=dict)
     finished: bool = False
 
@@ -92,21 +130,22 @@ class Trial:
         """Takes a walk over the whole graph."""
         return coarsest_float(self.model.meta_graph)
 
-    @property
-    def answered(self) -> list[Exchange]:
-        return [exchange for exchange in self.exchanges if exchange.first.reply.ok]
+    @cached_property
+    def answered(self) -> tuple[Exchange, ...]:
+        return tuple(exchange for exchange in self.exchanges if exchange.first.reply.ok)
 
-    @property
+    @cached_property
     def chosen(self) -> Exchange | None:
-        """The request that stands for this signature."""
-        return next(
-            (exchange for exchange in self.answered if exchange.good), next(iter(self.answered), None)
-        )
+        """The request that stands for this signature: the first with no NaN, or else the first answered."""
+        first = self.answered[0] if self.answered else None
+        return next((exchange for exchange in self.answered if exchange.good), first)
 
     def calls(self) -> Iterator[Call]:
         for exchange in self.exchanges:
             yield from filter(None, (exchange.first, exchange.rest))
-        yield from filter(None, (self.rows, *self.api, *self.repeats, self.reshaped, *self.labels.values()))
-        if self.crowd:
-            yield from self.crowd.alone
-            yield from (call for call, _ in self.crowd.together)
+        yield from filter(
+            None, (self.as_rows, *self.api, *self.repeats, self.reshaped, *self.labels.values())
+        )
+        if self.batching:
+            yield from self.batching.alone
+            yield from (call for call, _ in self.batching.together)

@@ -1,21 +1,24 @@
 """What an image offers, found without loading any model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError
+from validator.core.report import Effect, Source
 from validator.image.command import ServerCommand, real_binary, which
 from validator.image.cuda import CudaFiles
 from validator.image.scan import MAX_FILE_BYTES, Scan, scan
 from validator.image.view import ImageView
 from validator.runtimes.interface import ImageInfo, Launch, Runtime
 from validator.serving import releases, usage
+from validator.serving.flags import Argument, CommandLine, parse
 
 _QUESTIONS = ("--version", "--help")
-_PATIENCE = 20  # seconds for `--help`; an entrypoint that drops it starts a server instead
+_TIMEOUT = 20  # seconds for `--help`; an entrypoint that drops it starts a server instead
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,30 @@ class ImageFacts:
     cuda: CudaFiles = field(default_factory=CudaFiles)
     scan: Scan = field(default_factory=Scan)
 
+    @cached_property
+    def command_line(self) -> CommandLine:
+        """The deployment's own: the image's flags and the user's."""
+        return self.command_line_with(())
+
+    def command_line_with(self, added: Sequence[str]) -> CommandLine:
+        return parse_command(self.command, self.server.known_flags, added)
+
+
+def parse_command(command: ServerCommand, known: Mapping[str, str], added: Sequence[str] = ()) -> CommandLine:
+    """The command line as the server will read it. Our `added` flags go before the user's."""
+    before = [(word, Source.IMAGE) for word in command.before]
+    ours = [(word, Source.VALIDATOR) for word in added]
+    users = [(word, Source.USER) for word in command.flags]
+    after = [(word, Source.IMAGE) for word in command.after]
+    if command.forwards:
+        return parse([*before, *ours, *users, *after], known)
+    reason = "the image's entrypoint does not pass its arguments on to the server"
+    dropped = [
+        Argument(word, Source.USER, mistake=Effect.IGNORED, reason=reason, words=(word,))
+        for word in command.flags
+    ]
+    return CommandLine((*parse([*before, *after], known).arguments, *dropped))
+
 
 def ask_server(
     runtime: Runtime,
@@ -59,14 +86,14 @@ def ask_server(
     `meanwhile` fills the wait for the image's own program, unless the answers are remembered.
     """
     program = which(command.program, command.env, info.workdir, view) if command.program else None
-    routes: list[tuple[tuple[str, ...] | None, tuple[str, ...]]] = [((program.path,), ())] if program else []
+    ways: list[tuple[tuple[str, ...] | None, tuple[str, ...]]] = [((program.path,), ())] if program else []
     if command.forwards and (info.entrypoint or command.lead):
-        routes.append((None, command.lead))
+        ways.append((None, command.lead))
 
     def ask(entrypoint: tuple[str, ...] | None, *args: str) -> tuple[int | None, str]:
-        patience = Deadline(min(_PATIENCE, deadline.remaining()), deadline.cancelled)
+        limit = Deadline(min(_TIMEOUT, deadline.remaining()), deadline.cancelled)
         try:
-            done = runtime.run_once(Launch(args, entrypoint, mounts=tuple(reversed(view.mounts))), patience)
+            done = runtime.run_once(Launch(args, entrypoint, mounts=tuple(reversed(view.mounts))), limit)
         except DeadlineError:
             deadline.remaining()
             return None, ""
@@ -74,7 +101,7 @@ def ask_server(
 
     def find(meanwhile: Callable[[], object] | None) -> dict[str, Any]:
         facts = ServerFacts()
-        for entrypoint, lead in routes:
+        for entrypoint, lead in ways:
             with ThreadPoolExecutor(2) as pool:
                 # Only the program itself is sure to end, rather than start a second server.
                 early = {flag: pool.submit(ask, entrypoint, flag) for flag in _QUESTIONS if entrypoint}
@@ -90,9 +117,7 @@ def ask_server(
 
     if program and view.is_mounted(program.path):
         return ServerFacts(**find(None))
-    known = view.remember(
-        f"server {routes}", lambda: find(meanwhile), keep=lambda found: bool(found["flags"])
-    )
+    known = view.remember(f"server {ways}", lambda: find(meanwhile), keep=lambda found: bool(found["flags"]))
     return ServerFacts(**known)
 
 
@@ -103,8 +128,6 @@ def scan_server(info: ImageInfo, command: ServerCommand, view: ImageView) -> Sca
     if binary is None or binary.size > MAX_FILE_BYTES:
         return Scan()
     folders = env.get("LD_LIBRARY_PATH", "")
-    if any(view.is_mounted(path) for path in (binary.path, *folders.split(":")) if path):
-        return scan(binary.path, env, view)
-    return Scan(
-        **view.remember(f"scan {binary.path} {folders}", lambda: asdict(scan(binary.path, env, view)))
-    )
+    mounted = any(view.is_mounted(path) for path in (binary.path, *folders.split(":")) if path)
+    remember = view.remember_this_run if mounted else view.remember
+    return Scan(**remember(f"scan {binary.path} {folders}", lambda: asdict(scan(binary.path, env, view))))

@@ -37,6 +37,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
         )
         self._known = _load(self._path) if self._path else {}
         self._learned = False
+        self._known_this_run: dict[str, Any] = {}
         self._opened: ImageFiles | None = None
         self._lock = threading.Lock()
         self._stack = contextlib.ExitStack()
@@ -58,6 +59,12 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
         if keep(value):
             self._known[key], self._learned = value, True
         return value
+
+    def remember_this_run(self, key: str, find: Callable[[], Any]) -> Any:
+        """Like `remember`, for what depends on a mount and so may differ in the next run."""
+        if key not in self._known_this_run:
+            self._known_this_run[key] = find()
+        return self._known_this_run[key]
 
     def on_host(self, path: str) -> Path | None:
         """Where a path inside the container lies on this machine, if it does."""

@@ -1,16 +1,16 @@
-"""A launched server: waiting for it, talking to it, and keeping an eye on its log."""
+"""A launched server: waiting for it, talking to it, and reading its log."""
 
 import collections
-import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from validator.core.background import in_background, result_of
 from validator.core.deadline import Deadline
 from validator.diagnosis.triage import Triage
+from validator.facts.run import Ports
 from validator.runtimes.interface import Exit, Instance
+from validator.serving.markers import Marker, find_marker
 from validator.serving.metrics import Metrics
 
 if TYPE_CHECKING:  # their libraries take 0.2 s to import, which can pass while the server starts
@@ -21,28 +21,10 @@ T = TypeVar("T")
 Client = TypeVar("Client", "GrpcClient", "RestClient")
 
 _POLL = 0.02
+_CHECK_GAP = 2  # seconds between attempts to read the server's command line
 _REST_GRACE = 10  # seconds that REST may open after gRPC
-_LAST_WORDS = 0.5  # seconds that a server gets to exit, once its log shows that it cannot start
+_EXIT_GRACE = 0.5  # seconds that a server gets to exit, once its log shows that it cannot start
 _TAIL_LINES = 40
-# Lines that prove a setting or a device. The first of each is kept, however long the log grows.
-_MILESTONE = re.compile(
-    r"Created (?:TensorFlow )?device \(?\S{0,60}GPU:\d|XLA service \S{1,20} initialized for platform \w+|"
-    r"Compiled cluster using XLA|Wrapping session to perform batch processing|"
-    r"Number of warmup records read: \d+|No warmup data file found|num_request_iterations|"
-    r"Building single TensorFlow model file config|SavedModel load for tags \{[^}]{0,200}\}|"
-    r"Running inference with bfloat16 auto mixed precision|Profiler service is enabled|"
-    r"Using (?:SSL|ALTS) credentials|Running gRPC ModelServer at UNIX socket|exhausted max_num_retries: \d+"
-)
-_MAX_MILESTONES = 200
-
-
-@dataclass(frozen=True)
-class Ports:
-    """As the server sees them. None where the deployment turns a protocol off, or we cannot speak it."""
-
-    grpc: int | None
-    rest: int | None
-    metrics_path: str | None = None
 
 
 class Server:
@@ -52,9 +34,9 @@ class Server:
         self.rest: RestClient | None = None
         self.triage = Triage()
         self.tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
-        self.milestones: dict[str, None] = {}
+        self.markers: dict[Marker, str] = {}
         self.load_seconds: float | None = None
-        self._doomed = self._no_rest = False
+        self._cannot_start = self._no_rest = False
 
     def close(self) -> None:
         for client in (self.grpc, self.rest):
@@ -64,37 +46,38 @@ class Server:
     def read_log(self) -> None:
         for line in self.instance.new_lines():
             self.tail.append(line[:1000])
-            if diagnosis := self.triage.feed(line):
-                self._doomed |= diagnosis.fatal_at_start and diagnosis.rule != "rest-bind-failed"
-                self._no_rest |= diagnosis.rule == "rest-bind-failed"
-            if len(self.milestones) < _MAX_MILESTONES and (match := _MILESTONE.search(line, 0, 2000)):
-                self.milestones[match[0]] = None
+            diagnosis = self.triage.feed(line)
+            if diagnosis and diagnosis.rule == "rest-bind-failed":  # it goes on with gRPC alone
+                self._no_rest = True
+            elif diagnosis and diagnosis.fatal_at_start:
+                self._cannot_start = True
+            if found := find_marker(line):
+                self.markers.setdefault(*found)
 
-    def saw(self, text: str) -> str | None:
-        return next((line for line in self.milestones if text in line), None)
-
-    def wait_until_ready(self, model: str, as_planned: Callable[[], bool | None]) -> bool:
-        """False as soon as it exits, logs that it never will be ready, or proves not to be `as_planned`.
+    def wait_until_ready(self, model: str, is_worth_waiting: Callable[[], bool | None]) -> bool:
+        """False as soon as it exits, logs that it never will be ready, or `is_worth_waiting` says no.
 
         The ports open only once every model has loaded, so any answer means ready. The log's own
-        ready line will not do: TF_CPP_MIN_LOG_LEVEL hides it. `as_planned` is asked until it knows.
+        ready line will not do: TF_CPP_MIN_LOG_LEVEL hides it. `is_worth_waiting` is asked until it knows.
         """
         start = time.monotonic()
-        next_look, ready, planned = start + 2, False, None
+        next_check = start + _CHECK_GAP
+        ready, worth_waiting = False, None
         while not ready:
             exited = self.instance.exit()
             self.read_log()
             if exited:
                 return False
-            ready = not self._doomed and self._connect(model)
+            ready = not self._cannot_start and self._connect(model)
             if ready:
                 self.load_seconds = time.monotonic() - start
-            if planned is None and (ready or self._doomed or time.monotonic() > next_look):
-                planned, next_look = as_planned(), time.monotonic() + 2
-                if planned is False:
+            if worth_waiting is None and (ready or self._cannot_start or time.monotonic() > next_check):
+                worth_waiting = is_worth_waiting()
+                next_check = time.monotonic() + _CHECK_GAP
+                if worth_waiting is False:
                     return False
-            if self._doomed:
-                self.wait_for_exit(_LAST_WORDS)
+            if self._cannot_start:
+                self.wait_for_exit(_EXIT_GRACE)
                 return False
             self.deadline.sleep(0 if ready else _POLL)
         self._wait_for_rest(model)

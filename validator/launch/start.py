@@ -1,4 +1,4 @@
-"""Starting a server as planned, and planning again if it turns out to be started otherwise."""
+"""Starting a server as planned, and planning again if its real command line is another."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -7,34 +7,34 @@ from pathlib import Path
 
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
-from validator.facts.facts import Run
+from validator.core.report import Source
+from validator.facts.run import Run
 from validator.image.command import server_arguments
 from validator.image.facts import ImageFacts
-from validator.launch.plan import Plan, Survey, command_line, make_plan, take_survey
+from validator.launch.config import DEFAULT_NAME, ServerConfig, read_config
+from validator.launch.plan import LaunchPlan, plan_launch
 from validator.launch.server import Server
-from validator.pipeline.stage import Stage
+from validator.launch.workspace import Workspace
 from validator.serving.flags import FILE_FLAGS, CommandLine
 
 _ATTEMPTS = 3
-_SHAPE_THE_LAUNCH = (
-    "port",
-    "rest_api_port",
-    "model_name",
-    "model_base_path",
-    "saved_model_tags",
-    *FILE_FLAGS,
-)
+_PLANNED_FLAGS = ("port", "rest_api_port", "model_name", "model_base_path", "saved_model_tags", *FILE_FLAGS)
+_BIND_ERRORS = {"port": "grpc-bind-failed", "rest_api_port": "rest-bind-failed"}
 
 
-@dataclass
-class Launched:
+@dataclass(frozen=True)
+class Started:
     """A server that is ready, or has shown that it will not be."""
 
     server: Server
-    image: ImageFacts  # with the command line as it really is
-    survey: Survey
-    plan: Plan
-    ready: bool = False
+    ready: bool
+    image: ImageFacts  # with the command as it was observed
+    config: ServerConfig
+    plan: LaunchPlan
+
+    @property
+    def command_line(self) -> CommandLine:
+        return self.image.command_line_with(self.plan.added)
 
     def snapshot(self) -> Run:
         """The launch as it stands, without what was asked of it."""
@@ -47,69 +47,74 @@ class Launched:
             exited,
             tuple(server.triage.entries()),
             tuple(server.tail),
-            tuple(server.milestones),
+            dict(server.markers),
             has_rest=server.rest is not None,
             load_seconds=server.load_seconds,
         )
 
 
 @contextmanager
-def launch(
-    stage: Stage,
+def start_server(
+    workspace: Workspace,
     image: ImageFacts,
     deployment: Deployment,
-    survey: Survey,
+    config: ServerConfig,
     warmups: Mapping[Path, Path] | None = None,
-) -> Iterator[Launched]:
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        plan = make_plan(stage, image, deployment, survey, warmups)
+) -> Iterator[Started]:
+    for attempt in range(1, _ATTEMPTS + 1):
+        is_last = attempt == _ATTEMPTS
+        plan = plan_launch(workspace, image, deployment, config, warmups)
         if not (plan.ports.grpc or plan.ports.rest):
             raise UnavailableError(
-                "The server has no port that we can probe. It has no REST port, "
-                "and its gRPC is off or behind TLS.",
+                "The server has no port that we can probe.",
                 "Add --rest_api_port=8501 for this run.",
+                cause="It has no REST port, and its gRPC is off or behind TLS.",
             )
         with (
-            stage.runtime.start(plan.launch, stage.deadline) as instance,
-            closing(Server(instance, plan.ports, stage.deadline)) as server,
+            workspace.runtime.start(plan.launch, workspace.deadline) as instance,
+            closing(Server(instance, plan.ports, workspace.deadline)) as server,
         ):
-            launched = Launched(server, image, survey, plan)
-            as_planned = _wait(launched, insist=attempts_left > 0)
-            if not attempts_left or (as_planned and not _lost_the_race(launched)):
-                yield launched
+            ready, observed = _wait(server, image, plan, is_last)
+            started = Started(server, ready, observed, config, plan)
+            as_planned = _same_plan(image, observed, plan)
+            if is_last or (as_planned and not _port_was_taken(started)):
+                yield started
                 return
         if not as_planned:
-            image = launched.image
-            survey = take_survey(stage, image, deployment)
+            image = observed
+            config = read_config(workspace, image.command_line, deployment.model)
 
 
-def _wait(launched: Launched, insist: bool) -> bool:
-    """Wait for the server. False if its real command line calls for another launch."""
-    plan, as_planned = launched.plan, True
+def _wait(server: Server, predicted: ImageFacts, plan: LaunchPlan, is_last: bool) -> tuple[bool, ImageFacts]:
+    """Whether the server got ready, and the image with its real command, where that can be read."""
+    observed = predicted
 
-    def compare() -> bool | None:
-        nonlocal as_planned
-        if (arguments := server_arguments(launched.server.instance.command_lines())) is None:
+    def is_worth_waiting() -> bool | None:
+        nonlocal observed
+        arguments = server_arguments(server.instance.command_lines())
+        if arguments is None:
             return None
-        command = launched.image.command.as_observed(arguments, plan.passed)
-        launched.image = replace(launched.image, command=command)
-        added = plan.added if command.forwards else ()
-        launched.plan = replace(plan, line=command_line(launched.image, added), added=added)
-        pairs = ((launched.plan.line, plan.line), (command_line(launched.image), launched.survey.line))
-        as_planned = all(_essentials(real) == _essentials(predicted) for real, predicted in pairs)
-        return as_planned or not insist
+        observed = replace(predicted, command=predicted.command.as_observed(arguments, plan.passed))
+        return is_last or _same_plan(predicted, observed, plan)
 
-    name = plan.entries[0].name if plan.entries else "model"
-    launched.ready = launched.server.wait_until_ready(name, compare)
-    return as_planned
+    ready = server.wait_until_ready(plan.entries[0].name if plan.entries else DEFAULT_NAME, is_worth_waiting)
+    return ready, observed
 
 
-def _essentials(line: CommandLine) -> list[str]:
-    return [line.text(flag) for flag in _SHAPE_THE_LAUNCH]
+def _same_plan(predicted: ImageFacts, observed: ImageFacts, plan: LaunchPlan) -> bool:
+    """Whether both have the same ports and paths, with our flags and without them."""
+
+    def values(image: ImageFacts) -> list[str]:
+        lines = (image.command_line, image.command_line_with(plan.added))
+        return [line.text(flag) for line in lines for flag in _PLANNED_FLAGS]
+
+    return values(predicted) == values(observed)
 
 
-def _lost_the_race(launched: Launched) -> bool:
+def _port_was_taken(started: Started) -> bool:
     """Whether another program took a port between our picking it and the server's binding it."""
-    rules = {entry.diagnosis.rule for entry in launched.server.triage.entries() if entry.diagnosis}
-    flags = {"grpc-bind-failed": "--port=", "rest-bind-failed": "--rest_api_port="}
-    return any(word.startswith(flags[rule]) for rule in rules & flags.keys() for word in launched.plan.added)
+    ours = {
+        argument.name for argument in started.command_line.arguments if argument.source is Source.VALIDATOR
+    }
+    logged = {entry.diagnosis.rule for entry in started.server.triage.entries() if entry.diagnosis}
+    return any(flag in ours and rule in logged for flag, rule in _BIND_ERRORS.items())

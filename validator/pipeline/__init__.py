@@ -1,1 +1,1 @@
-"""The order of stages, the deadline, clean-up, and trying a fix."""
+"""The order of the stages, trying a fix, and putting the report together."""

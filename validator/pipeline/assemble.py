@@ -23,15 +23,17 @@ def assemble(
     facts: Facts, findings: Sequence[Finding], command: CommandName = CommandName.VALIDATE
 ) -> Report:
     checks = with_waivers(findings, facts.options)
-    complete = not facts.obstacles and (bool(facts.answered) or command == CommandName.INSPECT)
+    complete = not facts.errors and (bool(facts.answered) or command is CommandName.INSPECT)
     verdict, run = Verdict.of(checks), facts.run
+    passes_unanswered = not complete and not facts.answered and not exit_code(checks, facts.options)
+    platforms = platform_table(facts) if facts.image or command is not CommandName.INSPECT else {}
     report = Report(
         Verdict.UNVERIFIED if verdict is Verdict.PASS and not complete else verdict,
         exit_code(checks, facts.options, complete=complete),
         checks,
         command,
-        _target(facts, unanswered=not (complete or facts.answered) and not exit_code(checks, facts.options)),
-        platforms=platform_table(facts) if facts.image or command != CommandName.INSPECT else {},
+        _target(facts, unanswered=passes_unanswered),
+        platforms={str(platform): row for platform, row in platforms.items()},
         flags=tuple(judged.row for judged in flag_table(facts)),
         log=log_notes(run),
         log_tail=run.tail if run else (),
@@ -46,18 +48,18 @@ def assemble(
 def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image = facts.deployment, facts.image
     arguments = facts.command_line.arguments if facts.command_line else ()
-    notes = [*(image.info.notes if image else ()), *facts.notes]
-    if facts.runtime == "embedded":
+    notes = [*(image.info.notes if image else ()), *facts.config.notes]
+    if facts.runtime.name == "embedded":
         notes.insert(0, _EMBEDDED)
     if unanswered:
         notes.append("The server answered no request, and that is never a pass.")
     return Target(
-        runtime=facts.runtime,
-        image=facts.image_name or deployment.image,
+        runtime=facts.runtime.name,
+        image=facts.runtime.image or deployment.image,
         digest=image.info.digest if image else None,
         server_version=_without_suffix(image.server.version) if image else None,
         platform=facts.platform,
-        platform_reason=facts.platform_reason,
+        platform_reason=facts.target.reason,
         model=str(deployment.model) if deployment.model else None,
         added=tuple(argument.text for argument in arguments if argument.source is Source.VALIDATOR),
         notes=tuple(notes),
@@ -70,5 +72,6 @@ def _without_suffix(version: str | None) -> str | None:
 
 
 def _outputs(facts: Facts) -> Iterator[object]:
-    yield from (trial.template for trial in facts.trials if trial.template)
-    yield from facts.warmup.paths if facts.warmup else ()
+    yield from facts.sample_requests.values()
+    if facts.warmup:
+        yield from facts.warmup.paths

@@ -1,18 +1,22 @@
 """Reading the models that are served, and the requests that the user has for them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from validator.core.deployment import Mount
 from validator.core.errors import UnavailableError, UsageError
+from validator.core.findings import Subject
 from validator.core.options import Options
 from validator.core.progress import Progress
 from validator.core.text import did_you_mean, listing
-from validator.facts.facts import Served, StageError
-from validator.inputs.given.files import load_inputs
+from validator.facts.errors import StageError, model_error
+from validator.facts.models import ServedModel
+from validator.inputs.given.files import read_request_file
 from validator.inputs.request import Request
-from validator.launch.placement import Placement, lost_links
+from validator.launch.file_access import FileAccess
+from validator.launch.mounts import lost_links
+from validator.launch.placement import Placement
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import ModelError, SavedModel
 from validator.savedmodel.reader import read_model
@@ -21,45 +25,82 @@ from validator.serving.configs import Batching
 from validator.serving.flags import CommandLine
 
 
-@dataclass(frozen=True)
-class Shelf:
-    """Reads each model once, however often the launch is planned."""
+class ModelReader:
+    """Reads each model and each request file once, however often the launch is planned."""
 
-    progress: Progress
-    _read: dict[tuple[Path, frozenset[str]], SavedModel] = field(default_factory=dict)
+    def __init__(self, options: Options, progress: Progress) -> None:
+        self._options = options
+        self._progress = progress
+        self._model = cache(self._read_model)
+        self._requests = cache(self._fit_requests)
+        self._request_file = cache(read_request_file)
 
-    def served(
-        self, placements: Sequence[Placement], tags: frozenset[str], mounts: Sequence[Mount] | None
-    ) -> tuple[tuple[Served, ...], tuple[StageError, ...]]:
-        """`mounts` are the user's, or None if the server sees this machine's files."""
-        models, obstacles = [], []
+    def read(
+        self, placements: Sequence[Placement], line: CommandLine, texts: Mapping[str, str], files: FileAccess
+    ) -> tuple[tuple[ServedModel, ...], tuple[StageError, ...]]:
+        """The versions that can be read, and an error for each of the others."""
+        models, errors = [], []
         for placement in placements:
             entry = placement.entry
             for number, folder in placement.versions.items():
                 try:
-                    model = self._model(folder, tags)
+                    model = self._model(folder, line.tags)
                 except (ModelError, UnavailableError) as error:
-                    obstacles.append(
-                        StageError(getattr(error, "check", "model.format"), error, f"{entry.name}/{number}")
-                    )
+                    errors.append(model_error(error, "model.format", Subject(entry.name, number)))
                     continue
                 labels = tuple(label for label, version in entry.labels.items() if version == number)
-                lost = {} if mounts is None else lost_links(model.escaping_links, placement, mounts)
-                models.append(Served(entry.name, number, model, labels, lost_links=lost))
-        return tuple(models), tuple(obstacles)
+                batching = batching_of(model, line, texts)
+                models.append(
+                    ServedModel(
+                        entry.name, number, model, labels, batching, lost_links(files, placement, model)
+                    )
+                )
+        _require_signatures(models, self._options.signatures)
+        for path in self._options.inputs:
+            models = self._with_requests(models, path, line.tags)
+        return tuple(models), tuple(errors)
 
-    def _model(self, folder: Path, tags: frozenset[str]) -> SavedModel:
-        if (folder, tags) not in self._read:
-            self.progress("Reading the model")
-            self._read[folder, tags] = read_model(folder, tags)
-        return self._read[folder, tags]
+    def _with_requests(
+        self, models: Sequence[ServedModel], path: Path, tags: frozenset[str]
+    ) -> list[ServedModel]:
+        """With several models, a file goes to each one that it fits."""
+        requests: dict[Subject, list[Request]] = {}
+        misfits: dict[str, UsageError] = {}
+        for served in models:
+            if not served.model.signatures:
+                continue
+            try:
+                requests[served.subject] = self._requests(path, served.model.path, tags)
+            except UsageError as error:
+                prefix = f"For {served.subject}: " if len(models) > 1 else ""
+                misfits.setdefault(served.name, UsageError(prefix + error.message, error.fix))
+        fitting = {subject.model for subject in requests}
+        for name, misfit in misfits.items():
+            if name in fitting or not fitting:  # a file that is meant for one version is meant for all
+                raise misfit
+        return [
+            replace(served, requests=(*served.requests, *requests.get(served.subject, ())))
+            for served in models
+        ]
+
+    def _read_model(self, folder: Path, tags: frozenset[str]) -> SavedModel:
+        self._progress("Reading the model")
+        return read_model(folder, tags)
+
+    def _fit_requests(self, path: Path, folder: Path, tags: frozenset[str]) -> list[Request]:
+        signatures, chosen = self._model(folder, tags).signatures, self._options.signatures
+        under_test = {
+            name: signature for name, signature in signatures.items() if not chosen or name in chosen
+        }
+        return self._request_file(path).requests_for(under_test)
 
 
-def batching_of(model: SavedModel, line: CommandLine | None, texts: Mapping[str, str]) -> Batching | None:
+def batching_of(model: SavedModel, line: CommandLine, texts: Mapping[str, str]) -> Batching | None:
     """How the server batches this model's requests, if it does."""
-    if "batching_parameters" in (platform := texts.get("platform_config_file", "")):
-        return configs.batching(platform)
-    if line is None or not line.on("enable_batching"):
+    platform_config = texts.get("platform_config_file", "")
+    if "batching_parameters" in platform_config:
+        return configs.batching(platform_config)
+    if not line.on("enable_batching"):
         return None
     if not line.on("enable_per_model_batching_parameters"):
         return configs.batching(texts.get("batching_parameters_file", ""))
@@ -77,44 +118,29 @@ def read_baseline(path: Path, tags: frozenset[str]) -> SavedModel:
         raise UsageError(f"Cannot read --baseline: {error.message}", error.fix) from error
 
 
-def require_signatures(models: Sequence[Served], options: Options) -> None:
+def _require_signatures(models: Sequence[ServedModel], wanted: Sequence[str]) -> None:
     known = sorted({name for served in models for name in served.model.signatures})
-    for name in options.signatures:
+    for name in wanted:
         if known and name not in known:
-            raise UsageError(
-                f"The model has no signature {name!r}.",
-                did_you_mean(name, known) or f"It has {listing(known, 20)}.",
-            )
-
-
-def given_requests(models: Sequence[Served], options: Options) -> Mapping[str, list[Request]]:
-    """The user's requests by subject. With several models, a file goes to each one that it fits."""
-    requests: dict[str, list[Request]] = {}
-    for path in options.inputs:
-        for subject, request in _fitted(path, models, options.signatures):
-            requests.setdefault(subject, []).append(request)
-    return requests
-
-
-def _fitted(path: Path, models: Sequence[Served], chosen: Sequence[str]) -> Iterator[tuple[str, Request]]:
-    misfits: dict[str, UsageError] = {}
-    fitting: set[str] = set()
-    for served in (served for served in models if served.model.signatures):
-        signatures = {name: s for name, s in served.model.signatures.items() if not chosen or name in chosen}
-        try:
-            requests = load_inputs(path, signatures)
-        except UsageError as error:
-            prefix = f"For {served.subject}: " if len(models) > 1 else ""
-            misfits.setdefault(served.name, UsageError(prefix + error.message, error.fix))
-            continue
-        fitting.add(served.name)
-        yield from ((f"{served.subject}/{request.signature}", request) for request in requests)
-    # A file is meant for every version of a model, if it is meant for one.
-    if misfit := next((error for name, error in misfits.items() if name in fitting or not fitting), None):
-        raise misfit
+            fix = did_you_mean(name, known) or f"It has {listing(known, 20)}."
+            raise UsageError(f"The model has no signature {name!r}.", fix)
 
 
 def touches_other_files(model: SavedModel) -> str | None:
     """The op for which this model may not run on this machine unasked."""
     needs = (model.loading, *(signature.needs for signature in model.signatures.values()))
     return next((str(site) for need in needs for site in need.outside_files), None)
+
+
+def untrusted_models(models: Sequence[ServedModel]) -> tuple[StageError, ...]:
+    """An error for each model that may not run outside a container: a SavedModel is a program."""
+    errors = []
+    for served in models:
+        if op := touches_other_files(served.model):
+            error = UnavailableError(
+                "The model was not run.",
+                "Validate it in a container with --image, or pass --trust-model.",
+                cause=f"{op} may touch this machine's files, and this server runs outside any container.",
+            )
+            errors.append(StageError("model.files", error, served.subject))
+    return tuple(errors)

@@ -1,19 +1,16 @@
-"""What the frameworks of an export or client environment say about their backends."""
+"""Asking the frameworks of an export or client environment about their backends."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, DeadlineError
 from validator.core.text import shorten
-from validator.runtimes.interface import Completed, Exit, Launch, Runtime
-
-NAMES = {"tensorflow": "TensorFlow", "jax": "JAX", "torch": "PyTorch", "torch_xla": "PyTorch/XLA"}
-EXPECTED = tuple(2 * math.sin(x) for x in (0, 1, 2))
+from validator.facts.backends import BackendChoice, DefaultDevice, Environment, Framework
+from validator.runtimes.interface import Completed, Launch, Runtime
 
 _WORKER = Path(__file__).parent.parent / "workers" / "backends.py"
 _MARK = "validate-serving-fact "
@@ -22,76 +19,14 @@ _TAIL = 6
 
 
 @dataclass(frozen=True)
-class Request:
-    """The variable that names a framework's backend."""
-
-    variable: str
-    value: str
-
-    @property
-    def backend(self) -> str:
-        """The first choice. PJRT_DEVICE may carry a suffix, as in TPU_C_API."""
-        return self.value.split(",")[0].split("_")[0].strip().lower()
-
-    def __str__(self) -> str:
-        return f"{self.variable}={self.value}"
-
-
-@dataclass(frozen=True)
-class DefaultDevice:
-    claimed: str  # by torch.get_default_device()
-    actual: str  # of a new tensor
-
-
-@dataclass(frozen=True)
-class Framework:
-    """What one framework told us before it finished or died."""
-
-    module: str
-    request: Request | None = None
-    imported: bool = False
-    version: str | None = None
-    registered: tuple[str, ...] = ()
-    absent: Mapping[str, str] = field(default_factory=dict)  # backend -> JAX's line about it
-    ran_on: str | None = None
-    values: tuple[float, ...] = ()
-    default_device: DefaultDevice | None = None
-    default_device_in_block: DefaultDevice | None = None  # inside `with torch.device(...)`
-    error: str | None = None
-    exit: Exit | None = None  # None if time ran out
-    tail: tuple[str, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return NAMES[self.module]
-
-    @property
-    def backend(self) -> str | None:
-        return self.ran_on and self.ran_on.partition(":")[0]
-
-
-@dataclass(frozen=True)
-class Environment:
-    """An interpreter and its frameworks. `python` is None if none ran, and `attempts` says why."""
-
-    python: str | None = None
-    python_version: str | None = None
-    installed: tuple[str, ...] = ()
-    settings: Mapping[str, str] = field(default_factory=dict)
-    gpus: str | None = None
-    frameworks: tuple[Framework, ...] = ()
-    attempts: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Interview:
+class FrameworkProbe:
     """Runs the worker on a runtime. `launch` carries the environment, mounts and limits."""
 
     runtime: Runtime
     launch: Launch
     deadline: Deadline
 
-    def survey(self, pythons: Sequence[str]) -> Environment:
+    def find_python(self, pythons: Sequence[str]) -> Environment:
         """The first of these interpreters that has a framework, or else the first that runs."""
         attempts: list[str] = []
         bare = None
@@ -118,17 +53,19 @@ class Interview:
     def ask(self, environment: Environment, module: str, env: Mapping[str, str] | None = None) -> Framework:
         """Question one framework in a process of its own, with `env` laid over the environment."""
         settings = {**environment.settings, **(env or {})}
-        requests = (Request(name, settings[name]) for name in _CHOOSERS.get(module, ()) if settings.get(name))
-        request = next(requests, None)
+        choices = (
+            BackendChoice(name, settings[name]) for name in _CHOOSERS.get(module, ()) if settings.get(name)
+        )
+        choice = next(choices, None)
         try:
             done = self._run(str(environment.python), module, env or {})
         except DeadlineError as error:
-            return Framework(module, request, error=error.message)
+            return Framework(module, choice, error=error.message)
         facts = _facts(done.stdout)
         devices = {key: DefaultDevice(**facts[key]) for key in facts if key.startswith("default_device")}
         return Framework(
             module,
-            request,
+            choice,
             imported=facts.get("imported", False),
             version=facts.get("version"),
             registered=tuple(facts.get("registered", ())),

@@ -1,29 +1,21 @@
 """Running the canary models, and noting where each one ran."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
+from validator.core.findings import Platform
 from validator.diagnosis.diagnosis import Diagnosis
 from validator.diagnosis.match import diagnose
+from validator.facts.run import Canary, Route
 from validator.launch.server import Server
-from validator.probes.canary_models import INPUT, Route, expected, signature_name
+from validator.probes.canary_models import INPUT, expected, signature_name
 from validator.serving import rest
+from validator.serving.markers import Marker
 from validator.serving.metrics import Metrics
 from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
 
 _CLUSTER_CALLS = 3  # a cluster is compiled lazily, once it has run more than once
-
-
-@dataclass(frozen=True)
-class Canary:
-    route: Route
-    platform: str | None  # "cpu" or "cuda"; None without evidence of where it ran
-    reply: Reply
-    diagnosis: Diagnosis | None
-    compiled: bool | None  # None if neither a counter nor the log could tell
-    evidence: tuple[str, ...]
 
 
 def run_canaries(server: Server, model: str, *, try_gpu: bool, clustering: bool) -> tuple[Canary, ...]:
@@ -31,18 +23,18 @@ def run_canaries(server: Server, model: str, *, try_gpu: bool, clustering: bool)
     routes = [route for route in Route if clustering or route is not Route.CLUSTER]
     canaries: list[Canary] = []
     for on_cpu in (False, True) if try_gpu else (True,):
-        platform = "cpu" if on_cpu else None
+        platform = Platform.CPU if on_cpu else None
         for route in routes:
             canaries.append(_run(server, model, route, on_cpu, platform))
             platform = canaries[-1].platform  # one placer serves every route
             if canaries[-1].reply.status == NO_CONNECTION:
-                server.wait_for_exit(3)  # for its last words
+                server.wait_for_exit(3)  # for the end of its log
                 return tuple(canaries)
     return tuple(canaries)
 
 
 def missing_ops(server: Server, model: str, ops: Mapping[str, int]) -> tuple[str, ...] | None:
-    """Which of these ops, given with their census numbers, the server lacks. None if it cannot say."""
+    """Which of these ops, given with their numbers in the canary, the server lacks. None if it cannot say."""
     missing = []
     for op, index in ops.items():
         reply = _ask(server, model, f"op_{index}")
@@ -54,8 +46,9 @@ def missing_ops(server: Server, model: str, ops: Mapping[str, int]) -> tuple[str
     return tuple(missing)
 
 
-def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: str | None) -> Canary:
-    before, announced = server.metrics(), server.saw("Compiled cluster using XLA")
+def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: Platform | None) -> Canary:
+    before = server.metrics()
+    announced = Marker.XLA_COMPILED in server.markers
     for _ in range(_CLUSTER_CALLS if route is Route.CLUSTER else 1):
         reply = _ask(server, model, signature_name(route, on_cpu))
         if not reply.ok:
@@ -68,7 +61,7 @@ def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: str |
     if before and after and after.compilations:
         compiled = after.compilations > before.compilations
         proof = "the counter rose" if compiled else "no compilation was counted"
-    elif not announced and server.saw("Compiled cluster using XLA"):
+    elif not announced and Marker.XLA_COMPILED in server.markers:
         compiled, proof = True, "the log says so"
     if reply.ok and route is Route.ON_DEMAND:  # the op has no kernel but XLA's
         compiled, proof = True, ""
@@ -98,15 +91,18 @@ def _is_right(reply: Reply, route: Route) -> bool:
 
 def _placement(
     server: Server, diagnosis: Diagnosis | None, before: Metrics | None, after: Metrics | None
-) -> tuple[str, str] | None:
+) -> tuple[Platform, str] | None:
     """Where a canary that was free to run anywhere did run, and how we know. Success alone never tells."""
     if diagnosis and diagnosis.rule == "xla-no-compiler":
         named = diagnosis.details.get("platform", "")
-        return ("cuda" if named.upper() == "CUDA" else "cpu"), f"the error names platform {named}"
-    for platform, device in (("cuda", "GPU"), ("cpu", "CPU")):
+        return (
+            Platform.CUDA if named.upper() == "CUDA" else Platform.CPU
+        ), f"the error names platform {named}"
+    for platform, device in ((Platform.CUDA, "GPU"), (Platform.CPU, "CPU")):
         if before and after and after.launches(device) > before.launches(device):
             return platform, f'xla_launch_counter{{device="{device}"}} rose'
-    for platform, name in (("cuda", "CUDA"), ("cpu", "Host")):
-        if server.saw(f"initialized for platform {name}"):
-            return platform, f"log: XLA service initialized for platform {name}"
+    if Marker.XLA_ON_CUDA in server.markers:
+        return Platform.CUDA, "log: XLA service initialized for platform CUDA"
+    if Marker.XLA_ON_CPU in server.markers:
+        return Platform.CPU, "log: XLA service initialized for platform Host"
     return None

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from validator.core import protos
-from validator.core.findings import Word
 from validator.core.tensors import Tensor, dtype_number, to_proto
+from validator.facts.run import Route
 
 INPUT: Tensor = np.array([[0.25, 0.5, 0.75, 1.0]], np.float32)
 
@@ -19,14 +19,6 @@ _FLOAT, _INT32 = dtype_number("float32"), dtype_number("int32")
 _CPU = "/device:CPU:0"
 _MATHS = ("Sin", "Exp", "Tanh", "Square", "Neg", "Exp")  # on a GPU these need libdevice
 _PRODUCER = 440  # the graph version of TensorFlow 2.3
-
-
-class Route(Word):
-    """A way into XLA."""
-
-    MUST_COMPILE = "must-compile function"
-    ON_DEMAND = "on-demand op"
-    CLUSTER = "auto-clustering"
 
 
 def signature_name(route: Route, on_cpu: bool) -> str:
@@ -55,7 +47,7 @@ def write_xla_canary(base: Path, tags: Iterable[str]) -> None:
     model.write(base)
 
 
-def write_op_census(base: Path, tags: Iterable[str], ops: Sequence[str]) -> None:
+def write_ops_canary(base: Path, tags: Iterable[str], ops: Sequence[str]) -> None:
     """Signature `op_N` fails with "not registered" if the server lacks `ops[N]`.
 
     It fails in another way if the server has the op, since the node's input does not exist: no op runs.

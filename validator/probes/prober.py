@@ -1,17 +1,16 @@
 """Which requests a signature gets, and in what order."""
 
-import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from validator.core.compare import Tolerance, compare
-from validator.diagnosis.diagnosis import Kind
-from validator.facts.trial import Call, Exchange, Trial
+from validator.facts.models import ServedModel
+from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.invent import invent
-from validator.inputs.request import NoRequestError, Origin, Request
+from validator.inputs.request import NoRequestError, Request
 from validator.launch.server import Server
-from validator.probes import crowd
+from validator.probes.batching import probe_batching, variations
 from validator.probes.caller import Caller
 from validator.savedmodel.model import Method
 from validator.serving.reply import MALFORMED, NO_CONNECTION
@@ -19,9 +18,7 @@ from validator.serving.reply import MALFORMED, NO_CONNECTION
 _QUICK = 2.0  # seconds; a slower request is not repeated for what is merely good to know
 _SEARCH = 120.0  # seconds to go on looking for a request that the model accepts
 _WARMUP_REQUESTS = 3
-
-MAX_HELD_BYTES = 256 << 20
-"""Of one signature's answers to the user's requests, which are kept to be compared."""
+_LARGE_REPLY = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -33,123 +30,144 @@ class Sampling:
     at_least: int = 0
 
 
-@dataclass(frozen=True)
 class Prober:
-    server: Server
-    sampling: Sampling
-    clustering: bool  # the environment asks XLA to compile ordinary graphs
+    """Calls one signature. `trial` is what it has found so far, even after `probe` has raised."""
 
-    def probe(
-        self, trial: Trial, given: Sequence[Request], warmup: Sequence[Request], labels: Iterable[str]
-    ) -> None:
-        """Fill in the trial. Raises ServerGoneError or DeadlineError, leaving it as far as it got."""
-        caller = Caller(self.server, trial)
-        counted = trial.signature.needs.xla or self.clustering
-        self._count_compilations(trial, counted)
+    def __init__(self, server: Server, trial: Trial, sampling: Sampling, clustering: bool) -> None:
+        self.trial = trial
+        self._server = server
+        self._caller = Caller(server, trial.address, trial.signature)
+        self._sampling = sampling
+        self._clustering = clustering  # the environment asks XLA to compile ordinary graphs
+
+    def probe(self, served: ServedModel, warmup: Sequence[Request]) -> None:
+        """Raises ServerGoneError or DeadlineError."""
+        name = self.trial.signature.name
+        given = [request for request in served.requests if request.signature == name]
+        self._count_compilations()
         if given:
-            self._send_all(caller, given)
+            self._keep(self._send_given(given))
         else:
-            self._search(caller, warmup[:_WARMUP_REQUESTS])
-        if chosen := trial.chosen:
-            for exchange in trial.answered if given else [chosen]:
-                self._over_rest(caller, exchange)
-            if trial.signature.method is not Method.PREDICT:
-                trial.api = caller.by_own_api(chosen.request)
-            trial.labels = {
-                name: caller.predict(chosen.request, replace(trial.address, label=name)) for name in labels
-            }
-            self._repeat(caller, chosen)
-            if _steady_seconds(trial, chosen) < _QUICK:
-                self._explore(caller, chosen, counted)
-            if trial.batching:
-                trial.crowd = crowd.probe(
-                    caller, trial.batching, quick=_steady_seconds(trial, chosen) < _QUICK
-                )
-        trial.finished = True
+            self._keep(self._search([request for request in warmup if request.signature == name]))
+        if chosen := self.trial.chosen:
+            self._send_over_rest(self.trial.answered if given else [chosen])
+        if chosen := self.trial.chosen:  # now with its REST call
+            self._probe_further(chosen, served)
+        self.trial = replace(self.trial, finished=True)
 
-    def _send_all(self, caller: Caller, requests: Sequence[Request]) -> None:
-        held = 0
-        for sent, request in enumerate(requests, 1):
-            if (exchange := self._attempt(caller, request)) is None:
-                return
-            if (held := held + exchange.first.reply.size) > MAX_HELD_BYTES:
-                caller.trial.unsent = len(requests) - sent
-                return
+    def _probe_further(self, chosen: Exchange, served: ServedModel) -> None:
+        caller, request = self._caller, chosen.request
+        if caller.signature.method is not Method.PREDICT:
+            self.trial = replace(self.trial, api=caller.by_own_api(request))
+        labels = {
+            label: caller.predict(request, replace(caller.address, label=label)) for label in served.labels
+        }
+        self.trial = replace(self.trial, labels=labels)
+        self._repeat(chosen)
+        quick = self._steady_seconds(chosen) < _QUICK
+        if quick and chosen.rest and chosen.rest.reply.ok:
+            self.trial = replace(self.trial, as_rows=caller.as_rows(request))
+        if quick:
+            self._send_another_shape()
+        if served.batching:
+            batching = probe_batching(caller, self.trial, served.batching, quick=quick)
+            self.trial = replace(self.trial, batching=batching)
 
-    def _search(self, caller: Caller, warmup: Sequence[Request]) -> None:
-        """Try plausible requests until one gets a finite answer, or an error that no input would avoid."""
-        trial, end = caller.trial, time.monotonic() + _SEARCH
+    def _keep(self, exchanges: Iterable[Exchange]) -> None:
+        kept = []
         try:
-            for request in itertools.chain(warmup, _invented(trial)):
-                exchange = self._attempt(caller, request)
-                if exchange is None or exchange.good or (len(trial.exchanges) > 2 and time.monotonic() > end):
+            for exchange in exchanges:
+                kept.append(exchange)
+                if _is_final(exchange.first):
+                    break
+        finally:
+            self.trial = replace(self.trial, exchanges=tuple(kept))
+
+    def _send(self, requests: Iterable[Request]) -> Iterator[Exchange]:
+        for request in requests:
+            if self._server.grpc is None and (limit := self._caller.rest_limit(request, None)):
+                self.trial = replace(self.trial, no_request=f"{limit.reason}, and we have no gRPC")
+                return
+            yield Exchange(self._caller.predict(request))
+
+    def _send_given(self, requests: Sequence[Request]) -> Iterator[Exchange]:
+        held = 0
+        for sent, exchange in enumerate(self._send(requests), 1):
+            yield exchange
+            held += exchange.first.reply.size
+            if held > MAX_HELD_BYTES:
+                self.trial = replace(self.trial, unsent=len(requests) - sent)
+                return
+
+    def _search(self, warmup: Sequence[Request]) -> Iterator[Exchange]:
+        """Try plausible requests until one gets a finite answer."""
+
+        def candidates() -> Iterator[Request]:
+            yield from warmup[:_WARMUP_REQUESTS]
+            yield from invent(self.trial.model, self.trial.signature)
+
+        end = time.monotonic() + _SEARCH
+        try:
+            for sent, exchange in enumerate(self._send(candidates()), 1):
+                yield exchange
+                if exchange.good or (sent > 2 and time.monotonic() > end):
                     return
         except NoRequestError as error:
-            trial.no_request = error.message
+            self.trial = replace(self.trial, no_request=error.message)
 
-    def _attempt(self, caller: Caller, request: Request) -> Exchange | None:
-        """None if there is no point in sending another request."""
-        if self.server.grpc is None and (obstacle := caller.rest_obstacle(request, None)):
-            caller.trial.no_request = f"{obstacle}, and we have no gRPC"
-            return None
-        exchange = Exchange(caller.predict(request))
-        caller.trial.exchanges.append(exchange)
-        return None if _is_final(exchange.first) else exchange
+    def _send_over_rest(self, exchanges: Iterable[Exchange]) -> None:
+        if not (self._server.grpc and self._server.rest):
+            return
+        calls = {}
+        try:
+            for exchange in exchanges:
+                if limit := self._caller.rest_limit(exchange.request, exchange.first.reply):
+                    self.trial = replace(self.trial, rest_limit=limit)
+                else:
+                    calls[exchange] = self._caller.over_rest(exchange.request)
+        finally:
+            both = tuple(Exchange(exchange.first, calls.get(exchange)) for exchange in self.trial.exchanges)
+            self.trial = replace(self.trial, exchanges=both)
 
-    def _over_rest(self, caller: Caller, exchange: Exchange) -> None:
-        if self.server.grpc and self.server.rest:
-            if obstacle := caller.rest_obstacle(exchange.request, exchange.first.reply):
-                caller.trial.no_rest = obstacle
-            else:
-                exchange.rest = caller.over_rest(exchange.request)
-
-    def _repeat(self, caller: Caller, chosen: Exchange) -> None:
-        trial, spent = caller.trial, 0.0
+    def _repeat(self, chosen: Exchange) -> None:
         rest = chosen.rest.reply if chosen.rest else None
         # If the protocols disagree, only a repeat tells a changing answer from a wrong one.
         disputed = rest and rest.ok and compare(rest.outputs, chosen.first.reply.outputs, Tolerance())
-        least = max(self.sampling.at_least, 1 if disputed or _steady_seconds(trial, chosen) < _QUICK else 0)
-        while len(trial.repeats) < self.sampling.count:
-            if len(trial.repeats) >= least and spent + _steady_seconds(trial, chosen) > self.sampling.seconds:
+        once = disputed or self._steady_seconds(chosen) < _QUICK
+        least = max(self._sampling.at_least, 1 if once else 0)
+        spent = 0.0
+        for done in range(self._sampling.count):
+            if done >= least and spent + self._steady_seconds(chosen) > self._sampling.seconds:
                 return
-            call = caller.predict(chosen.request)
+            call = self._caller.predict(chosen.request)
             spent += call.reply.seconds
-            if len(trial.repeats) > 1 and call.reply.size > 1 << 20:  # two large answers are enough to keep
-                call = replace(call, reply=replace(call.reply, outputs=trial.repeats[-1].reply.outputs))
-            trial.repeats.append(call)
+            if done > 1 and call.reply.size > _LARGE_REPLY:  # two large answers are enough to keep
+                call = replace(call, reply=replace(call.reply, outputs=self.trial.repeats[-1].reply.outputs))
+            self.trial = replace(self.trial, repeats=(*self.trial.repeats, call))
             if not call.reply.ok:
                 return
 
-    def _explore(self, caller: Caller, chosen: Exchange, counted: bool) -> None:
-        trial = caller.trial
-        if chosen.rest and chosen.rest.reply.ok:
-            trial.rows = caller.as_rows(chosen.request)
-        self._count_compilations(trial, counted)
-        compiled = len(trial.compilations) == 2 and trial.compilations[1] > trial.compilations[0]
-        if compiled and (others := crowd.variations(trial, sizes=(1, 2), lengths=2)):
-            for _ in range(3 if self.clustering else 1):  # a cluster compiles only for a shape that recurs
-                trial.reshaped = caller.predict(others[0])
-            self._count_compilations(trial, counted)
+    def _send_another_shape(self) -> None:
+        """If XLA compiled for the chosen request, see whether it compiles again."""
+        self._count_compilations()
+        counts = self.trial.compilations
+        compiled = len(counts) == 2 and counts[1] > counts[0]
+        if compiled and (others := variations(self.trial, sizes=(1, 2), longer=True)):
+            for _ in range(3 if self._clustering else 1):  # a cluster compiles only for a shape that recurs
+                self.trial = replace(self.trial, reshaped=self._caller.predict(others[0]))
+            self._count_compilations()
 
-    def _count_compilations(self, trial: Trial, wanted: bool) -> None:
-        if wanted and (metrics := self.server.metrics()):
-            trial.compilations += (metrics.compilations,)
+    def _count_compilations(self) -> None:
+        may_compile = self.trial.signature.needs.xla or self._clustering
+        if may_compile and (metrics := self._server.metrics()):
+            self.trial = replace(self.trial, compilations=(*self.trial.compilations, metrics.compilations))
 
-
-def _invented(trial: Trial) -> Iterable[Request]:
-    yield from invent(trial.model, trial.signature)  # not even begun if a warmup request works
+    def _steady_seconds(self, chosen: Exchange) -> float:
+        """The best guess at what the next call will take. The first pays for loading and compiling."""
+        calls = (chosen.first, chosen.rest, *self.trial.repeats[-1:])
+        return min(call.reply.seconds for call in calls if call and call.reply.ok)
 
 
 def _is_final(call: Call) -> bool:
-    if call.reply.status in (MALFORMED, NO_CONNECTION):
-        return True
-    diagnosis = call.diagnosis
-    # An invented string that the model takes for a file's name tells us nothing of the deployment.
-    ours = diagnosis and diagnosis.check == "model.files" and call.request.origin is Origin.INVENTED
-    return bool(diagnosis and diagnosis.kind is Kind.FAULT and not ours)
-
-
-def _steady_seconds(trial: Trial, chosen: Exchange) -> float:
-    """The best guess at what the next call will take. The first pays for loading and compiling."""
-    calls = (chosen.first, chosen.rest, *trial.repeats[-1:])
-    return min(call.reply.seconds for call in calls if call and call.reply.ok)
+    """Whether no other request would get a better reply."""
+    return call.reply.status in (MALFORMED, NO_CONNECTION) or bool(call.fault and not call.is_invented_path)

@@ -1,4 +1,4 @@
-"""TensorFlow in Python as a second opinion, in a child process."""
+"""TensorFlow in Python as the reference for the server's answers, in a child process."""
 
 import os
 import time
@@ -10,7 +10,7 @@ from validator.core import protos
 from validator.core.deadline import Deadline
 from validator.core.tensors import to_proto
 from validator.core.text import shorten
-from validator.facts.trial import Expected
+from validator.facts.trial import ReferenceAnswer
 from validator.inputs.request import Request
 from validator.runtimes.host.child import Child, python_module, start_child
 from validator.runtimes.host.scratch import scratch_folder
@@ -42,15 +42,15 @@ class Reference:
         self._submitted += 1
         return self._submitted - 1
 
-    def collect(self, ticket: int, patience: float, deadline: Deadline) -> Expected:
-        response, error = self._folder / f"{ticket}.response", self._folder / f"{ticket}.error"
-        end = time.monotonic() + min(patience, deadline.remaining() - _RESERVE)
+    def collect(self, number: int, seconds: float, deadline: Deadline) -> ReferenceAnswer:
+        response, error = self._folder / f"{number}.response", self._folder / f"{number}.error"
+        end = time.monotonic() + min(seconds, deadline.remaining() - _RESERVE)
         while True:
             ended = self._child.exit()
             if response.exists():
-                return Expected(outputs=read_prediction(response.read_bytes()).outputs)
+                return ReferenceAnswer(outputs=read_prediction(response.read_bytes()).outputs)
             if error.exists():
-                return Expected(refusal=shorten(error.read_text()))
+                return ReferenceAnswer(refusal=shorten(error.read_text()))
             if (unloadable := self._folder / "load.error").exists():
                 self._gave_up = f"it cannot load the model ({shorten(unloadable.read_text(), 200)})"
             elif ended:
@@ -59,7 +59,7 @@ class Reference:
             elif time.monotonic() > end:
                 self._gave_up = "it took too long"
             if self._gave_up:
-                return Expected(unavailable=self._gave_up)
+                return ReferenceAnswer(unavailable=self._gave_up)
             deadline.sleep(0.01)
 
 

@@ -40,7 +40,8 @@ def _data(value: object) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if is_dataclass(value):
-        return {field.name: _data(getattr(value, field.name)) for field in fields(value)}
+        names = [field.name for field in fields(value) if field.metadata.get("json", True)]
+        return {name: _data(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
         return {_data(key): _data(each) for key, each in value.items()}
     if isinstance(value, tuple | list):

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from validator.core.findings import Platform
+
 XLA_VARIABLES = ("TF_XLA_FLAGS", "XLA_FLAGS")
 
 _AUTO_JIT = re.compile(r"--tf_xla_auto_jit=(?:[12]|fusible|single-gpu\([12]\))(?!\S)")
@@ -22,8 +24,10 @@ class Clustering:
     def asked(self) -> bool:
         return self.asked_by is not None
 
-    def acts_on(self, platform: str | None) -> bool:
-        return self.asked and (platform == "cuda" or (platform == "cpu" and self.allowed_on_cpu))
+    def acts_on(self, platform: Platform | None) -> bool:
+        if platform is Platform.CPU:
+            return self.asked and self.allowed_on_cpu
+        return self.asked and platform is Platform.CUDA
 
 
 def clustering(env: Mapping[str, str], session_config: str) -> Clustering:

@@ -26,8 +26,6 @@ FILE_FLAGS = (
     "thread_pool_factory_config_file",
 )
 
-NO_SUCH_FLAG = "the server has no such flag"
-
 _DEFAULTS = {
     "port": "8500",
     "model_name": "default",
@@ -62,6 +60,7 @@ class Argument:
     reason: str | None = None
     correction: str | None = None  # what was probably meant; empty if the word should just go
     words: tuple[str, ...] = ()  # the words that make up the mistake; empty on all but the first of them
+    unknown: bool = False  # no release has a flag of this name
 
     @property
     def guess(self) -> bool:
@@ -70,7 +69,7 @@ class Argument:
             re.sub(r"[^a-z]", "", text.partition("=")[0].lower())
             for text in (self.text, self.correction or "")
         )
-        return self.reason == NO_SUCH_FLAG and SequenceMatcher(None, written, meant).ratio() < 0.85
+        return self.unknown and SequenceMatcher(None, written, meant).ratio() < 0.85
 
 
 @dataclass(frozen=True)
@@ -161,8 +160,7 @@ def _single(text: str, source: Source, known: Mapping[str, str]) -> Argument:
     name, equals, value = text.removeprefix("--").partition("=")
     kind = known.get(name) if text.startswith("--") else None
     if kind is None or not (equals or kind == "bool"):
-        reason, correction = _why_unknown(text, known)
-        return Argument(text, source, None, None, Effect.IGNORED, reason, correction, (text,))
+        return _ignored(text, source, known)
     if kind == "bool":
         if read := _BOOLS.get(value.lower() if equals else "true"):
             return Argument(text, source, name, read)
@@ -187,26 +185,34 @@ def _with_detached_value(text: str, value: str, source: Source, known: Mapping[s
             alone, mistake=effect, reason=reason, correction=correction or text, words=(text, value)
         )
     why = joined.reason if joined.mistake is Effect.IGNORED else "a value must be joined to its flag by ="
-    return replace(alone, reason=why, correction=correction, words=(text, value))
+    return replace(alone, reason=why, correction=correction, words=(text, value), unknown=joined.unknown)
 
 
-def _why_unknown(text: str, known: Mapping[str, str]) -> tuple[str, str | None]:
-    """The reason that the server ignores this word, and what to write instead."""
+def _ignored(text: str, source: Source, known: Mapping[str, str]) -> Argument:
+    """A word that the server ignores, with the reason and what to write instead."""
+
+    def because(reason: str, correction: str | None = None) -> Argument:
+        return Argument(text, source, None, None, Effect.IGNORED, reason, correction, (text,))
+
     name, equals, value = text.strip().lstrip(_DASHES).partition("=")
     tail = equals + value
     if name in known:
         if text.startswith(f"--{name}"):
-            return "it needs a value, joined to it by =", None
-        return "a flag starts with exactly two hyphens", f"--{name}{tail}"
+            return because("it needs a value, joined to it by =")
+        return because("a flag starts with exactly two hyphens", f"--{name}{tail}")
     if name.startswith("no") and known.get(bare := name[2:].lstrip("_-")) == "bool":
-        return "the server has no --no form of its flags", f"--{bare}=false"
+        return because("the server has no --no form of its flags", f"--{bare}=false")
     if since := releases.first_with_flag(name):
         other = f"--{CPU_XLA}{tail}" if name == GPU_XLA and CPU_XLA in known else None
-        return f"this server lacks the flag, which came with release {releases.name_of(since)}", other
+        return because(
+            f"this server lacks the flag, which came with release {releases.name_of(since)}", other
+        )
     if name.startswith("tf_xla_"):
-        return "it is no flag of the server, and belongs in the TF_XLA_FLAGS variable", None
+        return because("it is no flag of the server, and belongs in the TF_XLA_FLAGS variable")
     match = nearest(name.replace("-", "_").lower(), known)
-    return NO_SUCH_FLAG, f"--{match}{tail}" if match else None
+    return replace(
+        because("the server has no such flag", f"--{match}{tail}" if match else None), unknown=True
+    )
 
 
 def _integer(text: str) -> int:

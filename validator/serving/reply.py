@@ -7,6 +7,7 @@ from validator.core.tensors import Tensors
 OK = "OK"
 NO_CONNECTION = "NO_CONNECTION"
 MALFORMED = "MALFORMED"  # the server claimed success, and we cannot read what it sent
+REST_TIMEOUT = "HTTP 504"
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Address:
 
 @dataclass(frozen=True, eq=False)
 class Reply:
-    status: str  # one of the three above, a gRPC code's name, or `HTTP 400`
+    status: str  # one of those above, a gRPC code's name, or `HTTP 400`
     outputs: Tensors = field(default_factory=dict)
     error: str = ""
     seconds: float = 0

@@ -7,13 +7,14 @@ and, if validation takes it, an argument of `validator.validate`.
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
+from validator.core.findings import Platform
 from validator.core.values import memory, mount, number, path, path_or_dash, positive, variable, waiver
 from validator.runtimes.select import RUNTIMES
 from validator.settings.setting import Setting, Values, first
 
 T = TypeVar("T")
 
-_PLATFORMS = ("auto", "cpu", "cuda")
+_PLATFORMS = ("auto", *map(str, Platform))
 
 WHAT = (
     Setting("model", "PATH", "a SavedModel folder, a folder of numbered versions, or saved_model.pb", path),

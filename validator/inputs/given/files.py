@@ -52,10 +52,6 @@ def read_request_file(path: Path) -> RequestFile:
         return RequestFile(path, _read(path))
 
 
-def load_inputs(path: Path, signatures: Signatures) -> list[Request]:
-    return read_request_file(path).requests_for(signatures)
-
-
 def warmup_requests(model: SavedModel) -> list[Request]:
     """Those that we can replay. What is wrong with the file is among the model's `faults`."""
     try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from validator.core.background import in_background, result_of
 from validator.core.tensors import Tensor
-from validator.facts.trial import Call, Crowd, Trial
+from validator.facts.trial import BatchingTrial, Call, Exchange, Transport, Trial
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError, Origin, Request
 from validator.probes.caller import Caller
@@ -20,25 +20,26 @@ _ROUNDS = 4
 _BATCHES_RUN = "serving:batching_session:wrapped_run_count"
 
 
-def probe(caller: Caller, batching: Batching, *, quick: bool) -> Crowd:
-    trial, server = caller.trial, caller.server
+def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: bool) -> BatchingTrial:
+    """A signature that is not `quick` gets as few requests as can share a batch."""
     sizes = [size for size in ((1, 2, 3) if quick else (2,)) if size <= batching.max_batch_size]
     known = [exchange.first for exchange in trial.answered if exchange.good][: _AT_ONCE // 2]
-    alone = [*known, *(caller.predict(request) for request in variations(trial, sizes, 2 if quick else 1))]
+    alone = [*known, *(caller.predict(request) for request in variations(trial, sizes, longer=quick))]
     answered = [call for call in alone if call.reply.ok]
     joined = _joined(caller, answered, batching)
-    before = server.metrics()
+    concurrent = list(itertools.islice(itertools.cycle(answered), _AT_ONCE if quick else 3))
+    before = caller.server.metrics()
     together: list[tuple[Call, Call]] = []
     for _ in range(_ROUNDS if quick else 1):
-        crowd = list(itertools.islice(itertools.cycle(answered), _AT_ONCE if quick else 3))
-        together += zip(_at_once(caller, [call.request for call in crowd]), crowd, strict=True)
-    after = server.metrics()
+        together += zip(_at_once(caller, [call.request for call in concurrent]), concurrent, strict=True)
+    after = caller.server.metrics()
     batches = after.total(_BATCHES_RUN) - before.total(_BATCHES_RUN) if before and after else 0
-    lengths = {
-        tuple(value.shape[1:] for _, value in sorted(call.request.inputs.items())) for call in answered
-    }
-    return Crowd(
-        tuple(alone), (*together, *joined), len(lengths) > 1, batches < len(together) if batches else None
+    return BatchingTrial(
+        batching,
+        tuple(alone),
+        (*together, *joined),
+        lengths_differ=len({_lengths(call.request) for call in answered}) > 1,
+        merged=batches < len(together) if batches else None,
     )
 
 
@@ -46,8 +47,7 @@ def _joined(caller: Caller, answered: Sequence[Call], batching: Batching) -> lis
     """Join requests as the batcher would, since whether concurrent ones meet in a batch is luck."""
     if not answered or not answered[0].request.inputs or not all(_shapes(answered[0].request)):
         return []
-    lengths = [shape[1:] for shape in _shapes(answered[0].request)]
-    alike = [call for call in answered if [shape[1:] for shape in _shapes(call.request)] == lengths]
+    alike = [call for call in answered if _lengths(call.request) == _lengths(answered[0].request)]
     pair = (alike * 2)[:2]
     rows = [_shapes(call.request)[0][0] for call in pair]
     if sum(rows) > batching.max_batch_size:
@@ -67,31 +67,33 @@ def _joined(caller: Caller, answered: Sequence[Call], batching: Batching) -> lis
     ]
 
 
-def variations(trial: Trial, sizes: Sequence[int], lengths: int) -> list[Request]:
+def variations(trial: Trial, sizes: Sequence[int], *, longer: bool) -> list[Request]:
     """Requests like the chosen one in other shapes. The user's own keep the lengths that they came with."""
     chosen = trial.chosen
     if chosen is None:
         return []
     if chosen.request.origin is Origin.INVENTED:
-        invented = [exchange for exchange in trial.exchanges if exchange.request.origin is Origin.INVENTED]
-        candidates = _reinvented(trial, invented.index(chosen), sizes, lengths)
+        candidates = _reinvented(trial, chosen, sizes, longer)
     else:
         candidates = [_with_rows(trial, chosen.request, size) for size in sizes]
-    by_shape = {_shapes(request): request for request in reversed([chosen.request, *candidates])}
-    return [request for request in candidates if by_shape[_shapes(request)] is request is not chosen.request]
+    by_shape = {_shapes(chosen.request): chosen.request}
+    for request in candidates:
+        by_shape.setdefault(_shapes(request), request)
+    return list(by_shape.values())[1:]
 
 
-def _reinvented(trial: Trial, position: int, sizes: Sequence[int], lengths: int) -> list[Request]:
-    assert trial.chosen
+def _reinvented(trial: Trial, chosen: Exchange, sizes: Sequence[int], longer: bool) -> list[Request]:
+    invented = [exchange for exchange in trial.exchanges if exchange.request.origin is Origin.INVENTED]
+    position = invented.index(chosen)
     free = [
-        trial.chosen.request.inputs[name].shape[axis]
+        chosen.request.inputs[name].shape[axis]
         for name, spec in trial.signature.inputs.items()
         for axis, size in enumerate(spec.shape or ())
         if axis and size is None
     ]
-    longer = [max(free) + 3] if free and lengths > 1 else []
+    lengths = [None, max(free) + 3] if free and longer else [None]
     requests = []
-    for seed, (length, size) in enumerate(itertools.product([None, *longer], sizes), 1):
+    for seed, (length, size) in enumerate(itertools.product(lengths, sizes), 1):
         try:
             others = invent(trial.model, trial.signature, batch=size, length=length, seed=seed)
             found = list(itertools.islice(others, position, position + 1))
@@ -119,11 +121,16 @@ def _shapes(request: Request) -> tuple[tuple[int, ...], ...]:
     return tuple(value.shape for _, value in sorted(request.inputs.items()))
 
 
+def _lengths(request: Request) -> tuple[tuple[int, ...], ...]:
+    return tuple(shape[1:] for shape in _shapes(request))
+
+
 def _at_once(caller: Caller, requests: Sequence[Request]) -> list[Call]:
     deadline = caller.server.deadline
     sends = [partial(caller.prediction(request), deadline.remaining() + 1) for request in requests]
     replies = [result_of(future, deadline) for future in [in_background(send) for send in sends]]
     caller.server.read_log()
     return [
-        caller.noted("concurrent", request, reply) for request, reply in zip(requests, replies, strict=True)
+        caller.record(Transport.CONCURRENT, request, reply)
+        for request, reply in zip(requests, replies, strict=True)
     ]

@@ -1,0 +1,51 @@
+"""The models that the server is to load, and where it looks for them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from validator.core.findings import Subject
+from validator.inputs.request import Request
+from validator.savedmodel.model import Encoding, SavedModel, Signature
+from validator.serving.configs import Batching
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """One version of one model."""
+
+    name: str
+    version: int
+    model: SavedModel
+    labels: tuple[str, ...] = ()
+    batching: Batching | None = None
+    lost_links: Mapping[Path, Path] = field(default_factory=dict)  # those that the server cannot follow
+    requests: tuple[Request, ...] = ()  # the user's
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.name, self.version)
+
+
+@dataclass(frozen=True)
+class MisplacedModel:
+    """The server looks for its model in one place, and the deployment holds one in another."""
+
+    looks_in: str
+    model_is_in: str
+    certain: bool  # false if that may be some other model, and ours is mounted when deployed
+
+
+@dataclass(frozen=True)
+class ConfigFacts:
+    """What the command line has the server read."""
+
+    texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the content of its file
+    misplaced_model: MisplacedModel | None = None
+    notes: tuple[str, ...] = ()  # on how the models were mounted
+
+
+def not_dense(signature: Signature) -> list[str]:
+    """The names of its ragged and sparse tensors, which TF Serving cannot feed or fetch."""
+    tensors = (*signature.inputs.items(), *signature.outputs.items())
+    return [name for name, spec in tensors if spec.encoding is not Encoding.DENSE]

@@ -1,0 +1,123 @@
+"""The config files and the models that a command line has the server read."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from validator.core.deployment import Mount
+from validator.core.errors import BrokenError, UnavailableError, UsageError
+from validator.core.findings import Subject
+from validator.core.report import Source
+from validator.core.text import listing
+from validator.facts.errors import StageError, model_error
+from validator.image.view import MAX_TEXT_BYTES
+from validator.launch.placement import Placement, is_placed, place_listed, place_one
+from validator.launch.workspace import Workspace
+from validator.savedmodel.model import ModelError
+from validator.serving import configs
+from validator.serving.configs import ModelEntry
+from validator.serving.flags import FILE_FLAGS, CommandLine
+
+DEFAULT_NAME, _DEFAULT_BASE = "model", "/models/model"
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    texts: Mapping[str, str]  # flag -> the content of its file
+    mounts: tuple[Mount, ...]  # of those files that are on this machine
+    entries: tuple[ModelEntry, ...]
+    placements: tuple[Placement, ...]  # of the entries that were found
+    errors: tuple[StageError, ...]
+
+
+def read_config(workspace: Workspace, line: CommandLine, model: Path | None) -> ServerConfig:
+    texts, mounts = _config_files(workspace, line, model)
+    listed = bool(line.text("model_config_file"))
+    if listed:
+        entries = configs.model_entries(texts.get("model_config_file", ""))
+    else:
+        entries = [_single_entry(workspace, line, model)]
+    placements: list[Placement] = []
+    errors: list[StageError] = []
+    for entry in entries:
+        try:
+            if listed:
+                placement = place_listed(workspace, entry, model, alone=len(entries) == 1)
+            else:
+                placement = place_one(workspace, entry, model)
+        except (ModelError, UnavailableError) as error:
+            errors.append(model_error(error, "model.layout", Subject(entry.name)))
+            continue
+        placements.append(placement)
+        errors += _absent_versions(placement)
+    if listed and model and placements and not errors and not is_placed(model, placements):
+        raise UsageError(
+            f"--model {model} is none of the models in the config file: "
+            f"{listing(entry.name for entry in entries)}.",
+            "Name its folder like one of them, or give the folder that holds them all.",
+        )
+    return ServerConfig(texts, mounts, tuple(entries), tuple(placements), tuple(errors))
+
+
+def _single_entry(workspace: Workspace, line: CommandLine, model: Path | None) -> ModelEntry:
+    base = line.text("model_base_path")
+    if model and "://" in base:
+        raise UsageError(
+            f"The server is told to load {base}, so it would never see {model}.",
+            "Give --model_base_path a path inside the container for this run.",
+        )
+    if model and base:
+        workspace.files.require_model_at(base, model)
+    name = line.text("model_name") if base or line.last("model_name") else DEFAULT_NAME
+    return ModelEntry(name, base or _DEFAULT_BASE)
+
+
+def _absent_versions(placement: Placement) -> Iterator[StageError]:
+    entry = placement.entry
+    if absent := {*entry.specific, *entry.labels.values()} - placement.versions.keys():
+        error = BrokenError(
+            f"The config names version {min(absent)} of {entry.name}, which is not served.",
+            "Add that version, or correct the config.",
+            cause=f"It is not in {entry.base_path}, or the version policy leaves it out.",
+        )
+        yield StageError("flags.config", error, Subject(entry.name))
+
+
+def _config_files(
+    workspace: Workspace, line: CommandLine, model: Path | None
+) -> tuple[dict[str, str], tuple[Mount, ...]]:
+    """A file of this machine that a flag names is mounted where the flag, unchanged, finds it."""
+    texts, mounts = {}, {}
+    for flag in FILE_FLAGS:
+        argument, value = line.last(flag), line.text(flag)
+        if argument is None or not value or "://" in value:
+            continue
+        inside = posixpath.normpath(posixpath.join(workspace.info.workdir, value))
+        text = None  # if there is no such file, the server will say so
+        if beside := _beside_the_versions(inside, line.text("model_base_path"), model):
+            text = _read(beside)
+        elif workspace.view.stat(inside):
+            text = workspace.view.text(inside)
+        elif argument.source is Source.USER and Path(value).is_file():
+            mounts[inside] = Mount(Path(value).resolve(), inside)
+            text = _read(Path(value))
+        if text is not None:
+            texts[flag] = text
+    return texts, tuple(mounts.values())
+
+
+def _beside_the_versions(inside: str, base: str, model: Path | None) -> Path | None:
+    """The file, if mounting `--model` at the base path is what puts it there."""
+    if model is None or not base or not PurePosixPath(inside).is_relative_to(base):
+        return None
+    path = model / PurePosixPath(inside).relative_to(base)
+    return path if path.is_file() else None
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_TEXT_BYTES).decode(errors="surrogateescape")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,0 +1,94 @@
+"""The files that a run leaves for the user: a request to fill in, and a warmup file."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from validator.core.errors import UsageError
+from validator.core.files import cache_folder, write_whole
+from validator.core.findings import Subject
+from validator.facts.facts import Facts
+from validator.facts.models import ServedModel
+from validator.facts.run import Warmup
+from validator.inputs.given.files import warmup_file
+from validator.inputs.request import Origin, Request
+from validator.launch.start import Started, start_server
+from validator.launch.workspace import Workspace, open_to_all
+from validator.savedmodel.warmup import WARMUP_FILE
+from validator.serving.rest import request_body
+
+_MAX_RECORDS = 1000  # the server refuses a file with more
+
+
+def write_sample_requests(facts: Facts) -> dict[Subject, Path]:
+    """One for each signature that refused all that we made up, with no fault to blame."""
+    faulty = {fault.subject for fault in facts.faults}
+    paths = {}
+    for trial in facts.trials:
+        if trial.answered or not trial.finished or trial.subject in faulty:
+            continue
+        ours = [exchange for exchange in trial.exchanges if exchange.request.origin is not Origin.GIVEN]
+        needs_gpu = any(facts.comes_from_lack_of_gpu(exchange.first.diagnosis) for exchange in ours)
+        valid = any(facts.reference_for(exchange).outputs is not None for exchange in ours)
+        if not ours or needs_gpu or valid:
+            continue
+        if path := _write_sample(trial.subject, ours[0].request, facts.deployment.model):
+            paths[trial.subject] = path
+    return paths
+
+
+def _write_sample(subject: Subject, request: Request, model: Path | None) -> Path | None:
+    name = "request-" + re.sub(r"[^\w.-]+", "-", str(subject)) + ".json"
+    body = json.dumps(request_body(request.signature, request.inputs)) + "\n"
+    for folder in (Path.cwd(), cache_folder() / "requests"):
+        if is_inside(folder, model):
+            continue
+        try:
+            if not (folder / name).exists():  # the user may have edited it
+                write_whole(folder / name, body.encode())
+        except OSError:
+            continue
+        return folder / name
+    return None
+
+
+def is_inside(path: Path, model: Path | None) -> bool:
+    if model is None:
+        return False
+    folder = model.parent if model.is_file() else model
+    return path.resolve().is_relative_to(folder.resolve())
+
+
+def write_warmup(workspace: Workspace, earlier: Started, facts: Facts, folder: Path) -> Warmup | None:
+    """Write the requests that worked, and start the server as `earlier`, with that file in the model."""
+    paths, copies, records = [], {}, 0
+    for served in facts.models:
+        requests = list(_replayable(facts, served))[:_MAX_RECORDS]
+        if not requests:
+            continue
+        content = warmup_file(requests, served.model.signatures, served.name)
+        own_folder = folder if len(facts.models) == 1 else folder / served.name / str(served.version)
+        path = own_folder / WARMUP_FILE.name
+        try:
+            write_whole(path, content)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+        copy = workspace.new_folder() / WARMUP_FILE.name
+        copy.write_bytes(content)
+        open_to_all(copy.parent)
+        copies[served.model.path] = copy
+        paths.append(path)
+        records += len(requests)
+    if not paths:
+        return None
+    workspace.progress("Starting the server with the new warmup file")
+    with start_server(workspace, earlier.image, facts.deployment, earlier.config, copies) as started:
+        return Warmup(tuple(paths), records, started.snapshot())
+
+
+def _replayable(facts: Facts, served: ServedModel) -> Iterator[Request]:
+    """Replaying a request that writes would change the model at every start."""
+    for trial in facts.trials:
+        if trial.subject.overlaps(served.subject) and not trial.signature.needs.writes:
+            yield from (exchange.request for exchange in trial.answered if exchange.good)

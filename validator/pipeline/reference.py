@@ -1,0 +1,83 @@
+"""When the Python reference is started, and what it is asked."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from validator.core.deadline import Deadline
+from validator.core.options import Options
+from validator.facts.trial import Exchange, ReferenceAnswer, Trial
+from validator.inputs.request import Origin
+from validator.pipeline.models import touches_other_files
+from validator.probes.reference import Reference, start_reference
+from validator.savedmodel.model import SavedModel
+
+_TIMEOUT = 300  # seconds, and ten times what the server took
+
+
+class ReferenceRunner(ExitStack):
+    """Runs one reference at a time, as each holds a whole model in memory."""
+
+    def __init__(self, options: Options, deadline: Deadline) -> None:
+        super().__init__()
+        self._options = options
+        self._deadline = deadline
+        self._running: dict[Path, Reference] = {}  # at most one
+        self._submitted: dict[Exchange, int] = {}
+
+    def preload(self, model: SavedModel) -> None:
+        """Have the model loading while the server is busy."""
+        if self._why_not(model) is None:
+            self._reference_for(model)
+
+    def submit(self, trials: Sequence[Trial]) -> None:
+        """Set the reference to work on the model that it has loaded, without waiting."""
+        for trial in trials:
+            if reference := self._running.get(trial.model.path):
+                for exchange in _worth_asking(trial):
+                    if exchange not in self._submitted:
+                        self._submitted[exchange] = reference.submit(exchange.request)
+
+    def collect(self, trials: Sequence[Trial]) -> dict[Exchange, ReferenceAnswer]:
+        answers: dict[Exchange, ReferenceAnswer] = {}
+        for trial in sorted(
+            trials, key=lambda trial: (trial.model.path not in self._running, trial.model.path)
+        ):
+            exchanges = _worth_asking(trial)
+            if reason := self._why_not(trial.model):
+                answers |= dict.fromkeys(exchanges, ReferenceAnswer(unavailable=reason))
+            elif exchanges:
+                reference = self._reference_for(trial.model)
+                self.submit([trial])
+                for exchange in exchanges:
+                    seconds = _TIMEOUT + 10 * exchange.first.reply.seconds
+                    answers[exchange] = reference.collect(self._submitted[exchange], seconds, self._deadline)
+        return answers
+
+    def _why_not(self, model: SavedModel) -> str | None:
+        if not self._options.reference:
+            return "--no-reference was given"
+        if (op := touches_other_files(model)) and not self._options.trust_model:
+            return f"{op} may touch this machine's files; --trust-model allows that"
+        return None
+
+    def _reference_for(self, model: SavedModel) -> Reference:
+        if model.path not in self._running:
+            self.close()
+            self._submitted.clear()
+            self._running = {model.path: self.enter_context(start_reference(model))}
+        return self._running[model.path]
+
+
+def _worth_asking(trial: Trial) -> list[Exchange]:
+    """Answers to compare, and refusals that may be the request's fault or the server's."""
+    needs = trial.signature.needs
+    comparable = not needs.writes and trial.signature.outputs.keys() - needs.random_outputs.keys()
+
+    def wanted(exchange: Exchange) -> bool:
+        given = exchange.request.origin is Origin.GIVEN
+        if exchange.first.reply.ok:
+            return bool(comparable) and (given or exchange is trial.chosen)
+        return (given or not trial.answered) and not exchange.first.fault
+
+    return [exchange for exchange in trial.exchanges if wanted(exchange)]

@@ -1,0 +1,84 @@
+"""One validation: gather the facts, judge them, and try the fixes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from validator.checks.judge import judge
+from validator.core.deadline import Deadline
+from validator.core.deployment import Deployment
+from validator.core.errors import UsageError, ValidatorError
+from validator.core.findings import Finding
+from validator.core.options import Options
+from validator.core.progress import Progress
+from validator.core.report import Report
+from validator.facts.facts import Facts
+from validator.launch.config import read_config
+from validator.launch.plan import plain_launch
+from validator.launch.workspace import Workspace
+from validator.pipeline.assemble import assemble
+from validator.pipeline.fixes import Attempt, fix_worked, is_fixable, try_fixes
+from validator.pipeline.image import inspect_image
+from validator.pipeline.models import ModelReader
+from validator.pipeline.stages import gather, model_stages, prepare_runtime, serving_stages
+
+_ROUNDS = 2
+
+
+def validate_deployment(
+    deployment: Deployment, options: Options, deadline: Deadline, progress: Progress
+) -> Report:
+    reader = ModelReader(options, progress)
+    facts = Facts(deployment, options)
+    facts = gather(facts, model_stages(facts, reader), "model.format")
+    if any(error.check != "model.tags" for error in facts.errors):  # the image may ask for other tags
+        return assemble(facts, judge(facts))
+    with prepare_runtime(facts, deadline, progress) as (workspace, facts):
+        if workspace is None:
+            return assemble(facts, judge(facts))
+        facts = gather(facts, serving_stages(workspace, facts, reader))
+        findings = _with_fixes(workspace, facts, judge(facts), reader)
+    return assemble(facts, findings)
+
+
+def _with_fixes(
+    workspace: Workspace, facts: Facts, findings: Sequence[Finding], reader: ModelReader
+) -> Sequence[Finding]:
+    """The findings, each fixable one with the corrected command and whether that proved to work."""
+    options = facts.options
+    fixable = [finding for finding in findings if is_fixable(finding)]
+    counted = [finding for finding in fixable if options.counts(finding.id)]
+    if not counted or facts.image is None:
+        return findings
+    rounds = _ROUNDS if options.verify_fix and not options.fail_fast else 0
+    retry = partial(_retry, workspace, facts, reader)
+    fixed, attempt = try_fixes(facts.deployment, fixable, retry, rounds, facts.image.command.lead)
+    command = _command(workspace, fixed)
+    tried = [
+        replace(each, fix_command=command, fix_verified=fix_worked(each, findings, attempt))
+        for each in counted
+    ]
+    by_key = {(finding.id, finding.subject): finding for finding in tried}
+    return [by_key.get((finding.id, finding.subject), finding) for finding in findings]
+
+
+def _retry(workspace: Workspace, first: Facts, reader: ModelReader, deployment: Deployment) -> Attempt | None:
+    """The model's own requests once more, on the same engine and image with other settings."""
+    workspace.progress("Trying the fix")
+    options = replace(first.options, reference=False, max_latency_ms=None)
+    facts = Facts(deployment, options, runtime=first.runtime)
+    try:
+        facts = gather(facts, serving_stages(workspace, facts, reader, retry=True))
+    except UsageError:  # a fix that we cannot try is no misuse by the user
+        return None
+    findings = [finding for finding in judge(facts) if options.counts(finding.id)]
+    return Attempt(findings, complete=bool(facts.answered) and not facts.errors)
+
+
+def _command(workspace: Workspace, deployment: Deployment) -> str | None:
+    try:
+        image = inspect_image(workspace, deployment)
+        config = read_config(workspace, image.command_line, deployment.model)
+        return workspace.runtime.command_line(plain_launch(workspace, image, deployment, config))
+    except ValidatorError:  # the engine or the time has run out; the fix's own words still stand
+        return None
