@@ -1,6 +1,7 @@
 """The errors that end a run, one for each way of ending."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ValidatorError(Exception):
@@ -41,3 +42,12 @@ class BrokenError(ValidatorError):
 
 class DeadlineError(ValidatorError):
     """The run's time is up, or it was cancelled. Exit 3."""
+
+
+@contextmanager
+def os_errors_as(kind: type[ValidatorError], summary: str, fix: str | None = None) -> Iterator[None]:
+    """Turn an OSError in the block into a `kind`, whose cause is the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(summary, fix, cause=f"{error.strerror}.") from error

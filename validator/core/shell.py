@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 """Stands for text that only running the script would tell, such as `$(nproc)`."""
 

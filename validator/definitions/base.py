@@ -1,11 +1,10 @@
 """The base image, in each format's terms."""
 
-import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from validator.core.errors import UsageError
+from validator.runtimes.apptainer.reference import is_sandbox, with_tag
 
 _REFERENCE = re.compile(r"\w[\w.:/@-]*", re.ASCII)
 _SCHEME = re.compile(
@@ -25,13 +24,14 @@ class Base:
     def parse(cls, text: str) -> "Base":
         if match := _SCHEME.fullmatch(text):
             base = cls(match[1] or match[3], (match[2] or match[4] or "").removeprefix("//"))
-        elif text.endswith((".sif", ".simg")) or text.startswith(("/", ".")) or _is_sandbox(text):
+        elif text.endswith((".sif", ".simg")) or text.startswith(("/", ".")) or is_sandbox(text):
             base = cls("localimage", text)
         else:
             base = cls("docker", text)
-        valid = (
-            _REFERENCE.fullmatch(base.name) if base.is_reference else not _UNSAFE_IN_HEADER.search(base.name)
-        )
+        if base.is_reference:
+            valid = bool(_REFERENCE.fullmatch(base.name))
+        else:
+            valid = not _UNSAFE_IN_HEADER.search(base.name)
         if not valid:
             raise UsageError(
                 f"{text!r} cannot be a base image.",
@@ -44,10 +44,5 @@ class Base:
         return self.bootstrap in ("docker", "docker-daemon")
 
     def in_daemon(self) -> "Base":
-        """The same image as the local Docker daemon holds it, where Apptainer insists on a tag."""
-        tagged = ":" in self.name.rpartition("/")[2]
-        return Base("docker-daemon", self.name if tagged else f"{self.name}:latest")
-
-
-def _is_sandbox(text: str) -> bool:
-    return os.path.isdir(Path(text, ".singularity.d"))  # noqa: PTH112 (never raises)
+        """The same image as the local Docker daemon holds it."""
+        return Base("docker-daemon", with_tag(self.name))

@@ -10,7 +10,6 @@ from validator.runtimes.interface import FileInfo, ImageInfo
 
 SERVER = "tensorflow_model_server"
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh"))
 _WRAPPERS = _SHELLS | frozenset(
     """. source tini tini-static dumb-init catatonit docker-init nohup nice timeout numactl taskset stdbuf
@@ -94,7 +93,7 @@ def server_arguments(command_lines: Sequence[Sequence[str]]) -> tuple[str, ...] 
 
 
 def which(word: str, env: Mapping[str, str], workdir: str, view: ImageView) -> FileInfo | None:
-    folders = [workdir] if "/" in word else env.get("PATH", _DEFAULT_PATH).split(":")
+    folders = [workdir] if "/" in word else env.get("PATH", shell.DEFAULT_PATH).split(":")
     return view.first_file([posixpath.normpath(posixpath.join(workdir, folder, word)) for folder in folders])
 
 

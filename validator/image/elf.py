@@ -49,8 +49,10 @@ def _linkage(file: StreamedFile, order: str) -> Linkage:
     header = struct.Struct(f"{order}I4xQQ8xQ16x")  # kind, offset, address, size
     segments = [header.unpack(file.at(table + index * header.size, header.size)) for index in range(count)]
     places = ((offset, min(size, _MAX_BYTES)) for kind, offset, _, size in segments if kind == _DYNAMIC)
-    dynamic = file.at(*place) if (place := next(places, None)) else None
-    if not file.at(max(offset + size for kind, offset, _, size in segments if kind == _LOAD) - 1, 1):
+    place = next(places, None)
+    dynamic = file.at(*place) if place else None
+    end = max(offset + size for kind, offset, _, size in segments if kind == _LOAD)
+    if not file.at(end - 1, 1):
         raise ValueError("it is cut short")
     if dynamic is None:
         return Linkage()

@@ -60,7 +60,9 @@ def scan(binary: str, env: Mapping[str, str], view: ImageView) -> Scan:
             complete = False
             continue
         folders = (*_search_folders(path, linkage), *inherited)
-        for name in (name for name in linkage.needed if not _THIRD_PARTY.match(name)):
+        for name in linkage.needed:
+            if _THIRD_PARTY.match(name):
+                continue
             library = _library(name, (*folders, *env.get("LD_LIBRARY_PATH", "").split(":")), view)
             if library is None or len(seen) > MAX_LIBRARIES:
                 complete = False
@@ -111,10 +113,10 @@ def _library(name: str, folders: Iterable[str], view: ImageView) -> str | None:
         info = view.first_file(list(dict.fromkeys(paths)))
         return info.path if info and info.size <= MAX_FILE_BYTES else None
 
-    return among(folders) or among(_SYSTEM_FOLDERS) or among(configured_folders(view))
+    return among(folders) or among(_SYSTEM_FOLDERS) or among(_configured_folders(view))
 
 
-def configured_folders(view: ImageView) -> list[str]:
+def _configured_folders(view: ImageView) -> list[str]:
     """The folders that the dynamic linker's configuration adds."""
 
     def find() -> list[str]:

@@ -17,15 +17,16 @@ def pack(source: Path, name: str, nested: Mapping[str, Path]) -> Iterator[bytes]
     """`source` as an archive's `name`, with links, modes and owners as a bind mount would show them.
 
     Of the mounts `nested` in it, by relative path, only the folders that they are mounted on are included.
+    Whoever sends the archive adds END.
     """
     try:
         yield from _pack(source, name, {source / inner for inner in nested})
-        yield from (header(path, f"{name}/{inner}") for inner, path in nested.items() if path.is_dir())
+        for inner, path in nested.items():
+            if path.is_dir():
+                yield header(path, f"{name}/{inner}")
     except OSError as error:
-        raise UnavailableError(
-            f"Cannot copy {error.filename or source} into the container", cause=f"{error.strerror}."
-        ) from error
-    yield END
+        summary = f"Cannot copy {error.filename or source} into the container"
+        raise UnavailableError(summary, cause=f"{error.strerror}.") from error
 
 
 def unpack(archive: tarfile.TarFile, extraction: Extraction, parts: tuple[str, ...]) -> list[tuple[str, ...]]:

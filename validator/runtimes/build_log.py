@@ -1,10 +1,11 @@
 """Following a build: which step it is at, and what that step said."""
 
+import math
 import re
-import time
 from collections import deque
 from collections.abc import Iterator
 
+from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, ValidatorError
 from validator.core.progress import Progress
 from validator.core.text import shorten
@@ -42,8 +43,4 @@ def plain(line: str) -> str:
 
 def lines_of(child: Child) -> Iterator[str]:
     """A builder's output as it comes, until it ends."""
-    ended = False
-    while not ended:
-        ended = child.exit() is not None
-        yield from map(plain, child.new_lines())
-        time.sleep(0 if ended else 0.02)
+    return map(plain, child.lines(Deadline(math.inf)))

@@ -4,12 +4,13 @@ import os
 import posixpath
 import shutil
 import stat
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from validator.core.deadline import Deadline
-from validator.core.errors import UnavailableError
+from validator.core.errors import UnavailableError, os_errors_as
 from validator.core.text import size
 from validator.runtimes.interface import FileInfo, ImageFiles
 
@@ -56,10 +57,8 @@ class Extraction:
     def _writing(self, parts: tuple[str, ...]) -> Iterator[Path]:
         self.count(parts)
         path = self._destination.joinpath(*parts)
-        try:
+        with os_errors_as(UnavailableError, f"Cannot write {path}"):
             yield path
-        except OSError as error:
-            raise UnavailableError(f"Cannot write {path}", cause=f"{error.strerror}.") from error
 
 
 class TreeFiles(ImageFiles):
@@ -68,9 +67,17 @@ class TreeFiles(ImageFiles):
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
 
+    @abstractmethod
     def entry(self, path: str) -> FileInfo | str | None:
         """What is at a path with no links among its folders: a link's target, or None if nothing."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def list_folder(self, folder: str) -> Iterable[str]:
+        """The names in a folder that exists, and whose path has no links."""
+
+    def names(self, path: str) -> list[str]:
+        found = self.stat(path)
+        return sorted(set(self.list_folder(found.path))) if found and found.is_dir else []
 
     def stat(self, path: str) -> FileInfo | None:
         found, links = FileInfo("/", True, 0), 0
@@ -79,8 +86,9 @@ class TreeFiles(ImageFiles):
             if not found.is_dir:
                 return None
             name = pending.pop()
+            if name == "..":
+                found = FileInfo(posixpath.dirname(found.path), True, 0)
             if name in ("", ".", ".."):
-                found = FileInfo(posixpath.dirname(found.path), True, 0) if name == ".." else found
                 continue
             entry = self.entry(posixpath.join(found.path, name))
             if entry is None or links > _MOST_LINKS:
@@ -140,18 +148,15 @@ class FolderFiles(TreeFiles):
         return FileInfo(path, is_dir, found.st_size) if is_dir or stat.S_ISREG(found.st_mode) else None
 
     def read(self, path: str) -> Iterator[bytes]:
-        try:
-            with self._real(self.require(path, is_dir=False).path).open("rb", buffering=0) as file:
-                while chunk := file.read(CHUNK):
-                    self._deadline.remaining()
-                    yield chunk
-        except OSError as error:
-            raise UnavailableError(f"Cannot read {path}", cause=f"{error.strerror}.") from error
+        real = self._real(self.require(path, is_dir=False).path)
+        with os_errors_as(UnavailableError, f"Cannot read {path}"), real.open("rb", buffering=0) as file:
+            while chunk := file.read(CHUNK):
+                self._deadline.remaining()
+                yield chunk
 
-    def names(self, path: str) -> list[str]:
-        found = self.stat(path)
+    def list_folder(self, folder: str) -> Iterable[str]:
         try:
-            return sorted(entry.name for entry in self._real(found.path).iterdir()) if found else []
+            return [entry.name for entry in self._real(folder).iterdir()]
         except OSError:
             return []
 

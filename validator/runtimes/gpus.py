@@ -18,6 +18,14 @@ class Gpus:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
+def parse_selection(text: str, who: str) -> Gpus:
+    """For `who`, which can only choose among the devices."""
+    gpus = parse_gpus(text)
+    if gpus.driver or gpus.capabilities or gpus.options:
+        raise UsageError(f"{who} cannot honour --gpus {text}.", "Write all, a number or device=ID.")
+    return gpus
+
+
 def parse_gpus(text: str) -> Gpus:
     try:
         return _parse(text)
@@ -29,11 +37,7 @@ def parse_gpus(text: str) -> Gpus:
 
 def visible_devices(text: str, runtime: str, allowed: str | None) -> str | None:
     """The selection as CUDA_VISIBLE_DEVICES, within the `allowed` value of it. None leaves that alone."""
-    gpus = parse_gpus(text)
-    if gpus.driver or gpus.capabilities or gpus.options:
-        raise UsageError(
-            f"The {runtime} runtime cannot honour --gpus {text}.", "Write all, a number or device=ID."
-        )
+    gpus = parse_selection(text, f"The {runtime} runtime")
     if gpus.count == ALL:
         return None
     if allowed is None:

@@ -9,6 +9,8 @@ from validator.core.deployment import Mount
 from validator.core.errors import BrokenError, UsageError
 from validator.runtimes.interface import ImageInfo, Launch
 
+KILLED = 137  # the exit code after SIGKILL, which is how a memory limit ends a program
+
 
 def command_of(launch: Launch, image: ImageInfo) -> tuple[str, ...]:
     """The program and its arguments, by the rules of `docker run`."""

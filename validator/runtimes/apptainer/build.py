@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from validator.core.deadline import Deadline
-from validator.core.errors import UnavailableError, UsageError, ValidatorError
+from validator.core.errors import UnavailableError, UsageError, ValidatorError, os_errors_as
 from validator.core.progress import Progress
-from validator.runtimes.apptainer.engine import ApptainerEngine, scrubbed_environment
+from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.build_log import BuildLog, lines_of
 from validator.runtimes.docker.engine import connect
 from validator.runtimes.host.child import start_child
@@ -34,10 +34,8 @@ def build_sif(engine: ApptainerEngine, text: str, folder: Path, output: Path, pr
     sweep(output.parent)
     with scratch_folder(output.parent) as beside, _workspace(engine) as workspace:
         _build(engine, text, folder, (str(beside / "image.sif"),), workspace, progress)
-        try:
+        with os_errors_as(UsageError, f"Cannot write {output}"):
             (beside / "image.sif").replace(output)
-        except OSError as error:
-            raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
 
 
 @contextmanager
@@ -67,7 +65,7 @@ def _build(
 ) -> None:
     definition = workspace / "image.def"
     definition.write_text(text, encoding="utf-8")
-    env = scrubbed_environment() | {f"{engine.prefix}_TMPDIR": str(workspace), "TMPDIR": str(workspace)}
+    env = engine.environment(workspace)
     options = []
     if not engine.is_apptainer and os.geteuid():  # Apptainer implies it
         options.append("--fakeroot")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from validator.core.deadline import Deadline
-from validator.core.errors import UnavailableError
+from validator.core.errors import UnavailableError, os_errors_as
 from validator.core.files import cache_folder
 from validator.runtimes.host.scratch import remove_tree, scratch_folder, sweep
 
@@ -30,7 +30,11 @@ def cached_image(
     home = cache_folder().absolute() / "images"
     slot = home / _short(source)
     with ExitStack() as held:
-        try:
+        with os_errors_as(
+            UnavailableError,
+            f"Cannot keep the converted image in {home}",
+            "Set VALIDATE_SERVING_CACHE to a folder with room for it.",
+        ):
             sweep(home)
             slot.mkdir(parents=True, exist_ok=True)
             with (slot / "lock").open("a") as turn:
@@ -40,12 +44,6 @@ def cached_image(
                 entry = entry or _add(slot / _short(version or uuid.uuid4().hex), make)
                 _try_lock(held.enter_context((entry / "lock").open("a+")), fcntl.LOCK_SH)
                 _prune(slot, entry)
-        except OSError as error:
-            raise UnavailableError(
-                f"Cannot keep the converted image in {home}",
-                "Set VALIDATE_SERVING_CACHE to a folder with room for it.",
-                cause=f"{error.strerror}.",
-            ) from error
         yield entry / "image"
 
 

@@ -4,12 +4,11 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import UnavailableError, UsageError
-from validator.runtimes.apptainer.engine import ApptainerEngine, scrubbed_environment
+from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.gpus import visible_devices
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import Launch
@@ -42,7 +41,8 @@ def variables(engine: ApptainerEngine, launch: Launch) -> dict[str, str]:
     env = machine.gpu_variables()
     if launch.resources.gpus is not None:
         devices = visible_devices(launch.resources.gpus, "apptainer", env.get("CUDA_VISIBLE_DEVICES"))
-        env |= {} if devices is None else {"CUDA_VISIBLE_DEVICES": devices}
+        if devices is not None:
+            env["CUDA_VISIBLE_DEVICES"] = devices
     env |= launch.env
     for name in env:
         if name == "HOME" or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -50,11 +50,6 @@ def variables(engine: ApptainerEngine, launch: Launch) -> dict[str, str]:
     if not engine.has_no_eval:
         env = {name: value.translate(_ESCAPES) for name, value in env.items()}
     return {f"{engine.prefix}ENV_{name}": value for name, value in env.items()}
-
-
-def engine_environment(engine: ApptainerEngine, launch: Launch, scratch: Path) -> Mapping[str, str]:
-    temporary = {"TMPDIR": str(scratch), f"{engine.prefix}_TMPDIR": str(scratch)}
-    return scrubbed_environment() | temporary | variables(engine, launch)
 
 
 def typed_command(engine: ApptainerEngine, image: str, launch: Launch) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from validator.core.deadline import Deadline
-from validator.core.errors import UnavailableError
+from validator.core.errors import UnavailableError, os_errors_as
 from validator.core.text import shorten
 from validator.runtimes.host.child import run_child
 
@@ -47,6 +47,10 @@ class ApptainerEngine:
     def has_no_eval(self) -> bool:
         return self.version >= ((1, 1) if self.is_apptainer else (3, 10))
 
+    def environment(self, scratch: Path) -> dict[str, str]:
+        """What to run it with, so that its temporary files go in `scratch`."""
+        return _scrubbed_environment() | {"TMPDIR": str(scratch), f"{self.prefix}_TMPDIR": str(scratch)}
+
 
 def is_installed() -> bool:
     return bool(shutil.which("apptainer") or shutil.which("singularity"))
@@ -59,10 +63,8 @@ def find_engine(deadline: Deadline, prefer: str = "apptainer") -> ApptainerEngin
             "Neither apptainer nor singularity is on PATH.",
             "Install Apptainer, or on a cluster load its module.",
         )
-    try:
-        done = run_child([path, "--version"], deadline, scrubbed_environment())
-    except OSError as error:
-        raise UnavailableError(f"Cannot run {path}", cause=f"{error.strerror}.") from error
+    with os_errors_as(UnavailableError, f"Cannot run {path}"):
+        done = run_child([path, "--version"], deadline, _scrubbed_environment())
     version = re.search(r"version (\d+)\.(\d+)\.?(\d+)?", done.stdout)
     if done.exit.code or not version:
         raise UnavailableError(f"{path} --version failed", cause=shorten(done.stderr or done.stdout))
@@ -77,7 +79,7 @@ def engine_settings() -> tuple[str, ...]:
     return tuple(sorted(name for name in names if not _HARMLESS.fullmatch(name)))
 
 
-def scrubbed_environment() -> dict[str, str]:
+def _scrubbed_environment() -> dict[str, str]:
     """Our environment without `engine_settings`."""
     unwanted = engine_settings()
     return {name: value for name, value in os.environ.items() if name not in unwanted}

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from validator.core.deadline import Deadline
-from validator.core.errors import UnavailableError, UsageError
+from validator.core.errors import UnavailableError, UsageError, os_errors_as
 from validator.core.progress import Progress
 from validator.core.text import shorten
 from validator.runtimes.apptainer.cache import cached_image
-from validator.runtimes.apptainer.engine import ApptainerEngine, scrubbed_environment
+from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.apptainer.messages import complaint
-from validator.runtimes.apptainer.reference import ARCHIVES, DAEMON, TRANSPORTS, is_path
+from validator.runtimes.apptainer.reference import ARCHIVES, DAEMON, TRANSPORTS, is_path, with_tag
 from validator.runtimes.apptainer.sif import find_unsquashfs, read_sif
 from validator.runtimes.host.child import start_child
 from validator.runtimes.host.machine import fingerprint
@@ -72,19 +72,15 @@ class Fetcher:
     def _convert(self, source: str, destination: Path) -> None:
         """To a sandbox: it takes no time to compress, starts sooner, and needs no FUSE or loop device."""
         self.progress(f"Converting {source} for {self.engine.title}")
-        scratch, prefix = destination.parent.parent, self.engine.prefix
-        env = scrubbed_environment() | {"TMPDIR": str(scratch), f"{prefix}_TMPDIR": str(scratch)}
-        env[f"{prefix}_CACHEDIR"] = str(scratch)
+        scratch = destination.parent.parent
+        env = self.engine.environment(scratch) | {f"{self.engine.prefix}_CACHEDIR": str(scratch)}
         last: list[str] = []
         with start_child(self._command(source, destination), env) as child:
-            while True:
-                ended, lines = child.exit(), child.new_lines()
-                last = [*last, *lines][-20:]
-                if ended:
-                    break
-                if steps := [line for line in lines if line.startswith(("INFO:", "Copying", "Writing"))]:
-                    self.progress(f"Converting {source}: {shorten(steps[-1].removeprefix('INFO:'), 60)}")
-                self.deadline.sleep(0.05)
+            for line in child.lines(self.deadline):
+                last = [*last[-19:], line]
+                if line.startswith(("INFO:", "Copying", "Writing")):
+                    self.progress(f"Converting {source}: {shorten(line.removeprefix('INFO:'), 60)}")
+            ended = child.wait(self.deadline)
         if ended.code:
             why = complaint(last) or shorten(" ".join(last[-3:]))
             raise UnavailableError(f"{self.engine.title} cannot get {source}", cause=why)
@@ -103,8 +99,7 @@ class Fetcher:
         from validator.runtimes.docker.engine import connect
         from validator.runtimes.docker.images import get_image
 
-        if ":" not in name.rpartition("/")[2]:
-            name += ":latest"
+        name = with_tag(name)
         with connect("docker") as engine:
             info = get_image(engine, name, self.pull, self.progress, self.deadline)
         return f"{DAEMON}{name}", str(info.digest)
@@ -120,14 +115,12 @@ def _in_archive(source: str) -> tuple[str, str]:
 
 
 def _on_disk(path: Path) -> LocalImage:
-    try:
+    with os_errors_as(UsageError, f"Cannot read the image {path}"):
         path = path.resolve(strict=True)
         if not path.is_dir():
             return LocalImage(path, fingerprint(path))
         if not (path / ".singularity.d").is_dir():
             raise UsageError(f"{path} is a folder, but not a sandbox image: it has no .singularity.d.")
-    except OSError as error:
-        raise UsageError(f"Cannot read the image {path}: {error.strerror}.") from error
     return LocalImage(path, _tree_digest(path))
 
 

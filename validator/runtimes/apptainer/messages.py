@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
 from validator.core.text import shorten
+from validator.runtimes.build_log import plain
 
 # The engine pads the level to a fixed width, which a program's own "FATAL: " does not have.
 _COMPLAINT = re.compile(r"(?:FATAL:   |ERROR  : |Error for command \"\w+\": )(\S.*)")
-_COLOUR = re.compile(r"\x1b\[\d+m")
 _CANNOT_RUN = re.compile(r"stat /|\".*\": executable file not found|permission denied|is a directory|exec /")
 _CANNOT_MOUNT = re.compile(r"fuse|loop device|squashfs", re.IGNORECASE)
 
@@ -18,7 +18,7 @@ class SifMountError(UnavailableError):
 
 
 def complaint(lines: Iterable[str]) -> str | None:
-    matches = (_COMPLAINT.match(_COLOUR.sub("", line)) for line in lines)
+    matches = (_COMPLAINT.match(plain(line)) for line in lines)
     return next((shorten(match[1], 600) for match in matches if match), None)
 
 

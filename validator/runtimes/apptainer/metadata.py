@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from validator.core.shell import UNKNOWN, read_word
+from validator.core.shell import DEFAULT_PATH, UNKNOWN, read_word
 from validator.runtimes.interface import ImageFiles
 
 RUNSCRIPT = "/.singularity.d/runscript"
 _ENV_FOLDER = "/.singularity.d/env"
 _ENGINE_SCRIPTS = ("01-base.sh", "94-appsbase.sh", "95-apps.sh", "99-base.sh", "99-runtimevars.sh")
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _LARGEST_SCRIPT = 1 << 20
 
 _STATEMENT = re.compile(r"[ \t]*(export[ \t]+)?(?=\w+=)", re.ASCII)
@@ -18,7 +17,7 @@ _NAME = re.compile(r"[ \t]*(\w+)=", re.ASCII)
 
 def read_command(files: ImageFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Entrypoint and command: those of the Docker image that it was made from, or else its runscript."""
-    script = _text(files, RUNSCRIPT)
+    script = read_text(files, RUNSCRIPT)
     if re.match(r"#!/bin/sh\s+OCI_ENTRYPOINT=", script):
         values = assignments(script.partition("\nCMDLINE_ARGS=")[0], {})
         entrypoint, cmd = (_words(values.get(name, UNKNOWN)) for name in ("OCI_ENTRYPOINT", "OCI_CMD"))
@@ -28,10 +27,10 @@ def read_command(files: ImageFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def read_environment(files: ImageFiles) -> dict[str, str]:
-    env = {"PATH": _DEFAULT_PATH}
+    env = {"PATH": DEFAULT_PATH}
     for name in files.names(_ENV_FOLDER):
         if name.endswith(".sh") and name not in _ENGINE_SCRIPTS:
-            env = assignments(_text(files, f"{_ENV_FOLDER}/{name}"), env)
+            env = assignments(read_text(files, f"{_ENV_FOLDER}/{name}"), env)
     return env
 
 
@@ -64,7 +63,7 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _text(files: ImageFiles, path: str) -> str:
+def read_text(files: ImageFiles, path: str) -> str:
     found = files.stat(path)
     if found is None or found.is_dir or found.size > _LARGEST_SCRIPT:
         return ""

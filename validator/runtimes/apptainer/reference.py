@@ -1,5 +1,6 @@
 """The ways of naming an image to Apptainer."""
 
+import os
 from pathlib import Path
 
 REGISTRIES = ("docker://", "oras://", "library://", "shub://")
@@ -18,7 +19,13 @@ def is_path(image: str) -> bool:
         return False
     if image.startswith(("/", "./", "../")) or image.endswith((".sif", ".simg", "/")):
         return True
-    try:
-        return (Path(image) / ".singularity.d").is_dir()
-    except OSError:
-        return False
+    return is_sandbox(image)
+
+
+def is_sandbox(path: str) -> bool:
+    return os.path.isdir(Path(path, ".singularity.d"))  # noqa: PTH112 (never raises)
+
+
+def with_tag(name: str) -> str:
+    """Apptainer insists on a tag for an image in the Docker daemon."""
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"

@@ -12,24 +12,25 @@ from validator.core.progress import Progress
 from validator.runtimes.apptainer import command
 from validator.runtimes.apptainer.engine import ApptainerEngine, engine_settings, find_engine
 from validator.runtimes.apptainer.images import Fetcher, LocalImage
-from validator.runtimes.apptainer.instance import ApptainerInstance, StderrRecorder
+from validator.runtimes.apptainer.instance import ApptainerInstance
 from validator.runtimes.apptainer.messages import SifMountError
-from validator.runtimes.apptainer.metadata import read_command, read_environment
+from validator.runtimes.apptainer.metadata import read_command, read_environment, read_text
 from validator.runtimes.apptainer.reference import TRANSPORTS, is_path
 from validator.runtimes.apptainer.sif import Sif, SifFiles, find_unsquashfs, read_sif
 from validator.runtimes.files import FolderFiles
 from validator.runtimes.host import machine
 from validator.runtimes.host.child import start_child
 from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
-from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
+from validator.runtimes.interface import ImageFiles, ImageInfo, Launch
 from validator.runtimes.launches import check_launch, command_of, mounts_of
-from validator.runtimes.output import STDERR, STDOUT, Capture, Output
+from validator.runtimes.output import Output
+from validator.runtimes.streaming import StreamingRuntime
 
 NETWORK = "VALIDATE_SERVING_APPTAINER_NETWORK"
 _TEST_LAUNCH = Launch(entrypoint=("/bin/sh", "-c", "echo started; kill -STOP $$"))
 
 
-class ApptainerRuntime(Runtime):
+class ApptainerRuntime(StreamingRuntime):
     name = "apptainer"
     shares_network = True  # until `prepare` has found that the container can have a network of its own
     shares_files = False
@@ -37,7 +38,7 @@ class ApptainerRuntime(Runtime):
 
     _engine: ApptainerEngine
     _local: LocalImage
-    _info: ImageInfo
+    _info = ImageInfo(None)
 
     def __init__(self, image: str, prefer: str, withheld: tuple[str, ...], notes: tuple[str, ...]) -> None:
         """`withheld` are the variables of ours to report if a plain run would let them in."""
@@ -68,18 +69,6 @@ class ApptainerRuntime(Runtime):
         return self._info
 
     @contextmanager
-    def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
-        with self._running(launch, command_of(launch, self._info), deadline) as instance:
-            yield instance
-
-    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
-        capture = Capture()
-        with self._running(launch, command_of(launch, self._info), deadline, capture) as instance:
-            while (ended := instance.exit()) is None:
-                deadline.sleep(0.01)
-        return Completed(ended, capture.text(STDOUT), capture.text(STDERR))
-
-    @contextmanager
     def files(self, deadline: Deadline) -> Iterator[ImageFiles]:
         yield SifFiles(*self._sif, deadline) if self._sif else FolderFiles(self._local.path, deadline)
 
@@ -92,27 +81,28 @@ class ApptainerRuntime(Runtime):
 
     @contextmanager
     def _running(
-        self, launch: Launch, argv: tuple[str, ...], deadline: Deadline, output: Output | None = None
+        self, launch: Launch, deadline: Deadline, output: Output | None
     ) -> Iterator[ApptainerInstance]:
         """Always by `exec`: the runscript made from a Docker image evaluates its arguments as shell."""
+        argv = command_of(launch, self._info)
         check_launch(launch, self.name)
-        engine, isolated, recorder = self._engine, not self.shares_network, StderrRecorder(output)
+        engine, isolated = self._engine, not self.shares_network
         deadline.remaining()
         with scratch_folder() as scratch:
             mounts = command.with_mount_points(mounts_of(launch), scratch)
             options = command.options(engine, mounts, launch.resources)
             options += ["--pwd", "/", "--workdir", str(scratch)]  # or /tmp would hold only 64 MiB
-            options += ["--net", "--network", "none"] if isolated else []
-            env = command.engine_environment(engine, launch, scratch)
+            if isolated:
+                options += ["--net", "--network", "none"]
+            env = engine.environment(scratch) | command.variables(engine, launch)
             if launch.resources.gpus is not None:
                 command.require_gpu()
             words = [engine.path, "--silent", "--nocolor", "exec", *options, str(self._local.path), *argv]
-            with start_child(words, env, output=recorder) as child:
+            with start_child(words, env, output=output) as child:
                 record_group(scratch, child.pid)
-                with closing(
-                    ApptainerInstance(child, recorder, launch, engine.title, isolated, deadline)
-                ) as found:
-                    yield found
+                instance = ApptainerInstance(child, launch, engine.title, isolated, deadline)
+                with closing(instance):
+                    yield instance
 
     def _open_sif(self, deadline: Deadline) -> bool:
         """Whether the image can be run and read as it is."""
@@ -134,10 +124,9 @@ class ApptainerRuntime(Runtime):
 
     def _can_reach_container(self, deadline: Deadline) -> bool:
         """Whether a container's ports could be reached. Raises UnavailableError if none can start."""
-        assert _TEST_LAUNCH.entrypoint
         with (
             suppress(BrokenError),
-            self._running(_TEST_LAUNCH, _TEST_LAUNCH.entrypoint, deadline) as instance,
+            self._running(_TEST_LAUNCH, deadline, None) as instance,
         ):
             while instance.exit() is None:
                 if "started" in instance.new_lines():
@@ -170,9 +159,7 @@ class ApptainerRuntime(Runtime):
 
 
 def _labelled_architecture(files: ImageFiles) -> str | None:
-    path = "/.singularity.d/labels.json"
-    found = files.stat(path)
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        if found and not found.is_dir and found.size < 1 << 20:
-            return str(json.loads(b"".join(files.read(path)))["org.label-schema.build-arch"])
+        labels = json.loads(read_text(files, "/.singularity.d/labels.json"))
+        return str(labels["org.label-schema.build-arch"])
     return None

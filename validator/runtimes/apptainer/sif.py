@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from validator.core.deadline import Deadline
-from validator.core.errors import BrokenError, UnavailableError, UsageError
+from validator.core.errors import BrokenError, UnavailableError, UsageError, os_errors_as
 from validator.core.text import shorten
 from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.files import CHUNK, TreeFiles
@@ -40,12 +40,10 @@ class Sif:
 
 
 def read_sif(path: Path) -> Sif:
-    try:
+    with os_errors_as(UsageError, f"Cannot read {path}"):
         with path.open("rb") as file:
             start = file.read(1 << 20)
         length = path.stat().st_size
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if start.startswith(b"hsqs"):
         return Sif(path, None, 0)
     if start[32:41] != b"SIF_MAGIC" or len(start) < _HEADER.size:
@@ -87,11 +85,7 @@ class SifFiles(TreeFiles):
 
     def entry(self, path: str) -> FileInfo | str | None:
         folder, name = posixpath.split(path)
-        return self._folder(folder).get(name)
-
-    def names(self, path: str) -> list[str]:
-        found = self.stat(path)
-        return sorted(self._folder(found.path)) if found and found.is_dir else []
+        return self.list_folder(folder).get(name)
 
     def read(self, path: str) -> Iterator[bytes]:
         found, length = self.require(path, is_dir=False), 0
@@ -108,22 +102,15 @@ class SifFiles(TreeFiles):
         if length != found.size:
             raise UnavailableError(f"unsquashfs could not read {path} from {self._path}.")
 
-    def _folder(self, path: str) -> dict[str, FileInfo | str]:
-        if path not in self._folders:
-            self._folders[path] = self._list(path)
-        return self._folders[path]
+    def list_folder(self, folder: str) -> dict[str, FileInfo | str]:
+        if folder not in self._folders:
+            self._folders[folder] = self._list(folder)
+        return self._folders[folder]
 
     def _list(self, folder: str) -> dict[str, FileInfo | str]:
-        depth = str(len(Path(folder).parts))
-        options = [
-            "-lln",
-            "-dest",
-            "/.",
-            "-max-depth",
-            depth,
-            self._path,
-            *([folder] if folder != "/" else []),
-        ]
+        options = ["-lln", "-dest", "/.", "-max-depth", str(len(Path(folder).parts)), self._path]
+        if folder != "/":
+            options.append(folder)
         done = run_child([*self._command, *options], self._deadline)
         if done.exit.code:
             raise BrokenError(f"Cannot read the files of {self._path}", cause=shorten(done.stderr))

@@ -14,7 +14,7 @@ from validator.core.progress import Progress
 from validator.runtimes.build_log import BuildLog, plain
 from validator.runtimes.docker import buildkit, podman_build
 from validator.runtimes.docker.build_context import DOCKERFILE, BuildContext, pack
-from validator.runtimes.docker.engine import FAILURES, DockerEngine, reason
+from validator.runtimes.docker.engine import FAILURES, DockerEngine, with_refusal_as_event
 from validator.runtimes.host import owner
 from validator.runtimes.host.scratch import scratch_folder
 
@@ -99,15 +99,7 @@ def _events(engine: DockerEngine, context: BuildContext, tag: str) -> Iterator[I
             ) from error
         finally:
             engine.api.hooks["response"].pop()
-        yield _refusals_as_events(events)
-
-
-def _refusals_as_events(events: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """A Dockerfile that does not parse is refused before the stream begins."""
-    try:
-        yield from events
-    except APIError as error:
-        yield {"error": reason(error)}
+        yield with_refusal_as_event(lambda: events)  # as of a Dockerfile that does not parse
 
 
 def _buildkit_advice(engine: DockerEngine, text: str) -> str | None:

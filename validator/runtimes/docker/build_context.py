@@ -41,8 +41,9 @@ def pack(context: BuildContext, archive: Path) -> None:
                     # The context may hold the temporary folder, and .dockerignore has done its work.
                     if not (context.folder / name).is_relative_to(archive.parent) and name != ".dockerignore":
                         tar.add(context.folder / name, name, recursive=False)
-            for entry in sorted(context.staged.iterdir()) if context.staged else ():
-                tar.add(entry, entry.name)
+            if context.staged:
+                for entry in sorted(context.staged.iterdir()):
+                    tar.add(entry, entry.name)
             _add(tar, DOCKERFILE, text)
             _add(tar, ".dockerignore", f"{DOCKERFILE}\n.dockerignore\n".encode())  # or `COPY .` takes them
     except OSError as error:

@@ -67,7 +67,8 @@ def _follow(lines: Iterable[str], log: BuildLog) -> None:
     said: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=log.output.maxlen))
     failed = None
     for line in lines:
-        number, text = match.groups() if (match := _LINE.match(line)) else ("", line)
+        match = _LINE.match(line)
+        number, text = match.groups() if match else ("", line)
         if number and number not in steps:
             steps[number] = text
             log.begin(text)

@@ -5,10 +5,10 @@ import shlex
 from typing import Any
 
 from validator.core.deployment import Resources
-from validator.core.errors import UnavailableError, UsageError
+from validator.core.errors import UnavailableError
 from validator.runtimes.docker.access import DaemonAccess
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.gpus import ALL, parse_gpus
+from validator.runtimes.gpus import ALL, parse_gpus, parse_selection
 from validator.runtimes.interface import ImageInfo, Launch
 from validator.runtimes.launches import command_of, mount_option
 
@@ -88,9 +88,7 @@ def _docker_gpus(text: str) -> dict[str, Any]:
 
 def _podman_gpus(engine: DockerEngine, text: str) -> dict[str, Any]:
     """Podman accepts Docker's kind of request and attaches nothing. It acts on CDI names, from 5.4 on."""
-    gpus = parse_gpus(text)
-    if gpus.driver or gpus.capabilities or gpus.options:
-        raise UsageError(f"Podman cannot honour --gpus {text}.", "Write all, a number or device=ID.")
+    gpus = parse_selection(text, "Podman")
     if [int(part) for part in re.findall(r"\d+", engine.version)[:2]] < [5, 4]:
         raise UnavailableError(
             f"Podman {engine.version} cannot attach a GPU through its API.",

@@ -61,14 +61,11 @@ def remove(engine: DockerEngine, container: str, seconds: float = _WAIT_SECONDS)
 
     def request() -> None:
         while True:
-            try:
-                engine.api.remove_container(container, v=True, force=True)
-            except NotFound:
-                pass
-            except APIError:  # it is still starting, or somebody else is removing it
-                deadline.sleep(0.2)
-                continue
-            return
+            with suppress(APIError):  # it is still starting, or somebody else is removing it
+                with suppress(NotFound):
+                    engine.api.remove_container(container, v=True, force=True)
+                return
+            deadline.sleep(0.2)
 
     try:
         Task(request).run(deadline)

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import docker
 import urllib3
 from docker.context import ContextAPI
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, InvalidRepository
 from docker.utils import kwargs_from_env
 
 from validator.core.background import Task
 from validator.core.deadline import Deadline
-from validator.core.errors import DeadlineError, UnavailableError
+from validator.core.errors import DeadlineError, UnavailableError, os_errors_as
 from validator.core.text import shorten
 from validator.runtimes.docker import endpoints
 from validator.runtimes.host.child import start_child
@@ -38,18 +38,16 @@ class _DirectClient(docker.APIClient):
 
 
 class DockerEngine:
-    """A daemon that has answered. `api` and `client` are the SDK's two levels, on one connection."""
+    """A daemon that has answered. `api` is the SDK's low-level client."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.url: str = settings.get("base_url") or f"unix://{endpoints.DEFAULT_SOCKET}"
+        self.url: str = settings["base_url"]
         self.resources = ExitStack()
         self.is_private = False
         seconds = _LOCAL_SECONDS if "unix" in self.url.partition(":")[0] else _DISTANT_SECONDS
         self.api: Any = _DirectClient(**settings, timeout=seconds, use_ssh_client=True)
         self.resources.callback(self.api.close)
         self.api.timeout = _CALL_SECONDS
-        self.client = docker.DockerClient.__new__(docker.DockerClient)
-        self.client.api = self.api
         version = self.api.version()
         self.is_podman = any("Podman" in part.get("Name", "") for part in version.get("Components") or ())
         self.name = "podman" if self.is_podman else "docker"
@@ -82,14 +80,11 @@ class DockerEngine:
         with self.errors(doing):
             return Task(request).run(deadline)
 
-    def close(self) -> None:
-        self.resources.close()
-
     def __enter__(self) -> "DockerEngine":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self.resources.close()
 
 
 def connect(name: str) -> DockerEngine:
@@ -108,19 +103,26 @@ def reason(error: BaseException) -> str:
     return shorten(getattr(error, "strerror", None) or str(error) or type(error).__name__) + "."
 
 
+def with_refusal_as_event(request: Callable[[], Iterator[dict[str, Any]]]) -> Iterator[dict[str, Any]]:
+    """A pull's or a build's events. A refusal before the stream begins reads like one within it."""
+    try:
+        yield from request()
+    except (APIError, InvalidRepository) as error:
+        yield {"error": reason(error)}
+
+
 def _connect_docker() -> DockerEngine:
     settings: dict[str, Any] = {}
     try:
         settings = _docker_settings()
         return DockerEngine(settings)
     except (*FAILURES, ValueError) as error:
-        url, why = settings.get("base_url") or f"unix://{endpoints.DEFAULT_SOCKET}", reason(error)
+        why = reason(error)
+        where = f" at {settings['base_url']}" if settings else ""
         fix = "Start Docker, set DOCKER_HOST, or choose another --runtime."
         if "Permission denied" in why:
             fix = "Add this user to the docker group, or use rootless Docker or Podman."
-        raise UnavailableError(
-            f"Cannot reach Docker{f' at {url}' if settings else ''}", fix, cause=why
-        ) from error
+        raise UnavailableError(f"Cannot reach Docker{where}", fix, cause=why) from error
 
 
 def _docker_settings() -> dict[str, Any]:
@@ -159,12 +161,10 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
     """Podman needs no daemon, so most machines have none: run one for as long as `stack` lasts."""
     folder = stack.enter_context(scratch_folder(_SOCKETS))
     url = f"unix://{folder}/podman.sock"
-    try:
+    with os_errors_as(UnavailableError, f"Cannot run {program}"):
         service = stack.enter_context(
             start_child([program, "system", "service", "--time=0", url], cwd=folder)
         )
-    except OSError as error:
-        raise UnavailableError(f"Cannot run {program}", cause=f"{error.strerror}.") from error
     record_group(folder, service.pid)
     deadline = Deadline(_LOCAL_SECONDS)
     with suppress(DeadlineError):

@@ -53,17 +53,12 @@ class ContainerFiles(TreeFiles):
             member = archive.next()
             yield from chunks(stream, member.size if member else 0)
 
-    def names(self, path: str) -> list[str]:
-        found = self.stat(path)
-        if found is None or not found.is_dir:
-            return []
-        names: set[str] = set()
-        with self._archive(found.path) as (archive, _):
+    def list_folder(self, folder: str) -> Iterator[str]:
+        with self._archive(folder) as (archive, _):
             for count, member in enumerate(archive):
-                names.update(inner_path(member)[:1])
+                yield from inner_path(member)[:1]
                 if member.offset_data + member.size > _LISTING_BYTES or count > MOST_ENTRIES:
                     break
-        return sorted(names)
 
     def copy_folder(
         self, folder: str, extraction: Extraction, parts: tuple[str, ...], above: tuple[str, ...]
@@ -92,10 +87,8 @@ class ContainerFiles(TreeFiles):
     def _archive(self, path: str, buffer: int = 1 << 16) -> Iterator[tuple[tarfile.TarFile, Any]]:
         api, doing = self._engine.api, f"read {path} from the image"
         options = {"params": {"path": path}, "headers": {"Accept-Encoding": "identity"}, "stream": True}
-        url, timeout = (
-            _archive_url(self._engine, self._container),
-            min(api.timeout, self._deadline.remaining()),
-        )
+        url = _archive_url(self._engine, self._container)
+        timeout = min(api.timeout, self._deadline.remaining())
         reply = self._engine.call(doing, lambda: api.get(url, timeout=timeout, **options), self._deadline)
         self._replies.add(reply)
         try:

@@ -1,18 +1,16 @@
 """Getting an image, and reading how it starts."""
 
-import queue
-import threading
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from docker.errors import APIError, InvalidRepository, NotFound
+from docker.errors import APIError, NotFound
 
 from validator.core.deadline import Deadline
-from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError, ValidatorError
 from validator.core.progress import Progress
 from validator.core.text import shorten, size
-from validator.runtimes.docker.engine import DockerEngine, reason
+from validator.runtimes.docker.engine import DockerEngine, reason, with_refusal_as_event
 from validator.runtimes.interface import ImageInfo
 
 _STALL_SECONDS = 600  # the deadline does not count during a pull, so a dead one needs its own limit
@@ -72,48 +70,24 @@ def _pull(engine: DockerEngine, image: str, progress: Progress, deadline: Deadli
             layers[event["id"]] = (layers[event["id"]][1],) * 2
         if layers and time.monotonic() - shown > 1:
             done, total = map(sum, zip(*layers.values(), strict=True))
-            progress(
-                f"Pulling {image}: " + (f"{size(done)} of {size(total)}" if done < total else "unpacking")
-            )
+            state = f"{size(done)} of {size(total)}" if done < total else "unpacking"
+            progress(f"Pulling {image}: {state}")
             shown = time.monotonic()
 
 
 def _pull_events(engine: DockerEngine, image: str, deadline: Deadline) -> Iterator[dict[str, Any]]:
-    """The SDK reads a pull with no time limit, so it reads in a thread."""
-    events: queue.SimpleQueue[dict[str, Any] | Exception | None] = queue.SimpleQueue()
-    abandoned = threading.Event()
-
-    def read() -> None:
-        try:
-            for event in engine.api.pull(image, stream=True, decode=True):
-                if abandoned.is_set():
-                    return
-                events.put(event)
-            events.put(None)
-        except (APIError, InvalidRepository) as error:
-            events.put({"error": reason(error)})
-        except Exception as error:
-            events.put(error)
-
-    threading.Thread(target=read, daemon=True).start()
-    heard = time.monotonic()
+    """The SDK reads a pull with no time limit, so each event is awaited as a call of its own."""
+    events = with_refusal_as_event(lambda: engine.api.pull(image, stream=True, decode=True))
     try:
-        while time.monotonic() - heard < _STALL_SECONDS:
-            deadline.remaining()
-            try:
-                event = events.get(timeout=0.1)
-            except queue.Empty:
-                continue
+        while True:
+            stall = Deadline(_STALL_SECONDS, deadline.cancelled)
+            event = engine.call(f"pull {image}", lambda: next(events, None), stall)
             if event is None:
                 return
-            if isinstance(event, Exception):
-                with engine.errors(f"pull {image}"):
-                    raise event
-            heard = time.monotonic()
             yield event
-        raise UnavailableError(f"Pulling {image} made no progress for {_STALL_SECONDS} s.")
-    finally:
-        abandoned.set()
+    except DeadlineError:
+        deadline.remaining()  # raises if the run was cancelled
+        raise UnavailableError(f"Pulling {image} made no progress for {_STALL_SECONDS} s.") from None
 
 
 def _is_bad_name(why: str) -> bool:

@@ -2,23 +2,24 @@
 
 import socket
 import struct
-import threading
 import time
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from docker.errors import APIError
 
+from validator.core.background import in_background
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError
 from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import Exit, Instance, Launch
+from validator.runtimes.launches import KILLED
 from validator.runtimes.output import STDERR, STDOUT, Log, Output
 
-_KILLED = 137
 _ASK_EVERY = 1.0  # seconds; an exit ends the stream, so asking is only a second line of defence
 _FORWARDER_SECONDS = 10  # a rootless or desktop engine opens its ports a little after the start
 
@@ -30,13 +31,12 @@ class Attachment:
         self._stream = stream
         self._socket = getattr(stream, "_sock", stream)  # the SDK wraps plain sockets, but not TLS or SSH
         self._socket.settimeout(None)
-        self.reader = threading.Thread(target=self._read, args=(output,), daemon=True)
-        self.reader.start()
+        self.reader = in_background(lambda: self._read(output))
 
     def close(self) -> None:
         with suppress(OSError, AttributeError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        self.reader.join(1)
+        wait([self.reader], 1)
         getattr(self._stream, "_response", self._stream).close()
 
     def _read(self, output: Output) -> None:
@@ -88,15 +88,15 @@ class ContainerInstance(Instance):
     def exit(self) -> Exit | None:
         assert self._attachment
         reader = self._attachment.reader
-        if self._exit or (reader.is_alive() and time.monotonic() - self._asked < _ASK_EVERY):
+        if self._exit or (not reader.done() and time.monotonic() - self._asked < _ASK_EVERY):
             return self._exit
         state = self._inspect()["State"]
         if state["Status"] in ("exited", "stopped", "dead"):
-            reader.join(5)
+            wait([reader], 5)
             # Podman does not report the OOM killer, and under a limit little else sends SIGKILL.
             limited = self._engine.is_podman and self._launch.resources.memory is not None
             code = state["ExitCode"]
-            self._exit = Exit(code, bool(state.get("OOMKilled")) or (limited and code == _KILLED))
+            self._exit = Exit(code, bool(state.get("OOMKilled")) or (limited and code == KILLED))
         return self._exit
 
     def new_lines(self) -> list[str]:
@@ -136,7 +136,8 @@ class ContainerInstance(Instance):
             stats = partial(self._engine.api.stats, stream=False, one_shot=quick)
             memory = self._ask("measure the container", stats).get("memory_stats") or {}
             # Podman gives the limit as max_usage, and cgroup v2 gives none.
-            peak = (None if self._engine.is_podman else memory.get("max_usage")) or memory.get("usage")
+            highest = None if self._engine.is_podman else memory.get("max_usage")
+            peak = highest or memory.get("usage")
         self._peak = max(self._peak, peak or 0)
         return self._peak or None
 

@@ -1,8 +1,10 @@
 """Getting this machine's files into a container: bound where the daemon sees them, and otherwise copied."""
 
 import posixpath
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,7 @@ def copy_in(engine: DockerEngine, container: str, mounts: list[Mount], deadline:
             folder, name = mount.target, "."
         else:
             folder, name = _existing_folder(engine, container, mount.target, deadline)
-        pieces = (piece for piece in pack(mount.source, name, _inside(mount, mounts)) if deadline.remaining())
+        pieces = _until(deadline, pack(mount.source, name, _inside(mount, mounts)))
         request = partial(engine.api.put_archive, container, folder, pieces)
         engine.call(f"copy {mount.source} in", request, deadline)
 
@@ -75,6 +77,13 @@ def restore_owners(engine: DockerEngine, container: str, mounts: list[Mount], de
                 engine.api.put_archive, container, mount.target, header(mount.source, ".") + END
             )
             engine.call("set a mount's owner", request, deadline)
+
+
+def _until(deadline: Deadline, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """A whole archive, unless the deadline comes first."""
+    for piece in chain(pieces, [END]):
+        deadline.remaining()
+        yield piece
 
 
 def _inside(outer: Mount, mounts: list[Mount]) -> dict[str, Path]:

@@ -21,9 +21,10 @@ from validator.runtimes.docker.files import ContainerFiles
 from validator.runtimes.docker.images import get_image
 from validator.runtimes.docker.instance import ContainerInstance
 from validator.runtimes.docker.refusals import refusal
-from validator.runtimes.interface import Completed, ImageFiles, ImageInfo, Instance, Launch, Runtime
+from validator.runtimes.interface import ImageFiles, ImageInfo, Instance, Launch
 from validator.runtimes.launches import check_launch, mounts_of
-from validator.runtimes.output import STDERR, STDOUT, Capture, Output
+from validator.runtimes.output import Output
+from validator.runtimes.streaming import StreamingRuntime
 
 _NOT_THERE = ("bind source path does not exist", "no such file or directory", "permission denied")
 _NOT_ITS_ADDRESS = "cannot assign requested address"
@@ -33,7 +34,7 @@ class _Retry(Exception):
     """The daemon is further away than it seemed, and `_access` has been corrected."""
 
 
-class DockerRuntime(Runtime):
+class DockerRuntime(StreamingRuntime):
     shares_network = False
     shares_files = False
     image: str
@@ -59,18 +60,6 @@ class DockerRuntime(Runtime):
             self._containers = stack.enter_context(closing(Containers(engine, self.name)))
             self._resources = stack.pop_all()
         return self._info
-
-    @contextmanager
-    def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
-        with self._running(launch, deadline, None) as instance:
-            yield instance
-
-    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
-        capture = Capture()
-        with self._running(launch, deadline, capture) as instance:
-            while (ended := instance.exit()) is None:
-                deadline.sleep(0.02)
-        return Completed(ended, capture.text(STDOUT), capture.text(STDERR))
 
     @contextmanager
     def files(self, deadline: Deadline) -> Iterator[ImageFiles]:

@@ -19,6 +19,7 @@ from validator.runtimes.interface import Completed, Exit
 from validator.runtimes.output import STDERR, STDOUT, Capture, Log, Output
 
 _KILL_GROUP = ("/bin/sh", "-c", '[ -z "$1" ] || kill -s KILL -- "-$1"', "sh")
+_FIRST_ERROR_BYTES = 1 << 14
 _WAIT_SECONDS = 5.0  # seconds for killed processes to go
 
 
@@ -28,6 +29,7 @@ class Child:
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str] | None, cwd: Path | None, output: Output | None
     ) -> None:
+        self.first_errors = bytearray()  # the beginning of stderr, wherever the output goes
         self._log = Log()
         self._lock = threading.Lock()
         self._ended = False
@@ -67,6 +69,13 @@ class Child:
         """Lines of stdout and stderr since the last call; none if the output was sent elsewhere."""
         return self._log.take()
 
+    def lines(self, deadline: Deadline) -> Iterator[str]:
+        """Its output as it comes, until it ends."""
+        while self.exit() is None:
+            yield from self.new_lines()
+            deadline.sleep(0.01)
+        yield from self.new_lines()
+
     def pids(self) -> list[int]:
         return [] if self._ended else procfs.process_tree(self.pid)
 
@@ -101,6 +110,8 @@ class Child:
             while pipes.get_map():
                 for pipe, _ in pipes.select():
                     data = os.read(pipe.fd, 1 << 16)
+                    if pipe.data == STDERR:
+                        self.first_errors += data[: _FIRST_ERROR_BYTES - len(self.first_errors)]
                     output.feed(pipe.data, data)
                     if not data:
                         pipes.unregister(pipe.fileobj)

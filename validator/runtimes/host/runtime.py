@@ -16,9 +16,10 @@ from validator.runtimes.gpus import visible_devices
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.host.child import Child, python_module, start_child
 from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
-from validator.runtimes.interface import Completed, Exit, ImageFiles, ImageInfo, Instance, Launch, Runtime
+from validator.runtimes.interface import Exit, ImageFiles, ImageInfo, Instance, Launch
 from validator.runtimes.launches import check_launch, command_of
-from validator.runtimes.output import STDERR, STDOUT, Capture, Output
+from validator.runtimes.output import Output
+from validator.runtimes.streaming import StreamingRuntime
 
 
 class HostInstance(Instance):
@@ -37,20 +38,25 @@ class HostInstance(Instance):
         return self._child.new_lines()
 
     def address(self, port: int) -> tuple[str, int] | None:
-        if procfs.available() and not procfs.listeners(port):  # spares a walk over every process
-            return None
-        return machine.own_address(self._child.pids(), port)
+        if procfs.available():  # the first question spares a walk over every process
+            listening = bool(procfs.listeners(port)) and procfs.sole_listener(self._child.pids(), port)
+        else:
+            listening = machine.accepts(port)
+        return (machine.LOOPBACK, port) if listening else None
 
     def command_lines(self) -> list[tuple[str, ...]]:
-        lines = procfs.command_lines(self._child.pids())
+        lines = procfs.command_lines(self._program_pids())
         return [_swap(line, self._executed, self._entrypoint) for line in lines]
 
     def peak_memory(self) -> int | None:
-        self._peak = max(self._peak, procfs.peak_memory(self._child.pids()) or 0)
+        self._peak = max(self._peak, procfs.peak_memory(self._program_pids()) or 0)
         return self._peak or None
 
+    def _program_pids(self) -> list[int]:
+        return self._child.pids()
 
-class HostRuntime(Runtime):
+
+class HostRuntime(StreamingRuntime):
     _entrypoint: tuple[str, ...]  # as people know it
     _executed: tuple[str, ...]  # as it is really run
 
@@ -86,16 +92,6 @@ class HostRuntime(Runtime):
         )
 
     @contextmanager
-    def start(self, launch: Launch, deadline: Deadline) -> Iterator[Instance]:
-        with self._child(launch, deadline, None) as child:
-            yield HostInstance(child, self._entrypoint, self._executed)
-
-    def run_once(self, launch: Launch, deadline: Deadline) -> Completed:
-        capture = Capture()
-        with self._child(launch, deadline, capture) as child:
-            return Completed(child.wait(deadline), capture.text(STDOUT), capture.text(STDERR))
-
-    @contextmanager
     def files(self, deadline: Deadline) -> Iterator[ImageFiles]:
         yield FolderFiles(Path("/"), deadline)
 
@@ -104,7 +100,7 @@ class HostRuntime(Runtime):
         return shlex.join([*(["env", *settings] if settings else []), *self._command(launch)])
 
     @contextmanager
-    def _child(self, launch: Launch, deadline: Deadline, output: Output | None) -> Iterator[Child]:
+    def _running(self, launch: Launch, deadline: Deadline, output: Output | None) -> Iterator[Instance]:
         self._check(launch)
         deadline.remaining()
         command = _swap(self._command(launch), self._entrypoint, self._executed)
@@ -114,7 +110,7 @@ class HostRuntime(Runtime):
             except OSError as error:
                 raise _cannot_run(command[0], error) from error
             record_group(scratch, child.pid)
-            yield child
+            yield HostInstance(child, self._entrypoint, self._executed)
 
     def _command(self, launch: Launch) -> tuple[str, ...]:
         return command_of(launch, ImageInfo(None, self._entrypoint))
@@ -135,8 +131,13 @@ class HostRuntime(Runtime):
     def _check(self, launch: Launch) -> None:
         check_launch(launch, self.name)
         limits = launch.resources
-        given = {"--mount": launch.mounts or None, "--memory": limits.memory}
-        for option, value in (given | {"--cpus": limits.cpus, "--user": limits.user}).items():
+        given = {
+            "--mount": launch.mounts or None,
+            "--memory": limits.memory,
+            "--cpus": limits.cpus,
+            "--user": limits.user,
+        }
+        for option, value in given.items():
             if value is not None:
                 raise UsageError(
                     f"The {self.name} runtime cannot honour {option}: it runs no container.",

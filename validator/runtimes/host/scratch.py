@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from validator.core.errors import UnavailableError
+from validator.core.errors import UnavailableError, os_errors_as
 from validator.runtimes.host import owner, procfs
 from validator.runtimes.host.watchdog import Watchdog
 
@@ -24,12 +24,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     folder = _home(parent) / f"{_PREFIX}{owner.mark()}.{uuid.uuid4().hex[:6]}"
     watchdog = Watchdog([*_REMOVE, str(folder)])
     try:
-        try:
+        with os_errors_as(UnavailableError, f"Cannot make a folder in {folder.parent}"):
             folder.mkdir(mode=0o700, parents=True)
-        except OSError as error:
-            raise UnavailableError(
-                f"Cannot make a folder in {folder.parent}", cause=f"{error.strerror}."
-            ) from error
         yield folder
     finally:
         remove_tree(folder)

@@ -42,14 +42,9 @@ class PodFiles(TreeFiles):
                 return
         yield from self._stream(found)
 
-    def names(self, path: str) -> list[str]:
-        found = self.stat(path)
-        if found is None or not found.is_dir:
-            return []
+    def list_folder(self, folder: str) -> tuple[str, ...]:
         script = """for n in * .[!.]* ..?*; do [ -e "./$n" ] || [ -L "./$n" ] && printf '%s\\0' "$n"; done"""
-        return sorted(
-            set(words(self._shell.ask(f"cd {shlex.quote(found.path)} && {script}", self._deadline)))
-        )
+        return words(self._shell.ask(f"cd {shlex.quote(folder)} && {script}", self._deadline))
 
     def close(self) -> None:
         self._shell.close()
@@ -94,7 +89,7 @@ def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
         "echo copied",
         f": >{RECEIVED}",
     ]
-    pieces = (piece for index, mount in enumerate(mounts) for piece in _members(mount, str(index)))
+    pieces = (piece for index, mount in enumerate(mounts) for piece in pack(mount.source, str(index), {}))
     with pod.execute(RECEIVER, "sh", "-c", " && ".join(steps)) as pipe:
         if all(pipe.send(piece, deadline) for piece in pieces):
             pipe.send(END, deadline)
@@ -105,15 +100,6 @@ def copy_in(pod: Pod, mounts: list[Mount], deadline: Deadline) -> None:
         if "command terminated" not in errors:
             raise refusal(errors)
         raise UnavailableError("Cannot copy the files into the Pod", cause=shorten(errors))
-
-
-def _members(mount: Mount, name: str) -> Iterator[bytes]:
-    """A mount's archive without its last piece, the end mark, so that several make one archive."""
-    pieces = pack(mount.source, name, {})
-    held = next(pieces)
-    for piece in pieces:
-        yield held
-        held = piece
 
 
 def _mount_points(mounts: list[Mount]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError
 from validator.core.progress import Progress
 from validator.core.text import listing, shorten
+from validator.runtimes.host.machine import architecture
 from validator.runtimes.interface import ImageInfo
 from validator.runtimes.kubernetes import status
 from validator.runtimes.kubernetes.manifest import (
@@ -26,7 +27,6 @@ from validator.runtimes.kubernetes.template import PodTemplate
 
 _TOOLS = ("cat", "chmod", "env", "mkdir", "readlink", "sleep", "stat", "tar")
 _ADD_TOOLS = "Add them to a copy of the image, or validate it with --runtime docker."
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _NOT_THE_IMAGES = re.compile(r"HOSTNAME|HOME|KUBERNETES_(SERVICE_(HOST|PORT\w*)|PORT(_\d+_TCP\w*)?)")
 
 
@@ -77,7 +77,7 @@ def inspect(pod: Pod, factory: PodFactory, deadline: Deadline) -> ImageInfo:
         env=env,
         workdir=workdir,
         user=None if uid in ("", "0") else uid,
-        host_architecture=_ARCHITECTURES.get(machine, machine or None),
+        host_architecture=architecture(machine) if machine else None,
         notes=tuple(notes),
         resources=template.resources,
         volumes=tuple(mount["mountPath"] for mount in template.container.get("volumeMounts", [])),
@@ -91,7 +91,9 @@ def laid_over(
     command, args = (
         tuple(expand(word, env) for word in template.container.get(key, [])) for key in ("command", "args")
     )
-    return (*(command or entrypoint), *args), () if command or args else cmd
+    if not command and not args:
+        return entrypoint, cmd
+    return (*(command or entrypoint), *args), ()
 
 
 def as_executed(process: Process) -> tuple[str, ...]:

@@ -15,9 +15,7 @@ from validator.runtimes.kubernetes.template import PodTemplate
 LABEL = ("app.kubernetes.io/managed-by", "validate-serving")
 OWNER = "validate-serving/owner"
 
-RECEIVER = (
-    "validate-serving-files"  # the init container that takes the mounts, and the volume that keeps them
-)
+RECEIVER = "validate-serving-files"  # the init container that takes the mounts, and their volume
 FILES_FOLDER = "/validate-serving-files"
 RECEIVED = f"{FILES_FOLDER}/received"
 
@@ -233,8 +231,6 @@ def _run_arguments(pod: Json, launch: Launch) -> list[str]:
         overrides = {"spec": {"containers": [{"name": container["name"], **extras}], **volumes}}
         words += ["--override-type=strategic", f"--overrides={json.dumps(overrides, separators=(',', ':'))}"]
     program = [*container.get("command", []), *container.get("args", [])]
-    return [
-        *words,
-        *(["--command"] if container.get("command") else []),
-        *(["--", *program] if program else []),
-    ]
+    if container.get("command"):
+        words.append("--command")
+    return [*words, "--", *program] if program else words

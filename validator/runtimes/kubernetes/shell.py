@@ -61,11 +61,8 @@ class Shell:
             head = re.match(rb"(\d+) \((.*)\) \S (\d+) ", facts)
             if head and line and own not in (head[1], head[3]):
                 peak = re.search(rb"^VmHWM:\s*(\d+) kB", facts, re.MULTILINE)
-                found.append(
-                    Process(
-                        int(head[1]), int(head[3]), head[2], words(line), int(peak[1]) << 10 if peak else 0
-                    )
-                )
+                peak_memory = int(peak[1]) << 10 if peak else 0
+                found.append(Process(int(head[1]), int(head[3]), head[2], words(line), peak_memory))
         return sorted(found, key=lambda process: process.pid)
 
     def close(self) -> None:

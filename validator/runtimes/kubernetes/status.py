@@ -14,6 +14,7 @@ from validator.runtimes.interface import Exit
 from validator.runtimes.kubernetes.spec import GPU, Json
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable"}
+_START_FAILURES = {"StartError", "ContainerCannotRun", "CreateContainerError", "RunContainerError"}
 _NORMAL_WAITS = {"ContainerCreating", "PodInitializing", ""}
 _STUCK_EVENTS = {"FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox"}
 _NODE_IS_COMING = {"TriggeredScaleUp", "Nominated"}  # Cluster Autoscaler and Karpenter
@@ -108,12 +109,7 @@ def start_failure(pod: Json, name: str) -> str | None:
     """What the container engine said, if it could not start the container's program."""
     state = state_of(pod, name)
     detail = state.get("terminated") or state.get("waiting") or {}
-    if detail.get("reason") in (
-        "StartError",
-        "ContainerCannotRun",
-        "CreateContainerError",
-        "RunContainerError",
-    ):
+    if detail.get("reason") in _START_FAILURES:
         return str(detail.get("message", detail["reason"])).rpartition("container process: ")[2]
     return None
 
@@ -145,9 +141,8 @@ def latest(events: Sequence[Json]) -> str:
 
 
 def is_pulling(events: Sequence[Json]) -> bool:
-    return [event["reason"] for event in events if event.get("reason") in ("Pulling", "Pulled")][-1:] == [
-        "Pulling"
-    ]
+    reasons = [event["reason"] for event in events if event.get("reason") in ("Pulling", "Pulled")]
+    return reasons[-1:] == ["Pulling"]
 
 
 def _statuses(pod: Json) -> list[Json]:

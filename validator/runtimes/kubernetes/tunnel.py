@@ -12,11 +12,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from validator.core.background import in_background
 from validator.core.errors import ValidatorError
+from validator.runtimes.host.machine import LOOPBACK
+from validator.runtimes.host.relay import splice
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.stream import KubectlStream
-
-_LOOPBACK = "127.0.0.1"
 
 
 class Tunnel:
@@ -24,7 +25,7 @@ class Tunnel:
 
     def __init__(self, pod: Pod, port: int, is_listening: Callable[[], bool]) -> None:
         self._is_listening = is_listening
-        self._listener = socket.create_server((_LOOPBACK, 0))
+        self._listener = socket.create_server((LOOPBACK, 0))
         self._listener.settimeout(0.2)
         self.address: tuple[str, int] = self._listener.getsockname()
         self.failure: ValidatorError | None = None  # why kubectl cannot forward, if it cannot
@@ -32,17 +33,16 @@ class Tunnel:
         self._closed = threading.Event()
         self._said = b""
         self._forward = KubectlStream(
-            pod.kubectl, ("port-forward", f"--address={_LOOPBACK}", pod.name, f":{port}"), self._take
+            pod.kubectl, ("port-forward", f"--address={LOOPBACK}", pod.name, f":{port}"), self._take
         )
         self._forward.ensure_running()
-        self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        self._acceptor.start()
+        self._acceptor = in_background(self._accept)
 
     def close(self) -> None:
         self._closed.set()
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
-        self._acceptor.join()
+        self._acceptor.result()
         self._listener.close()
         self._forward.close()
 
@@ -59,15 +59,12 @@ class Tunnel:
             if not self._is_listening() or (server := self._connect()) is None:
                 return
             with server:
-                for end in (client, server):
-                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                requests = threading.Thread(target=_pump, args=(client, server), daemon=True)
-                requests.start()
-                _pump(server, client)
-                self.last_hang_up = time.monotonic()
-                with suppress(OSError):
-                    client.shutdown(socket.SHUT_RDWR)
-                requests.join()
+                splice(client, server, lambda: self._hang_up(client))
+
+    def _hang_up(self, client: socket.socket) -> None:
+        self.last_hang_up = time.monotonic()
+        with suppress(OSError):
+            client.shutdown(socket.SHUT_RDWR)
 
     def _connect(self) -> socket.socket | None:
         while not self._closed.is_set():
@@ -79,16 +76,6 @@ class Tunnel:
             if forwarding := re.match(rb"Forwarding from [\d.]+:(\d+) ", self._said):
                 self._forward.reset_failures()
                 with suppress(OSError):
-                    return socket.create_connection((_LOOPBACK, int(forwarding[1])))
+                    return socket.create_connection((LOOPBACK, int(forwarding[1])))
             time.sleep(0.02)
         return None
-
-
-def _pump(source: socket.socket, sink: socket.socket) -> None:
-    """Copy until `source` ends. It is read to its end even if `sink` has gone: a reset would end kubectl."""
-    with suppress(OSError):
-        while data := source.recv(1 << 18):
-            with suppress(OSError):
-                sink.sendall(data)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
