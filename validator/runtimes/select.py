@@ -66,7 +66,7 @@ def _apptainer(deployment: Deployment, notes: tuple[str, ...]) -> Runtime:
     from validator.runtimes.apptainer.runtime import ApptainerRuntime
 
     assert deployment.image
-    return ApptainerRuntime(deployment.image, deployment.runtime, leaked_variables(), notes)
+    return ApptainerRuntime(deployment.image, deployment.runtime, leaked_variables, notes)
 
 
 def _kubernetes(deployment: Deployment, _notes: tuple[str, ...]) -> Runtime:
@@ -80,7 +80,7 @@ def _host(deployment: Deployment, _notes: tuple[str, ...]) -> Runtime:
     from validator.runtimes.host.runtime import HostRuntime
 
     program = _program(deployment.server_binary) if deployment.server_binary else EMBEDDED_SERVER
-    return HostRuntime(deployment.runtime, program, leaked_variables(), HOST_ENV)
+    return HostRuntime(deployment.runtime, program, leaked_variables, HOST_ENV)
 
 
 RUNTIMES: Mapping[str, RuntimeEntry] = {

@@ -43,19 +43,17 @@ class ApptainerInstance(HostInstance):
         if not self._isolated:
             return super().address(port)
         with self._lock:
-            if (
-                port not in self._relayed
-                and (pids := self._program_pids())
-                and procfs.listeners(port, pids[0])
-            ):
-                self._start_relay(pids[0], port)
+            if port not in self._relayed:
+                pids = self._program_pids()
+                if pids and procfs.listeners(port, pids[0]):
+                    self._start_relay(pids[0], port)
             return self._relayed.get(port)
 
     def can_be_entered(self) -> bool:
         """Whether a relay can get into the container's network."""
         with suppress(UnavailableError):
-            for pid in self._program_pids()[:1]:
-                self._start_relay(pid, 0)
+            if pids := self._program_pids():
+                self._start_relay(pids[0], 0)
         return 0 in self._relayed
 
     def close(self) -> None:

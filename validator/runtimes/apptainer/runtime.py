@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from validator.core.deadline import Deadline
@@ -40,8 +40,10 @@ class ApptainerRuntime(StreamingRuntime):
     _local: LocalImage
     _info = ImageInfo(None)
 
-    def __init__(self, image: str, prefer: str, withheld: tuple[str, ...], notes: tuple[str, ...]) -> None:
-        """`withheld` are the variables of ours to report if a plain run would let them in."""
+    def __init__(
+        self, image: str, prefer: str, withheld: Callable[[], tuple[str, ...]], notes: tuple[str, ...]
+    ) -> None:
+        """`withheld` names the variables of ours to report if a plain run would let them in."""
         self._withheld = withheld
         self.image = image
         self._prefer = prefer
@@ -143,7 +145,7 @@ class ApptainerRuntime(StreamingRuntime):
         if self.shares_network:
             notes.append("The server shares this machine's network, where others can reach its ports.")
         # A plain run lets the host's variables in, but the image's own win.
-        leaked = [name for name in self._withheld if name not in env]
+        leaked = [name for name in self._withheld() if name not in env]
         leaked += [name for name in engine_settings() if re.search("ENV_|_BIND|_MOUNT|_OVERLAY", name)]
         return ImageInfo(
             digest=self._local.digest,

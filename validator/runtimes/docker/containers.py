@@ -28,7 +28,7 @@ class Containers:
         self._engine = engine
         self._run = uuid.uuid4().hex
         self._unremoved: set[str] = set()
-        # A watcher outside the container leaves the image's entrypoint alone, and needs no shell in it.
+        # A watchdog outside the container leaves the image's entrypoint alone, and needs no shell in it.
         self._watchdog = Watchdog([*python_module("validator.runtimes.docker.reaper"), runtime, self._run])
 
     @contextmanager

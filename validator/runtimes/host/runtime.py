@@ -4,7 +4,7 @@ import errno
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -64,9 +64,12 @@ class HostRuntime(StreamingRuntime):
     shares_files = True
 
     def __init__(
-        self, name: str, program: Path | str, withheld: tuple[str, ...], env: Mapping[str, str]
+        self, name: str, program: Path | str, withheld: Callable[[], tuple[str, ...]], env: Mapping[str, str]
     ) -> None:
-        """`program` is a file, or a Python module's name. It gets `env`, and our variables but `withheld`."""
+        """`program` is a file, or a Python module's name.
+
+        It gets `env`, and our variables but for those that `withheld` names.
+        """
         self.name = name
         self._withheld = withheld
         self._extra_env = env
@@ -88,7 +91,7 @@ class HostRuntime(StreamingRuntime):
             env={**search, **machine.gpu_variables()},
             workdir=str(Path.cwd()),
             host_architecture=machine.architecture(),
-            leaked_env=self._withheld,
+            leaked_env=self._withheld(),
         )
 
     @contextmanager
@@ -116,7 +119,8 @@ class HostRuntime(StreamingRuntime):
         return command_of(launch, ImageInfo(None, self._entrypoint))
 
     def _env(self, launch: Launch, scratch: Path) -> dict[str, str]:
-        env = {name: value for name, value in os.environ.items() if name not in self._withheld}
+        withheld = self._withheld()
+        env = {name: value for name, value in os.environ.items() if name not in withheld}
         env |= {**self._extra_env, "TMPDIR": str(scratch)}  # a killed server cannot tidy up
         return env | self._settings(launch)
 
