@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from validator.core.errors import UsageError
 from validator.diagnosis.triage import Triage
@@ -17,16 +17,6 @@ _BLOCK = 1 << 20
 _OVERLAP = 2000  # kept when a line is longer than a block, so that no message is cut in two
 _EXACT_LINES = 20_000
 _OTHER_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
-
-
-class _Rejoined(io.RawIOBase):
-    """A stream with the bytes that were read to recognise it put back, since a pipe cannot seek."""
-
-    def __init__(self, start: bytes, rest: BinaryIO) -> None:
-        self._start, self._rest = io.BytesIO(start), rest
-
-    def read(self, size: int = -1) -> bytes:
-        return self._start.read(size) or self._rest.read(size)
 
 
 class LogReader:
@@ -89,9 +79,9 @@ class LogReader:
         yield block
 
     def _opened(self, stream: BinaryIO) -> Callable[[int], bytes]:
-        start = stream.read(8)
+        file = io.BufferedReader(cast(io.RawIOBase, stream))  # it can look ahead, even in a pipe
+        start = file.peek(8)
         for mark, kind in _OTHER_ARCHIVES.items():
             if start.startswith(mark):
                 raise UsageError(f"Cannot read {self.name}: it is a {kind} file.", "Unpack it first.")
-        whole = _Rejoined(start, stream)
-        return gzip.GzipFile(fileobj=whole).read1 if start.startswith(b"\x1f\x8b") else whole.read
+        return gzip.GzipFile(fileobj=file).read1 if start.startswith(b"\x1f\x8b") else file.read

@@ -9,6 +9,7 @@ from validator.savedmodel.graph import (
     MAX_NESTING,
     Body,
     CallStyle,
+    FunctionCall,
     Graph,
     Node,
     Ref,
@@ -41,6 +42,7 @@ class Producer(NamedTuple):
 
 
 UNKNOWN = Producer(ProducerKind.UNKNOWN)
+_Step = Producer | tuple[str, bool]  # or else the tensor before, and whether the step reads a variable
 
 
 def state_of(node: Node, body: Body) -> Producer:
@@ -69,12 +71,6 @@ class Tracer:
     def of_input(self, body: Body, inputs: Sequence[str], slot: int) -> Producer:
         return self.of(body, inputs[slot]) if slot < len(inputs) else UNKNOWN
 
-    def in_caller(self, producer: Producer, caller: Body, arguments: Sequence[str]) -> Producer:
-        if producer.kind is not ProducerKind.ARGUMENT:
-            return producer
-        passed = self.of_input(caller, arguments, producer.number)
-        return passed._replace(content=True) if producer.content else passed
-
     def of(self, body: Body, tensor: str) -> Producer:
         known = self._known.setdefault(body, {})
         trail: list[tuple[Ref, bool]] = []
@@ -96,15 +92,14 @@ class Tracer:
         """Whether each turn of a loop hands this argument on unchanged."""
         return self._result(loop_body, number) == Producer(ProducerKind.ARGUMENT, number=number)
 
-    def _step(self, body: Body, ref: Ref) -> Producer | tuple[str, bool]:
-        """The answer, or else the tensor before this one and whether the step reads a variable."""
+    def _step(self, body: Body, ref: Ref) -> _Step:
         node = body.nodes.get(ref.node)
         if node is None:
             number = body.argument_numbers.get(ref.node)
             return UNKNOWN if number is None else Producer(ProducerKind.ARGUMENT, number=number)
         inputs = data_inputs(node)
-        if self._graph.call(node):
-            return self._step_through_call(node, ref, inputs)
+        if call := self._graph.call(node):
+            return self._step_through_call(call, ref, inputs)
         if inputs and (node.op in ops.ALIASES or node.op in ("ReadVariableOp", "PlaceholderWithDefault")):
             return inputs[0], node.op == "ReadVariableOp"
         if node.op == "IdentityN" and ref.position < len(inputs):
@@ -115,9 +110,8 @@ class Tracer:
             return Producer(ProducerKind.TEMPORARY)
         return _constant(node) if node.op == "Const" else UNKNOWN
 
-    def _step_through_call(self, node: Node, ref: Ref, inputs: list[str]) -> Producer | tuple[str, bool]:
-        call = self._graph.call(node)
-        if call is None or call.style is CallStyle.OPAQUE:
+    def _step_through_call(self, call: FunctionCall, ref: Ref, inputs: list[str]) -> _Step:
+        if call.style is CallStyle.OPAQUE:
             return UNKNOWN
         number = call.result_number(ref)
         if call.style is CallStyle.LOOP:

@@ -1,6 +1,7 @@
 """Which outputs depend on a random op or a clock."""
 
 import heapq
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from validator.savedmodel import ops
@@ -79,10 +80,8 @@ class Randomness:
         if call is None:
             return {_EVERY: inherited} if inherited else {}
         if call.style in (CallStyle.LOOP, CallStyle.OPAQUE) or any(inputs[: call.first_argument]):
-            inner = (
-                cause for callee in call.bodies for cause in self._function(callee, frozenset()).values()
-            )
-            cause = inherited or next(inner, None)
+            inner = (self._function(callee, frozenset()).values() for callee in call.bodies)
+            cause = inherited or next(itertools.chain.from_iterable(inner), None)
             return {_EVERY: cause} if cause else {}
         random = frozenset(number for number, cause in enumerate(inputs[call.first_argument :]) if cause)
         results = (result for callee in call.bodies for result in self._function(callee, random).items())

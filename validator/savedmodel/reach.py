@@ -133,7 +133,8 @@ class Reachability:
             return UNKNOWN
         if call.style is CallStyle.LOOP and not self._tracer.survives_loop(call.bodies[-1], producer.number):
             return UNKNOWN
-        return self._tracer.in_caller(producer, caller, arguments)
+        passed = self._tracer.of_input(caller, arguments, producer.number)
+        return passed._replace(content=True) if producer.content else passed
 
     def _function(self, body: Body, wanted: _Wanted) -> CodeSummary:
         if body in self._active:

@@ -64,8 +64,7 @@ class CodeSummary:
 
     def note(self, body: Body, node: Node, tracer: Tracer) -> None:
         op = node.op
-        if op not in self.marks[Mark.OP]:
-            self._mark(Mark.OP, body, node)
+        self._mark(Mark.OP, body, node)
         if (device := node.device) and (match := _DEVICE_TYPE.search(device)):
             self.marks[Mark.PINNED].setdefault(match[1].upper(), Site.of(body, node))
         if op in ops.SHARED_STATE:
