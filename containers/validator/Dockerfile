@@ -3,7 +3,7 @@
 ARG PYTHON_IMAGE=python:3.11-slim
 FROM ${PYTHON_IMAGE}
 
-COPY pyproject.toml README.md /usr/src/validate-serving/
+COPY pyproject.toml hatch_build.py README.md /usr/src/validate-serving/
 COPY templates /usr/src/validate-serving/templates
 COPY validator /usr/src/validate-serving/validator
 RUN python3 -m pip install --no-cache-dir /usr/src/validate-serving
