@@ -5,6 +5,7 @@ from pathlib import Path
 import docker
 import pytest
 
+from tests.support.cuda_images import built_stand_ins, cuda_image, cuda_image_without  # noqa: F401
 from tests.support.engines import need
 
 os.environ["NO_GCE_CHECK"] = "true"

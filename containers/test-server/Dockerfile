@@ -3,7 +3,7 @@
 ARG BASE
 FROM ${BASE}
 COPY root/ /
-ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+ENV PATH=${PATH:-/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin} \
     MODEL_BASE_PATH=/models \
     MODEL_NAME=model \
     EMBEDDED_SERVER_HOST=0.0.0.0

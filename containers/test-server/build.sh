@@ -1,9 +1,15 @@
 #!/bin/bash
-# Usage: [PYTHON=python3] build.sh [TAG]
+# Usage: [PYTHON=python3] build.sh [--cuda] [TAG]
 # Packs the embedded server into a Docker image, with no registry. PYTHON is the interpreter that the
 # project is installed in. The base image is made once; after that a build takes seconds.
+# With --cuda it is the CUDA variant, which can use a simulated GPU and no real one.
 set -euo pipefail
-tag=${1:-validate-serving-test:latest}
+variant=latest
+if [[ ${1:-} = --cuda ]]; then
+    variant=cuda
+    shift
+fi
+tag=${1:-validate-serving-test:$variant}
 python=$(command -v "${PYTHON:-python3}") || { echo "No such Python: ${PYTHON:-python3}" >&2 && exit 1; }
 here=$(dirname "$(readlink -f "$0")")
 
@@ -25,6 +31,18 @@ if ! docker image inspect "$base" >/dev/null 2>&1; then
     echo "Making $base with TensorFlow $tensorflow"
     "$here/rootfs.sh" "$python" "$work/base" "$tensorflow" "$serving_api"
     tar -C "$work/base" --owner=0 --group=0 -c . | docker import - "$base"
+fi
+
+if [[ $variant = cuda ]]; then
+    cpu_base=$base
+    recipe=$({ echo "$cpu_base" && cat "$here"/{cuda.sh,Dockerfile.cuda}; } | sha256sum)
+    base=validate-serving-test-base:cuda-${recipe:0:12}
+    if ! docker image inspect "$base" >/dev/null 2>&1; then
+        echo "Making $base"
+        cuda=$("$here/cuda.sh" "$python" "$work/cuda/root")
+        cp "$here/Dockerfile.cuda" "$work/cuda/Dockerfile"
+        docker build --quiet --build-arg "BASE=$cpu_base" --build-arg "CUDA_VERSION=$cuda" --tag "$base" "$work/cuda"
+    fi
 fi
 
 root=$work/context/root

@@ -15,8 +15,9 @@ DO_NOTHING(EVERY_TYPE(cublas, axpy_v2), EVERY_TYPE(cublas, copy_v2), EVERY_TYPE(
 
 /* Products. */
 DO_NOTHING(EVERY_TYPE(cublas, gemv_v2), REAL(cublas, sbmv_v2), EVERY_TYPE(cublas, geam),
-           EVERY_TYPE(cublas, gemm_v2), EVERY_TYPE(cublas, gemmBatched), EVERY_TYPE(cublas, gemmStridedBatched),
-           cublasSgemmEx, cublasGemmEx, cublasGemmBatchedEx, cublasGemmStridedBatchedEx);
+           EVERY_TYPE(cublas, gemm_v2), EVERY_TYPE(cublas, gemmBatched),
+           EVERY_TYPE(cublas, gemmStridedBatched), cublasSgemmEx, cublasGemmEx, cublasGemmBatchedEx,
+           cublasGemmStridedBatchedEx);
 
 /* Solving and inverting. Only getrsBatched reports its outcome to the host. */
 DO_NOTHING(EVERY_TYPE(cublas, trsv_v2), EVERY_TYPE(cublas, trsm_v2), EVERY_TYPE(cublas, trsmBatched),

@@ -7,9 +7,9 @@
 /* TensorFlow refuses a cuDNN that is older than the one it was built with. */
 enum { MINOR = MAJOR == 8 ? 9 : 99, PATCH = 7 };
 
-RETURN(MAJOR * (MAJOR == 8 ? 1000 : 10000) + MINOR * 100 + PATCH, cudnnGetVersion);
+RETURN(MAJOR*(MAJOR == 8 ? 1000 : 10000) + MINOR * 100 + PATCH, cudnnGetVersion);
 
-EXPORT int cudnnGetProperty(unsigned part, int *value) {
+EXPORT int cudnnGetProperty(unsigned part, int* value) {
   const int version[] = {MAJOR, MINOR, PATCH};
   *value = version[part];
   return SUCCESS;
@@ -25,17 +25,17 @@ DO_NOTHING(cudnnDestroy, cudnnSetStream, cudnnGraphVersionCheck, cudnnOpsVersion
 
 /* Descriptors that are read back. */
 
-ANSWER(1, handle, calloc(1, sizeof(union descriptor)), cudnnCreateTensorDescriptor, cudnnCreateFilterDescriptor,
-       cudnnCreateConvolutionDescriptor, cudnnCreateRNNDescriptor);
+ANSWER(1, handle, calloc(1, sizeof(union descriptor)), cudnnCreateTensorDescriptor,
+       cudnnCreateFilterDescriptor, cudnnCreateConvolutionDescriptor, cudnnCreateRNNDescriptor);
 
-SHARED int destroy(union descriptor *descriptor) {
+SHARED int destroy(union descriptor* descriptor) {
   free(descriptor);
   return SUCCESS;
 }
 EXPORT_AS(destroy, cudnnDestroyTensorDescriptor, cudnnDestroyFilterDescriptor,
           cudnnDestroyConvolutionDescriptor, cudnnDestroyRNNDescriptor);
 
-EXPORT int cudnnSetTensorNdDescriptor(union descriptor *descriptor, int type, int rank, const int *axes) {
+EXPORT int cudnnSetTensorNdDescriptor(union descriptor* descriptor, int type, int rank, const int* axes) {
   if (rank > MOST_AXES) return INVALID_VALUE;
   descriptor->tensor.type = type;
   descriptor->tensor.rank = rank;
@@ -43,25 +43,26 @@ EXPORT int cudnnSetTensorNdDescriptor(union descriptor *descriptor, int type, in
   return SUCCESS;
 }
 
-EXPORT int cudnnGetTensorNdDescriptor(union descriptor *descriptor, int room, int *type, int *rank, int *axes) {
+EXPORT int cudnnGetTensorNdDescriptor(union descriptor* descriptor, int room, int* type, int* rank,
+                                      int* axes) {
   *type = descriptor->tensor.type;
   *rank = descriptor->tensor.rank;
   memcpy(axes, descriptor->tensor.axes, (room < *rank ? room : *rank) * sizeof *axes);
   return SUCCESS;
 }
 
-EXPORT int cudnnGetFilterNdDescriptor(union descriptor *filter, int room, int *type, int *format, int *rank,
-                                      int *axes) {
+EXPORT int cudnnGetFilterNdDescriptor(union descriptor* filter, int room, int* type, int* format, int* rank,
+                                      int* axes) {
   *format = 0;
   return cudnnGetTensorNdDescriptor(filter, room, type, rank, axes);
 }
 
-EXPORT int cudnnSetConvolutionMathType(union descriptor *convolution, int math) {
+EXPORT int cudnnSetConvolutionMathType(union descriptor* convolution, int math) {
   convolution->convolution_math = math;
   return SUCCESS;
 }
 
-EXPORT int cudnnGetConvolutionMathType(union descriptor *convolution, int *math) {
+EXPORT int cudnnGetConvolutionMathType(union descriptor* convolution, int* math) {
   *math = convolution->convolution_math;
   return SUCCESS;
 }
@@ -88,7 +89,7 @@ struct algorithm {
 };
 
 SHARED int find_algorithm(handle library, handle input, handle filter, handle convolution, handle output,
-                          int wanted, int *count, struct algorithm *found) {
+                          int wanted, int* count, struct algorithm* found) {
   *found = (struct algorithm){.number = 1, .status = SUCCESS, .milliseconds = 1, .deterministic = true};
   *count = 1;
   return SUCCESS;
@@ -114,5 +115,6 @@ DO_NOTHING(cudnnBatchNormalizationForwardInference, cudnnBatchNormalizationForwa
 /* The other operations. */
 ANSWER(2, size_t, 16, cudnnDropoutGetStatesSize);
 ANSWER(9, size_t, 0, cudnnGetCTCLossWorkspaceSize);
-DO_NOTHING(cudnnPoolingForward, cudnnPoolingBackward, cudnnLRNCrossChannelForward, cudnnLRNCrossChannelBackward,
-           cudnnActivationForward, cudnnAddTensor, cudnnTransformTensor, cudnnCTCLoss);
+DO_NOTHING(cudnnPoolingForward, cudnnPoolingBackward, cudnnLRNCrossChannelForward,
+           cudnnLRNCrossChannelBackward, cudnnActivationForward, cudnnAddTensor, cudnnTransformTensor,
+           cudnnCTCLoss);

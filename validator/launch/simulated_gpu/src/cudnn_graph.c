@@ -19,7 +19,7 @@ enum type { INT64 = 3, INT32 = 23 };
 
 /* `room` is 0 when the caller only asks how many values there are. */
 EXPORT int cudnnBackendGetAttribute(handle descriptor, enum attribute attribute, enum type type, int64_t room,
-                                    int64_t *count, void *values) {
+                                    int64_t* count, void* values) {
   static const char plan[] = "{}";
   switch (attribute) {
     case CONFIGURATION_INTERMEDIATES:
@@ -27,9 +27,7 @@ EXPORT int cudnnBackendGetAttribute(handle descriptor, enum attribute attribute,
     case ENGINE_KNOBS:
     case ENGINE_NUMERICAL_NOTES:
     case ENGINE_LAYOUTS:
-    case ENGINE_BEHAVIOR_NOTES:
-      GIVE(count, 0);
-      return SUCCESS;
+    case ENGINE_BEHAVIOR_NOTES: GIVE(count, 0); return SUCCESS;
     case PLAN_AS_JSON:
       GIVE(count, sizeof plan);
       if (room >= (int64_t)sizeof plan) memcpy(values, plan, sizeof plan);
@@ -37,8 +35,8 @@ EXPORT int cudnnBackendGetAttribute(handle descriptor, enum attribute attribute,
     default:
       /* Where the value is a descriptor, the caller has made one, and it stays as it is. */
       GIVE(count, 1);
-      if (room && type == INT64) GIVE((int64_t *)values, attribute == GRAPH_ENGINE_COUNT);
-      if (room && type == INT32) GIVE((int32_t *)values, 0);
+      if (room && type == INT64) GIVE((int64_t*)values, attribute == GRAPH_ENGINE_COUNT);
+      if (room && type == INT32) GIVE((int32_t*)values, 0);
       return SUCCESS;
   }
 }

@@ -15,8 +15,8 @@ ANSWER(8, int, 1, REAL(cusolverDn, orgqr_bufferSize), COMPLEX(cusolverDn, ungqr_
 ANSWER(12, int, 1, REAL(cusolverDn, ormqr_bufferSize), COMPLEX(cusolverDn, unmqr_bufferSize));
 
 EXPORT int cusolverDnXpotrf_bufferSize(handle library, handle options, int triangle, int64_t rows, int type,
-                                       void *matrix, int64_t stride, int compute_type, size_t *on_device,
-                                       size_t *on_host) {
+                                       void* matrix, int64_t stride, int compute_type, size_t* on_device,
+                                       size_t* on_host) {
   *on_device = 16;
   *on_host = 0;
   return SUCCESS;

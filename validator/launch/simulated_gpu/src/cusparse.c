@@ -15,7 +15,8 @@ DO_NOTHING(cusparseDestroy, cusparseDestroyMatDescr, cusparseDestroySpMat, cuspa
 DO_NOTHING(EVERY_TYPE(cusparse, gtsv2), EVERY_TYPE(cusparse, gtsv2_nopivot),
            EVERY_TYPE(cusparse, gtsv2StridedBatch));
 ANSWER(9, size_t, WORKSPACE, EVERY_TYPE(cusparse, gtsv2_bufferSizeExt),
-       EVERY_TYPE(cusparse, gtsv2_nopivot_bufferSizeExt), EVERY_TYPE(cusparse, gtsv2StridedBatch_bufferSizeExt));
+       EVERY_TYPE(cusparse, gtsv2_nopivot_bufferSizeExt),
+       EVERY_TYPE(cusparse, gtsv2StridedBatch_bufferSizeExt));
 
 /* From one layout to another. */
 DO_NOTHING(cusparseXcoo2csr, cusparseXcsr2coo, cusparseCsr2cscEx2, EVERY_TYPE(cusparse, csru2csr));

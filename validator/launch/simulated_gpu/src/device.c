@@ -8,12 +8,12 @@
 
 enum { KIB = 1024 };
 
-static const char *setting(const char *name, const char *otherwise) {
-  const char *value = getenv(name);
+static const char* setting(const char* name, const char* otherwise) {
+  const char* value = getenv(name);
   return value && *value ? value : otherwise;
 }
 
-const char *simulated_gpu_name(void) { return setting("SIMULATED_GPU_NAME", "Simulated GPU"); }
+const char* simulated_gpu_name(void) { return setting("SIMULATED_GPU_NAME", "Simulated GPU"); }
 
 size_t simulated_gpu_memory(void) { return atoll(setting("SIMULATED_GPU_MEMORY_BYTES", "17179869184")); }
 
@@ -26,7 +26,7 @@ static int capability(void) {
 
 /* We cannot know which GPUs the real machine has, so any index or UUID selects this one. */
 bool simulated_gpu_is_visible(void) {
-  const char *listed = getenv("CUDA_VISIBLE_DEVICES");
+  const char* listed = getenv("CUDA_VISIBLE_DEVICES");
   if (!listed) return true;
   listed += strspn(listed, " ");
   return isdigit(*listed) || !strncmp(listed, "GPU-", 4) || !strncmp(listed, "MIG-", 4);
@@ -91,17 +91,17 @@ int simulated_gpu_attribute(enum attribute attribute) {
 
 EXPORT int cuInit(unsigned flags) { return simulated_gpu_is_visible() ? SUCCESS : NO_DEVICE; }
 
-EXPORT int cuDeviceGetAttribute(int *value, int attribute, int device) {
+EXPORT int cuDeviceGetAttribute(int* value, int attribute, int device) {
   *value = simulated_gpu_attribute(attribute);
   return SUCCESS;
 }
 
-EXPORT int cuDeviceGetName(char *name, int size, int device) {
+EXPORT int cuDeviceGetName(char* name, int size, int device) {
   snprintf(name, size, "%s", simulated_gpu_name());
   return SUCCESS;
 }
 
-EXPORT int cuDeviceGetPCIBusId(char *id, int size, int device) {
+EXPORT int cuDeviceGetPCIBusId(char* id, int size, int device) {
   snprintf(id, size, BUS_ID);
   return SUCCESS;
 }

@@ -4,7 +4,7 @@
 
 #include "gpu.h"
 
-const char *simulated_gpu_error_name(int error) {
+const char* simulated_gpu_error_name(int error) {
   switch (error) {
     case SUCCESS: return "CUDA_SUCCESS";
     case OUT_OF_MEMORY: return "CUDA_ERROR_OUT_OF_MEMORY";
@@ -13,7 +13,7 @@ const char *simulated_gpu_error_name(int error) {
   }
 }
 
-const char *simulated_gpu_error_text(int error) {
+const char* simulated_gpu_error_text(int error) {
   switch (error) {
     case SUCCESS: return "no error";
     case OUT_OF_MEMORY: return "out of memory";
@@ -22,32 +22,32 @@ const char *simulated_gpu_error_text(int error) {
   }
 }
 
-EXPORT int cuGetErrorName(int error, const char **name) {
+EXPORT int cuGetErrorName(int error, const char** name) {
   *name = simulated_gpu_error_name(error);
   return SUCCESS;
 }
 
-EXPORT int cuGetErrorString(int error, const char **text) {
+EXPORT int cuGetErrorString(int error, const char** text) {
   *text = simulated_gpu_error_text(error);
   return SUCCESS;
 }
 
 /* Callers leave out the `_v2` that the current form of a function has. */
-void *simulated_gpu_driver_function(const char *name) {
+void* simulated_gpu_driver_function(const char* name) {
   char current[128];
   snprintf(current, sizeof current, "%s_v2", name);
-  void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  void *function = dlsym(driver, current);
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  void* function = dlsym(driver, current);
   return function ? function : dlsym(driver, name);
 }
 
-EXPORT int cuGetProcAddress(const char *name, void **function) {
+EXPORT int cuGetProcAddress(const char* name, void** function) {
   enum { NOT_FOUND = 500 };
   *function = simulated_gpu_driver_function(name);
   return *function ? SUCCESS : NOT_FOUND;
 }
 
-EXPORT int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *missing) {
+EXPORT int cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t flags, int* missing) {
   *function = simulated_gpu_driver_function(name);
   GIVE(missing, !*function);
   return SUCCESS;
@@ -67,19 +67,19 @@ EXPORT int cuCtxPushCurrent_v2(handle context) {
   return SUCCESS;
 }
 
-EXPORT int cuCtxPopCurrent_v2(handle *context) {
+EXPORT int cuCtxPopCurrent_v2(handle* context) {
   GIVE(context, current);
   current = before_push;
   return SUCCESS;
 }
 
-EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
   *flags = 0;
   *active = false;
   return SUCCESS;
 }
 
-EXPORT int cuCtxGetStreamPriorityRange(int *lowest, int *highest) {
+EXPORT int cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
   GIVE(lowest, 0);
   GIVE(highest, -5);
   return SUCCESS;
@@ -92,12 +92,12 @@ ANSWER(1, int, 0, cuCtxGetDevice, cuCtxGetSharedMemConfig);
 DO_NOTHING(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxSetFlags_v2, cuCtxSynchronize,
            cuCtxSetSharedMemConfig, cuCtxEnablePeerAccess);
 
-EXPORT int cuLaunchHostFunc(handle stream, void (*function)(void *), void *data) {
+EXPORT int cuLaunchHostFunc(handle stream, void (*function)(void*), void* data) {
   function(data);
   return SUCCESS;
 }
 
-EXPORT int cuStreamAddCallback(handle stream, void (*function)(handle, int, void *), void *data) {
+EXPORT int cuStreamAddCallback(handle stream, void (*function)(handle, int, void*), void* data) {
   function(stream, SUCCESS, data);
   return SUCCESS;
 }

@@ -40,30 +40,30 @@ enum attribute {
 
 /* device.c */
 EXPORT bool simulated_gpu_is_visible(void);
-EXPORT const char *simulated_gpu_name(void);
+EXPORT const char* simulated_gpu_name(void);
 EXPORT size_t simulated_gpu_memory(void);
 EXPORT int simulated_gpu_attribute(enum attribute attribute);
 
 /* driver.c */
-EXPORT const char *simulated_gpu_error_name(int error);
-EXPORT const char *simulated_gpu_error_text(int error);
-EXPORT void *simulated_gpu_driver_function(const char *name);
+EXPORT const char* simulated_gpu_error_name(int error);
+EXPORT const char* simulated_gpu_error_text(int error);
+EXPORT void* simulated_gpu_driver_function(const char* name);
 
 /* memory.c. Device addresses lie above every address of the process, and nothing is behind them. */
 #define FIRST_DEVICE_ADDRESS ((uintptr_t)1 << 57)
 
-static inline bool is_on_device(const void *address) { return (uintptr_t)address >= FIRST_DEVICE_ADDRESS; }
+static inline bool is_on_device(const void* address) { return (uintptr_t)address >= FIRST_DEVICE_ADDRESS; }
 
-void *unused_addresses(size_t size);
-EXPORT int simulated_gpu_allocate(void **address, size_t size);
-EXPORT int simulated_gpu_free(void *address);
-EXPORT int simulated_gpu_memory_info(size_t *available, size_t *total);
-EXPORT int simulated_gpu_allocate_on_host(void **address, size_t size);
-EXPORT int simulated_gpu_free_on_host(void *address);
+void* unused_addresses(size_t size);
+EXPORT int simulated_gpu_allocate(void** address, size_t size);
+EXPORT int simulated_gpu_free(void* address);
+EXPORT int simulated_gpu_memory_info(size_t* available, size_t* total);
+EXPORT int simulated_gpu_allocate_on_host(void** address, size_t size);
+EXPORT int simulated_gpu_free_on_host(void* address);
 
 /* values.c */
-EXPORT int simulated_gpu_copy(void *target, const void *source, size_t size);
-EXPORT int simulated_gpu_fill(void *target, int byte, size_t size);
+EXPORT int simulated_gpu_copy(void* target, const void* source, size_t size);
+EXPORT int simulated_gpu_fill(void* target, int byte, size_t size);
 
 /* The one context. */
 #define CONTEXT ((handle)0x100)

@@ -14,7 +14,7 @@ ANSWER(2, unsigned, 16, nvmlDeviceGetCurrPcieLinkWidth);
 RETURN(NOT_ON_THIS_GPU, nvmlDeviceGetNvLinkState, nvmlDeviceGetNvLinkCapability, nvmlDeviceGetP2PStatus,
        nvmlDeviceGetGpuFabricInfoV, nvmlDeviceGetFieldValues, nvmlDeviceGetMigMode);
 
-EXPORT int nvmlSystemGetDriverVersion(char *version, unsigned size) {
+EXPORT int nvmlSystemGetDriverVersion(char* version, unsigned size) {
   snprintf(version, size, "575.0.0");
   return SUCCESS;
 }

@@ -7,11 +7,11 @@ ANSWER(1, int, MAJOR == 11 ? 11080 : 12050, cudaRuntimeGetVersion);
 ANSWER(1, int, DRIVER_VERSION, cudaDriverGetVersion);
 DO_NOTHING(cudaGetLastError, cudaPeekAtLastError);
 
-EXPORT const char *cudaGetErrorName(int error) { return simulated_gpu_error_name(error); }
+EXPORT const char* cudaGetErrorName(int error) { return simulated_gpu_error_name(error); }
 
-EXPORT const char *cudaGetErrorString(int error) { return simulated_gpu_error_text(error); }
+EXPORT const char* cudaGetErrorString(int error) { return simulated_gpu_error_text(error); }
 
-EXPORT int cudaGetDriverEntryPoint(const char *name, void **function, uint64_t flags, int *missing) {
+EXPORT int cudaGetDriverEntryPoint(const char* name, void** function, uint64_t flags, int* missing) {
   *function = simulated_gpu_driver_function(name);
   if (MAJOR >= 12) GIVE(missing, !*function);
   return SUCCESS;
@@ -19,17 +19,17 @@ EXPORT int cudaGetDriverEntryPoint(const char *name, void **function, uint64_t f
 
 /* The device. */
 
-EXPORT int cudaGetDeviceCount(int *count) {
+EXPORT int cudaGetDeviceCount(int* count) {
   *count = simulated_gpu_is_visible();
   return *count ? SUCCESS : NO_DEVICE;
 }
 
-EXPORT int cudaDeviceGetAttribute(int *value, int attribute, int device) {
+EXPORT int cudaDeviceGetAttribute(int* value, int attribute, int device) {
   *value = simulated_gpu_attribute(attribute);
   return SUCCESS;
 }
 
-EXPORT int cudaDeviceGetPCIBusId(char *id, int size, int device) {
+EXPORT int cudaDeviceGetPCIBusId(char* id, int size, int device) {
   snprintf(id, size, BUS_ID);
   return SUCCESS;
 }
@@ -58,7 +58,7 @@ struct properties {
   size_t reserved_shared_memory;
 };
 
-SHARED int get_properties(struct properties *properties, int device) {
+SHARED int get_properties(struct properties* properties, int device) {
   int (*get)(enum attribute) = simulated_gpu_attribute;
   *properties = (struct properties){
       .memory = simulated_gpu_memory(),
@@ -93,24 +93,30 @@ DO_NOTHING(cudaSetDevice, cudaDeviceSynchronize, cudaDeviceSetLimit, cudaDeviceS
 
 /* Memory. */
 
-SHARED int allocate(void **address, size_t size) { return simulated_gpu_allocate(address, size); }
+SHARED int allocate(void** address, size_t size) { return simulated_gpu_allocate(address, size); }
 EXPORT_AS(allocate, cudaMalloc, cudaMallocFromPoolAsync);
 
-SHARED int copy(void *target, const void *source, size_t size) { return simulated_gpu_copy(target, source, size); }
+SHARED int copy(void* target, const void* source, size_t size) {
+  return simulated_gpu_copy(target, source, size);
+}
 EXPORT_AS(copy, cudaMemcpy, cudaMemcpyAsync);
 
-SHARED int fill(void *target, int byte, size_t size) { return simulated_gpu_fill(target, byte, size); }
+SHARED int fill(void* target, int byte, size_t size) { return simulated_gpu_fill(target, byte, size); }
 EXPORT_AS(fill, cudaMemset, cudaMemsetAsync);
 
-EXPORT int cudaFree(void *address) { return simulated_gpu_free(address); }
+EXPORT int cudaFree(void* address) { return simulated_gpu_free(address); }
 
-EXPORT int cudaMemGetInfo(size_t *available, size_t *total) { return simulated_gpu_memory_info(available, total); }
+EXPORT int cudaMemGetInfo(size_t* available, size_t* total) {
+  return simulated_gpu_memory_info(available, total);
+}
 
-EXPORT int cudaHostAlloc(void **address, size_t size) { return simulated_gpu_allocate_on_host(address, size); }
+EXPORT int cudaHostAlloc(void** address, size_t size) {
+  return simulated_gpu_allocate_on_host(address, size);
+}
 
-EXPORT int cudaFreeHost(void *address) { return simulated_gpu_free_on_host(address); }
+EXPORT int cudaFreeHost(void* address) { return simulated_gpu_free_on_host(address); }
 
-EXPORT int cudaHostGetDevicePointer(void **on_device, void *on_host) {
+EXPORT int cudaHostGetDevicePointer(void** on_device, void* on_host) {
   *on_device = on_host;
   return SUCCESS;
 }
@@ -121,7 +127,7 @@ struct pointer_attributes {
   void *on_device, *on_host;
 };
 
-EXPORT int cudaPointerGetAttributes(struct pointer_attributes *attributes, void *address) {
+EXPORT int cudaPointerGetAttributes(struct pointer_attributes* attributes, void* address) {
   if (is_on_device(address)) {
     *attributes = (struct pointer_attributes){DEVICE_MEMORY, .on_device = address};
   } else {
@@ -149,7 +155,7 @@ struct function_attributes {
   int most_threads, registers, ptx_version, binary_version, cache_mode, most_shared_memory, carveout;
 };
 
-EXPORT int cudaFuncGetAttributes(struct function_attributes *attributes, const void *function) {
+EXPORT int cudaFuncGetAttributes(struct function_attributes* attributes, const void* function) {
   int capability = simulated_gpu_attribute(CAPABILITY_MAJOR) * 10 + simulated_gpu_attribute(CAPABILITY_MINOR);
   *attributes = (struct function_attributes){
       .most_threads = simulated_gpu_attribute(THREADS_PER_BLOCK),
@@ -163,17 +169,17 @@ EXPORT int cudaFuncGetAttributes(struct function_attributes *attributes, const v
 
 /* Streams and events. */
 
-EXPORT int cudaLaunchHostFunc(handle stream, void (*function)(void *), void *data) {
+EXPORT int cudaLaunchHostFunc(handle stream, void (*function)(void*), void* data) {
   function(data);
   return SUCCESS;
 }
 
-EXPORT int cudaStreamAddCallback(handle stream, void (*function)(handle, int, void *), void *data) {
+EXPORT int cudaStreamAddCallback(handle stream, void (*function)(handle, int, void*), void* data) {
   function(stream, SUCCESS, data);
   return SUCCESS;
 }
 
-EXPORT int cudaDeviceGetStreamPriorityRange(int *lowest, int *highest) {
+EXPORT int cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
   GIVE(lowest, 0);
   GIVE(highest, -5);
   return SUCCESS;

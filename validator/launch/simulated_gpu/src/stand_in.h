@@ -18,7 +18,7 @@
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_SUPPORTED = 801 };
 
 /* A stream, an event, a module and so on. Callers compare handles, and never look behind one. */
-typedef void *handle;
+typedef void* handle;
 
 static inline handle new_handle(void) {
   static atomic_uintptr_t next = 0x1000;
@@ -48,15 +48,15 @@ static inline handle new_handle(void) {
 
 /* Functions that store `value` where their argument number `position` points, counting from 1.
  * No earlier argument may be a float or a struct: those are passed in other places. */
-#define ANSWER(position, type, value, ...)                                       \
-  SHARED int NUMBERED(__LINE__)(void *argument, ...) {                           \
-    va_list rest;                                                                \
-    va_start(rest, argument);                                                    \
-    for (int at = 1; at < (position); at++) argument = va_arg(rest, void *);     \
-    va_end(rest);                                                                \
-    GIVE((type *)argument, value);                                               \
-    return SUCCESS;                                                              \
-  }                                                                              \
+#define ANSWER(position, type, value, ...)                                  \
+  SHARED int NUMBERED(__LINE__)(void* argument, ...) {                      \
+    va_list rest;                                                           \
+    va_start(rest, argument);                                               \
+    for (int at = 1; at < (position); at++) argument = va_arg(rest, void*); \
+    va_end(rest);                                                           \
+    GIVE((type*)argument, value);                                           \
+    return SUCCESS;                                                         \
+  }                                                                         \
   EXPORT_AS(NUMBERED(__LINE__), __VA_ARGS__)
 
 /* Functions whose first argument receives a new handle. */

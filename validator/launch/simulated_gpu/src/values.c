@@ -20,33 +20,33 @@ enum {
 };
 
 struct value {
-  const void *address;
+  const void* address;
   size_t size;
   char bytes[LARGEST_KEPT];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *values; /* a search tree */
+static void* values; /* a search tree */
 
-static int compare(const void *first, const void *second) {
+static int compare(const void* first, const void* second) {
   const struct value *left = first, *right = second;
   return (left->address > right->address) - (left->address < right->address);
 }
 
 /* The caller of this and the next two holds the lock. */
-static struct value *find(const void *address) {
-  struct value **node = tfind(&(struct value){address}, &values, compare);
+static struct value* find(const void* address) {
+  struct value** node = tfind(&(struct value){address}, &values, compare);
   return node ? *node : NULL;
 }
 
-static const char *recall(const void *address, size_t size) {
-  struct value *found = find(address);
+static const char* recall(const void* address, size_t size) {
+  struct value* found = find(address);
   return found && found->size == size ? found->bytes : NULL;
 }
 
 /* With no bytes, or too many, it only forgets what was there. */
-static void keep(const void *address, const void *bytes, size_t size) {
-  struct value *value = find(address);
+static void keep(const void* address, const void* bytes, size_t size) {
+  struct value* value = find(address);
   if (!bytes || size > LARGEST_KEPT) {
     if (value) value->size = 0;
     return;
@@ -65,22 +65,22 @@ static void keep(const void *address, const void *bytes, size_t size) {
  * has sent a false, the next condition is false. */
 static bool host_sent_false;
 
-static bool read_condition(const char *byte) {
+static bool read_condition(const char* byte) {
   static unsigned count;
   bool is_false = host_sent_false || ++count % FALSE_EVERY == 0;
   host_sent_false = false;
   return !is_false && (!byte || *byte);
 }
 
-int simulated_gpu_copy(void *target, const void *source, size_t size) {
+int simulated_gpu_copy(void* target, const void* source, size_t size) {
   if (!size) return SUCCESS;
   pthread_mutex_lock(&lock);
-  const char *bytes = is_on_device(source) ? recall(source, size) : source;
+  const char* bytes = is_on_device(source) ? recall(source, size) : source;
   if (is_on_device(target)) {
     keep(target, bytes, size);
     if (size == 1 && !is_on_device(source) && !*bytes) host_sent_false = true;
   } else if (size == 1 && is_on_device(source)) {
-    *(bool *)target = read_condition(bytes);
+    *(bool*)target = read_condition(bytes);
   } else if (bytes) {
     memmove(target, bytes, size);
   } else {
@@ -90,13 +90,13 @@ int simulated_gpu_copy(void *target, const void *source, size_t size) {
   return SUCCESS;
 }
 
-SHARED int fill_words(void *target, uint32_t word, size_t count) {
+SHARED int fill_words(void* target, uint32_t word, size_t count) {
   uint32_t words[LARGEST_KEPT / sizeof word];
   for (size_t at = 0; at < LARGEST_KEPT / sizeof word; at++) words[at] = word;
   return is_on_device(target) ? simulated_gpu_copy(target, words, count * sizeof word) : SUCCESS;
 }
 
-int simulated_gpu_fill(void *target, int byte, size_t size) {
+int simulated_gpu_fill(void* target, int byte, size_t size) {
   char bytes[LARGEST_KEPT];
   memset(bytes, byte, sizeof bytes);
   return is_on_device(target) ? simulated_gpu_copy(target, bytes, size) : SUCCESS;
