@@ -80,7 +80,7 @@ OLDER_OTHERS = OTHERS | {
 CUDA = {
     "autocluster_off": ["xla.enabled"],
     "autocluster_on": [],
-    "big_activation": ["server.memory"],
+    "big_activation": ["platform.memory"],
     "capability_12_jit": ["platform.tools"],
     "capability_12_plain": [],
     "capability_3": ["platform.device"],

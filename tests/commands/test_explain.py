@@ -168,3 +168,18 @@ def test_every_recording_is_explained_with_unique_findings(recordings):
             assert "unverified" not in {finding.status for finding in report.checks}, path.stem
         if replies:
             assert report.exit_code == 1, path.stem
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        LOG.replace(" ", "\u00a0"),
+        LOG.replace(" ", "\u202f"),
+        LOG.replace("type not", "type\u200b not"),
+        LOG.replace("'TFText>Trim'", "\u2018TFText>Trim\u2019"),
+        "\n".join(json.dumps({"log": line}) for line in LOG.replace(" ", "\u00a0").splitlines()),
+    ],
+    ids=["non-breaking", "narrow", "zero-width", "quotes", "escaped"],
+)
+def test_text_pasted_from_a_web_page_gives_the_same_findings(pasted):
+    assert run(pasted).checks == run(LOG).checks

@@ -53,7 +53,7 @@ def test_every_recorded_error_reply_is_known(recordings, server, at_least):
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_every_wording_can_win_and_fills_in_its_sentences(rule):
     assert set(rule.follows + rule.matters_with + rule.excused_by) <= {*RULES, "*"}
-    assert bool(rule.fix) == (rule.kind is not Kind.HARMLESS) or rule.kind is Kind.CONSEQUENCE
+    assert bool(rule.fix) == (rule.kind is not Kind.HARMLESS or rule.warns)
     assert bool(rule.matters) == bool(rule.matters_with)
     for source in rule.match:
         text = re.sub(HOLE, "7", source)
@@ -86,6 +86,11 @@ def test_every_wording_can_win_and_fills_in_its_sentences(rule):
             "Couldn't interpret value x for flag tf_xla_a.",
             {"variable": "TF_XLA_FLAGS", "flag": "tf_xla_a", "value": "x"},
         ),
+        ("Could not load dynamic library 'libcudnn.so.9'; dlerror: x", {"library": "libcudnn.so.9"}),
+        (
+            "with Cuda compute capability 3.0. The minimum required Cuda capability is 3.5.",
+            {"capability": "3.0", "minimum": "3.5"},
+        ),
         ("Flag --ssl_config_file is not implemented by this server.", {"flag": "--ssl_config_file"}),
         ("Failed to start server. Error: UNKNOWN: full moon", {"reason": "UNKNOWN: full moon"}),
     ],
@@ -102,6 +107,18 @@ def test_the_variable_parts(message, details):
         ("Op type not registered 'TFText>RoundRobinTrim' in binary", "2.20"),
         ("Op type not registered 'SimpleMLCreateModelResource' in binary", "2.11"),
         ("unknown argument: false", "--name=false"),
+        ("Malformed request: GET /v1/models/team/model", "each slash in the model's name as %2F"),
+        ("Malformed request: POST /v1/models/team/model:predict", "each slash in the model's name as %2F"),
+        ("Malformed request: GET /v1/models/model/", "Remove the slash"),
+        ("Malformed request: POST /v1/models/model/predict", "Correct the method or the path"),
+        ("Malformed request: POST /v1/models/model/versions/1", "Correct the method or the path"),
+        ("Malformed request: POST /v1/models/model/1:predict", "Correct the method or the path"),
+        ("Could not find any versions of model team%2Fmodel", "as %2F, encoded once"),
+        ("Could not find any versions of model team", "Successfully loaded"),
+        ("JSON Value: 1 Type: Number is not of expected type: string", "tf.train.Example"),
+        ("JSON Value: 1.5 Type: Number is not of expected type: int32", "Send int32 values"),
+        ("Task size 64 is larger than maximum input batch size 32", "raise max_batch_size to 64"),
+        ("XlaCallModuleOp with version 10 is not supported by this build. Must be <= 9", "a JAX release"),
         ("Couldn't interpret value yes for flag xla_cpu_compilation_enabled.", "_enabled=true"),
         ("/models/m/1/assets/vocab.txt; No such file or directory", "assets/ included"),
     ],

@@ -52,10 +52,11 @@ OLDER_FAULTS = FAULTS | {
     "xla_jit_gpu_flag": ["unknown-argument", "xla-disabled"],
 }
 CUDA_FAULTS = {
+    "artefact_conv_nchw": ["crashed"],
     "autocluster_off": ["xla-disabled"],
     "big_activation": ["gpu-out-of-memory"],
     "capability_12_jit": ["ptxas-too-old"],
-    "capability_3": ["gpu-unsupported"],
+    "capability_3": ["gpu-too-old"],
     "jax_cpu": ["xla-module-platform"],
     "jit_determinant": ["xla-unsupported-op"],
     "jit_off": ["xla-disabled"],
@@ -65,14 +66,6 @@ CUDA_FAULTS = {
     "no_libdevice_plain": ["libdevice-missing"],
     "no_ptxas": ["ptxas-missing"],
 }
-# Recorded lines that no rule knows yet. Remove each from here when it gets one.
-UNKNOWN = (
-    "SetPriority unimplemented for this stream",
-    "has properties but missing BytecodeOpInterface",
-    "miscompile certain edge cases around clamping",
-    "Generating device code failed",
-    "std::length_error",
-)
 
 
 def entries_of(*lines):
@@ -94,8 +87,7 @@ def test_every_recorded_log_has_its_faults_and_nothing_unknown(recordings, serve
     assert expected.keys() <= recorded.keys()
     for name, recording in recorded.items():
         entries = entries_of(*recording["stderr"], *recording["stdout"])
-        for line in (entry.line for entry in entries if entry.diagnosis is None):
-            assert any(text in line for text in UNKNOWN), (name, line)
+        assert [entry.line for entry in entries if entry.diagnosis is None] == [], name
         diagnoses = [entry.diagnosis for entry in entries if entry.diagnosis]
         assert [each.rule for each in diagnoses if each.kind is Kind.FAULT] == expected.get(name, []), name
 
@@ -169,7 +161,7 @@ def test_a_harmless_line_matters_when_the_log_shows_that_it_does():
     assert not entries_of(line)[0].matters
     entry = entries_of(line, "Could not find variable dense/bias.")[1]
     assert entry.matters
-    assert "the model has variables" in entry.diagnosis.cause
+    assert "the model needs weights" in entry.diagnosis.cause
 
 
 def test_a_missing_ptxas_is_no_fault_when_the_driver_stands_in():
@@ -222,3 +214,53 @@ def test_a_flood_is_counted_in_a_bounded_summary_that_still_finds_a_late_fault()
     assert len(entries) == (MOST_UNKNOWN + 1) + MOST_SUBJECTS + 1
     assert sum(entry.count for entry in entries) == 2 * len(names) + 1
     assert entries[MOST_SUBJECTS].diagnosis.rule == "xla-disabled"
+
+
+@pytest.mark.parametrize(
+    ("lines", "root"),
+    [
+        (
+            [
+                "OP_REQUIRES failed at lookup_table_init_op.cc:148 : Read less bytes than requested",
+                "Loading servable: {name: m version: 1} failed: OUT_OF_RANGE: Read less bytes than requested",
+            ],
+            "vocabulary-empty",
+        ),
+        (
+            [
+                'Error parsing text-format tensorflow.SavedModel: 8:1: "F" has no field named "a".',
+                "Can't parse /m/1/saved_model.pbtxt as text proto",
+            ],
+            "text-model-too-new",
+        ),
+        (
+            [
+                "Version 3 of servable m, which was requested to be served as a 'specific' version",
+                "No versions of servable m found under base path /m.",
+            ],
+            "version-not-on-disk",
+        ),
+        (["Allocator (GPU_0_bfc) ran out of memory", "NOT_FOUND: No algorithm worked!"], "gpu-out-of-memory"),
+        (
+            ["Allocator (mklcpu) ran out of memory", "Out of memory while trying to allocate 9"],
+            "out-of-memory",
+        ),
+        (
+            ["failed to query event: CUDA_ERROR_ILLEGAL_ADDRESS", "Unexpected Event status: 1"],
+            "gpu-memory-access",
+        ),
+    ],
+)
+def test_a_vague_error_follows_from_the_precise_one_beside_it(lines, root):
+    (first, first_kind), (_, second_kind) = outline(*lines)
+    assert (first, first_kind, second_kind) == (root, Kind.FAULT, Kind.CONSEQUENCE)
+    assert outline(lines[1])[0][1] is Kind.FAULT
+
+
+def test_a_missing_cuda_library_warns_only_where_it_keeps_a_gpu_from_being_used():
+    not_opened = "Could not load dynamic library 'libcudnn.so.9'; dlerror: x"
+    assert [entry.matters for entry in entries_of(not_opened, "failed call to cuInit")] == [False, False]
+    assert [entry.matters for entry in entries_of(not_opened, "Cannot dlopen some GPU libraries")] == [
+        True,
+        True,
+    ]

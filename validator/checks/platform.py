@@ -19,6 +19,7 @@ _MATHS = frozenset(
 )
 
 kernels = Check("platform.kernels", "The device has a kernel for each op, as the model configures it.")
+memory = Check("platform.memory", "The GPU, or other device, has enough memory for the model's requests.")
 
 
 @check("platform.device", "The server runs on the platform that it will be deployed on.", ("env.devices",))
@@ -155,4 +156,4 @@ def pinned(facts: Facts) -> Iterator[Finding]:
             )
 
 
-CHECKS = (device, tools, pinned, kernels)
+CHECKS = (device, tools, pinned, kernels, memory)

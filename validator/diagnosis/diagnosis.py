@@ -33,4 +33,4 @@ class Entry:
     line: str  # the first of them, without prefixes
     number: int  # its line number
     count: int
-    matters: bool = False  # a harmless kind of line that the rest of this log shows to matter
+    matters: bool = False  # a harmless kind of line that is worth a warning here

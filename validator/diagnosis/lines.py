@@ -16,6 +16,16 @@ _ESCAPES = (
     ("\\r", ""),
     ("\\/", "/"),
 )
+# What web pages, chat programs and word processors put in place of plain spaces and quotes.
+_TYPOGRAPHY = str.maketrans(
+    {
+        **dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " "),
+        **dict.fromkeys("\u00ad\u200b\u2060\ufeff", ""),
+        **dict.fromkeys("\u2018\u2019", "'"),
+        **dict.fromkeys("\u201c\u201d", '"'),
+        "\u2011": "-",
+    }
+)
 _CODE_POINT = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
@@ -62,15 +72,20 @@ _FRAMES = ("\tstring\t", "\tbool\t", "\tint32\t", "\tint64\t", "RPC that termina
 
 
 def decode(text: str) -> str:
-    """The text without colour codes, and with the escapes of JSON and of Python's repr undone."""
+    """The text without colour codes or typography, and with the escapes of JSON and of repr undone."""
+    text = _plain(text)
     if "\x1b" in text or "\\" in text or "#033" in text or "^[" in text:
         text = _COLOUR.sub("", text)
     if "\\" in text and ('"' in text or "'" in text):
         for escape, plain in _ESCAPES:
             text = text.replace(escape, plain)
         if "\\u" in text:
-            text = _CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text)
+            text = _plain(_CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), text))
     return text
+
+
+def _plain(text: str) -> str:
+    return text if text.isascii() else text.translate(_TYPOGRAPHY)
 
 
 def looks_like_error(text: str, words: list[bytes]) -> bool:

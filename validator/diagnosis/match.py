@@ -17,11 +17,13 @@ def diagnose(message: str) -> Diagnosis | None:
 def choose(found: list[Found]) -> tuple[Rule, dict[str, str], bool]:
     """The root cause among the rules that one message matches, and whether the message is fatal."""
     rule, details = found[0]
-    fatal_details = next((held for each, held in found if each.fatal), None)
-    if fatal_details is not None and not rule.fatal and rule.kind is Kind.REQUEST:
-        # The only requests that a loading server runs are the warmup's.
+    fatal = next(((each, held) for each, held in found if each.fatal), None)
+    if fatal is None or rule.kind is not Kind.REQUEST:
+        return rule, details, fatal is not None
+    fatal_rule, fatal_details = fatal
+    if fatal_rule.name == "load-failed":  # the only requests that a loading server runs are the warmup's
         return rulebook().rules["warmup-refused"], fatal_details, True
-    return rule, details, fatal_details is not None
+    return fatal_rule, fatal_details, True
 
 
 def describe(rule: Rule, details: dict[str, str], fatal: bool) -> Diagnosis:

@@ -73,7 +73,8 @@ def fill(text: str, details: Mapping[str, str]) -> str:
 
 def _ending(rest: str, name: str) -> str:
     if name.endswith("..."):
-        return rest.partition("\n")[0].removesuffix("}, }").strip().rstrip(".")
+        line = rest.partition("\n")[0]
+        return line.removesuffix('"}').removesuffix("}, }").strip().rstrip(".")
     word = _token(rest)
     return word.rstrip(".,;:}") or word
 

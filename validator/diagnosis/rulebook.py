@@ -40,6 +40,7 @@ class Rule:
     excused_by: tuple[str, ...] = ()  # rules beside which this fault is harmless
     matters_with: tuple[str, ...] = ()  # rules beside which this harmless line is not harmless...
     matters: str = ""  # ...and why
+    warns: bool = False  # a harmless line that is worth a warning in any log
     reported_as: str | None = None  # the name that callers see, if another rule's
     details: Mapping[str, str] = field(default_factory=dict)
     case: tuple[Mapping[str, Any], ...] = ()  # other fields, for when a detail fits a glob in `when`

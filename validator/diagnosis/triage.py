@@ -97,7 +97,7 @@ def _in_context(group: _AlikeLines, seen: set[str]) -> Entry:
     if seen.intersection(rule.matters_with):
         cause = f"Usually harmless, but it matters in this log: {rule.matters}"
         return replace(entry, diagnosis=replace(diagnosis, cause=cause), matters=True)
-    return entry
+    return replace(entry, matters=rule.warns)
 
 
 def _place(entry: Entry, rule: Rule | None) -> tuple[int, ...]:
