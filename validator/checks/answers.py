@@ -1,12 +1,17 @@
 """What the checks of answers have in common."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from validator.core.compare import Mismatch, Tolerance, compare
+from validator.core.compare import Mismatch, Tolerance, coarser, compare
 from validator.core.tensors import Tensors, dtype_of
 from validator.facts.facts import Facts
 from validator.facts.trial import Call, Trial
+
+_MATRIX_OPS = re.compile(
+    r"MatMul|Einsum|Conv[23]D|Conv$|XlaConv|XlaDot|XlaCallModule|RNN|LSTM|GRU|Matrix.*Solve|MatrixInverse"
+)
 
 
 def describe(call: Call) -> str:
@@ -24,9 +29,23 @@ def differences(
     if not any(mismatch.inexact for mismatch in found):
         return found
     # Only now is it worth a walk over the graph, to see how precisely the model computes.
-    mixed = facts.command_line is not None and facts.command_line.text("mixed_precision") == "bfloat16"
-    precision = "bfloat16" if mixed else trial.precision
-    return compare(got, expected, replace(tolerance, precision=precision), skip)
+    return compare(got, expected, replace(tolerance, precision=_precision(facts, trial)), skip)
+
+
+def _precision(facts: Facts, trial: Trial) -> str:
+    """The coarsest arithmetic that the server uses for this signature."""
+    if facts.command_line and facts.command_line.text("mixed_precision") == "bfloat16":
+        return "bfloat16"
+    return coarser(trial.precision, "tf32") if may_use_tf32(facts, trial) else trial.precision
+
+
+def may_use_tf32(facts: Facts, trial: Trial) -> bool:
+    """From Ampere on, a GPU multiplies float32 matrices in TF32, for some batch sizes and not for others."""
+    if not facts.gpu_evidence or facts.env.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    signature = trial.signature
+    dtypes = {spec.dtype for spec in signature.outputs.values()} | {trial.precision}
+    return bool(dtypes & {"float32", "complex64"}) and any(map(_MATRIX_OPS.search, signature.needs.ops))
 
 
 def changes(facts: Facts, trial: Trial) -> dict[str, Mismatch]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from validator.checks.check import check, failed_load, passed, problem
 from validator.core.deployment import Change
+from validator.core.devices import hides_gpus
 from validator.core.findings import SERVER, Basis, Finding, Platform, Status
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
@@ -109,7 +110,7 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
 @check("env.devices", "CUDA_VISIBLE_DEVICES does not hide the GPU from a CUDA deployment.")
 def devices(facts: Facts) -> Iterator[Finding]:
     name = "CUDA_VISIBLE_DEVICES"
-    if facts.platform is Platform.CUDA and environment.hides_gpus(facts.env):
+    if facts.platform is Platform.CUDA and hides_gpus(facts.env):
         yield problem(
             Status.FAIL,
             name,

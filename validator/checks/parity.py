@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from validator.checks.answers import differences, uncomparable
+from validator.checks.answers import differences, may_use_tf32, uncomparable
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import Mismatch
 from validator.core.deployment import Change
@@ -123,22 +123,24 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
 
 
 def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
-    status = Status.WARN
-    if facts.gpu_evidence:
-        cause = "The server ran on a GPU and the reference on the CPU, which round differently."
-    elif not wrong[0].inexact:
+    status = Status.FAIL
+    cause = "The difference is beyond rounding: the server's release or settings compute something else."
+    fix = "Serve with the release that exported the model, without options that trade precision."
+    if not wrong[0].inexact:
+        status = Status.WARN
         cause = "Ids and labels can flip when scores that nearly tie are rounded differently."
-    else:
-        status = Status.FAIL
-        cause = "The difference is beyond rounding: the server's release or settings compute something else."
+    elif facts.gpu_evidence:
+        cause = "The server ran on a GPU, and the difference is more than a GPU's rounding explains."
+        fix = "Check that the driver supports the image's CUDA version, and try another GPU or release."
+        if may_use_tf32(facts, trial):
+            fix += " To rule out TF32 rounding, set NVIDIA_TF32_OVERRIDE=0 in the server."
     return problem(
         status,
         trial.subject,
         "The server's answer differs from TensorFlow's in Python",
         Basis.LIVE,
         cause=cause,
-        fix="Serve with the release that exported the model, "
-        f"without options that trade precision.{_tolerance_hint(wrong)}",
+        fix=fix + _tolerance_hint(wrong),
         evidence=[f"the server against Python: {mismatch.text}" for mismatch in wrong[:3]],
     )
 

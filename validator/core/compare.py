@@ -14,6 +14,7 @@ from validator.core.text import shorten
 _TOLERANCES = {
     "float64": (1e-7, 1e-10),
     "float32": (1e-3, 1e-5),
+    "tf32": (2e-2, 1e-5),  # float32 products with a 10-bit mantissa, as GPUs compute them from Ampere on
     "float16": (2e-2, 1e-3),
     "bfloat16": (8e-2, 1e-2),
 }
@@ -29,7 +30,7 @@ class Tolerance:
     precision: str = "float64"
 
     def limits(self, dtype: str, expected: Tensor) -> tuple[float, float]:
-        rtol, floor = max(_TOLERANCES[_PARTS.get(dtype, dtype)], _TOLERANCES[self.precision])
+        rtol, floor = _TOLERANCES[coarser(_PARTS.get(dtype, dtype), self.precision)]
         # An element near zero is often the difference of large ones, and carries their error.
         sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
         atol = max(floor, rtol * float(np.median(sizes)) if sizes.size else 0)
@@ -61,7 +62,11 @@ def coarsest_float(meta_graph: protos.Message) -> str:
     casts = [node.attr for node in nodes if node.op == "Cast"]
     used = {dtype_name(attr["DstT"].type) for attr in casts if "DstT" in attr}
     used |= {dtype_name(attr["SrcT"].type) for attr in casts if "SrcT" in attr} & {"float32"}
-    return max(used & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default="float64")
+    return coarser("float64", *(used & _TOLERANCES.keys()))
+
+
+def coarser(*precisions: str) -> str:
+    return max(precisions, key=_TOLERANCES.__getitem__)
 
 
 def has_nan(tensor: Tensor) -> bool:

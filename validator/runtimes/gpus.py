@@ -4,7 +4,8 @@ import csv
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from validator.core.errors import UsageError
+from validator.core.devices import hides_gpus
+from validator.core.errors import UnavailableError, UsageError
 
 ALL = -1
 
@@ -37,6 +38,12 @@ def parse_gpus(text: str) -> Gpus:
 
 def visible_devices(text: str, runtime: str, allowed: str | None) -> str | None:
     """The selection as CUDA_VISIBLE_DEVICES, within the `allowed` value of it. None leaves that alone."""
+    if allowed is not None and hides_gpus({"CUDA_VISIBLE_DEVICES": allowed}):
+        raise UnavailableError(
+            "This job has no GPU.",
+            "Ask the scheduler for one, or leave --gpus out.",
+            cause=f"Its own environment has CUDA_VISIBLE_DEVICES={allowed}.",
+        )
     gpus = parse_selection(text, f"The {runtime} runtime")
     if gpus.count == ALL:
         return None

@@ -37,9 +37,3 @@ def clustering(env: Mapping[str, str], session_config: str) -> Clustering:
     )
     on_cpu = _CPU_JIT.search(flags) or re.search(r"\bcpu_global_jit\s*:\s*(true|1)", config)
     return Clustering("TF_XLA_FLAGS" if _AUTO_JIT.search(flags) else by_config, bool(on_cpu))
-
-
-def hides_gpus(env: Mapping[str, str]) -> bool:
-    """CUDA reads the list up to its first entry that is no index or UUID, so a bad first one hides all."""
-    value = env.get("CUDA_VISIBLE_DEVICES")
-    return value is not None and not re.match(r"\s*(\d|GPU-|MIG-)", value)

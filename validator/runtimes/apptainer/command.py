@@ -40,7 +40,7 @@ def variables(engine: ApptainerEngine, launch: Launch) -> dict[str, str]:
     """The launch's environment as prefixed variables: `--env` would split and mangle values."""
     env = machine.gpu_variables()
     if launch.resources.gpus is not None:
-        devices = visible_devices(launch.resources.gpus, "apptainer", env.get("CUDA_VISIBLE_DEVICES"))
+        devices = visible_devices(launch.resources.gpus, "apptainer", os.environ.get("CUDA_VISIBLE_DEVICES"))
         if devices is not None:
             env["CUDA_VISIBLE_DEVICES"] = devices
     env |= launch.env

@@ -6,6 +6,12 @@ from validator.core.errors import BrokenError, UnavailableError, UsageError, Val
 
 _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
     (
+        r"unsatisfied condition: cuda>=",
+        UnavailableError,
+        "This machine's NVIDIA driver is too old for the image's CUDA version",
+        "Update the driver until nvidia-smi shows that CUDA version, or use an image with an older CUDA.",
+    ),
+    (
         r"could not select device driver|nvidia-container|CDI devices|no known GPU vendor",
         UnavailableError,
         "The engine cannot provide a GPU",

@@ -6,6 +6,8 @@ import platform
 import socket
 from pathlib import Path
 
+from validator.core.devices import hides_gpus
+
 LOOPBACK = "127.0.0.1"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
@@ -18,7 +20,12 @@ def architecture(name: str | None = None) -> str:
 
 
 def gpu_variables() -> dict[str, str]:
-    """How a scheduler says which GPUs are ours. These are passed on."""
+    """How a scheduler says which GPUs are ours. These are passed on.
+
+    That it gave this job none is a fact about the job, and none about the deployment.
+    """
+    if hides_gpus(os.environ):
+        return {}
     return {name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ}
 
 

@@ -1,0 +1,95 @@
+"""Judging a GPU's answers, from facts that are written out here: none of them came from a GPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support.replay import STOCK
+from tests.support.running import finding
+from validator.checks.judge import judge
+from validator.core.deployment import Deployment
+from validator.core.findings import Platform, Subject
+from validator.core.options import Options
+from validator.facts.facts import Facts, PlatformChoice
+from validator.facts.models import ServedModel
+from validator.facts.run import Ports, Run
+from validator.facts.trial import BatchingTrial, Call, Exchange, ReferenceAnswer, Transport, Trial
+from validator.image.command import ServerCommand
+from validator.image.facts import ImageFacts, ServerFacts
+from validator.inputs.request import Origin, Request
+from validator.runtimes.interface import ImageInfo
+from validator.savedmodel.reader import read_model
+from validator.serving.configs import Batching
+from validator.serving.markers import Marker
+from validator.serving.reply import OK, Address, Reply
+
+RANDOM = np.random.default_rng(0)
+LAYERS = [RANDOM.normal(0, (2 / 256) ** 0.5, (256, 256)).astype(np.float32) for _ in range(16)]
+ROWS = RANDOM.normal(size=(8, 256)).astype(np.float32)
+
+
+def tf32(values):
+    """Rounded to a 10-bit mantissa."""
+    return ((values.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+def network(rounding):
+    values = ROWS
+    for weights in LAYERS:
+        values = rounding(np.maximum(values, 0)) @ rounding(weights)
+    return values
+
+
+EXACT, ROUNDED = network(np.asarray), network(tf32)
+
+
+@pytest.fixture
+def facts_with(recordings):
+    def make(answer, model="keras3_export", gpu=True, env=None, in_batch=None):
+        saved = read_model(recordings / "models" / model / "1", frozenset({"serve"}))
+        signature = saved.signatures["serving_default"]
+        (output,) = signature.outputs
+
+        def call(value):
+            request = Request(signature.name, {}, Origin.INVENTED, "a request")
+            return Call(Transport.GRPC, request, Reply(OK, {output: value}))
+
+        exchange = Exchange(call(answer))
+        trial = Trial(Subject("model", 1, signature.name), Address("model"), saved, signature, (exchange,))
+        if in_batch is not None:
+            together = ((call(in_batch), exchange.first),)
+            trial = replace(trial, batching=BatchingTrial(Batching(), (), together, False, True))
+        markers = {Marker.GPU_CREATED: "Created device /device:GPU:0"} if gpu else {}
+        return Facts(
+            Deployment(),
+            Options(),
+            image=ImageFacts(ImageInfo(None), ServerCommand(before=STOCK, env=env or {}), ServerFacts()),
+            target=PlatformChoice(Platform.CUDA if gpu else Platform.CPU, gpus_requested=gpu),
+            models=(ServedModel("model", 1, saved),),
+            run=Run(True, Ports(8500, None), markers=markers, trials=(trial,)),
+            references={exchange: ReferenceAnswer({output: EXACT})},
+        )
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("answer", "settings", "status"),
+    [
+        (ROUNDED, {}, "pass"),
+        (ROUNDED, {"gpu": False}, "fail"),
+        (ROUNDED, {"env": {"NVIDIA_TF32_OVERRIDE": "0"}}, "fail"),
+        (ROUNDED, {"model": "affine"}, "fail"),  # it multiplies no matrices
+        (ROUNDED * np.float32(1.1), {}, "fail"),
+        (np.zeros_like(EXACT), {}, "fail"),
+        (EXACT[:4], {}, "fail"),
+    ],
+)
+def test_a_gpu_may_differ_from_the_reference_only_by_what_tf32_explains(facts_with, answer, settings, status):
+    assert finding(judge(facts_with(answer, **settings)), "parity.reference").status == status
+
+
+@pytest.mark.parametrize(("in_batch", "status"), [(ROUNDED, "pass"), (ROUNDED[::-1], "fail")])
+def test_tf32_in_a_batch_alone_is_no_fault_of_batching(facts_with, in_batch, status):
+    assert finding(judge(facts_with(EXACT, in_batch=in_batch)), "server.batching").status == status
