@@ -1,8 +1,9 @@
 """Whether two answers are the same, within what arithmetic in another order can change."""
 
 import itertools
+import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +45,9 @@ class Mismatch:
     inexact: bool = False  # whether the output holds floating-point numbers
     would_pass: str | None = None  # options under which it would be no mismatch
     padded: bool = False  # the answer is the expected one with more elements after it
+    # The indices along the first axis that differ. None for a scalar, or if the shapes or dtypes differ.
+    rows: Tensor | None = field(default=None, compare=False)
+    distance: float = math.inf  # between the worst pair of elements, if they are floats
 
 
 def compare(
@@ -98,7 +102,10 @@ def _compare(name: str, got: Tensor | None, expected: Tensor, tolerance: Toleran
     if inexact:
         return _compare_numbers(name, got, expected, tolerance)
     wrong = np.asarray(got != expected)
-    return Mismatch(name, _describe(name, got, expected, wrong, int(wrong.argmax()))) if wrong.any() else None
+    if not wrong.any():
+        return None
+    text = _describe(name, got, expected, wrong, int(wrong.argmax()))
+    return Mismatch(name, text, rows=_wrong_rows(got, wrong))
 
 
 def _compare_numbers(name: str, got: Tensor, expected: Tensor, tolerance: Tolerance) -> Mismatch | None:
@@ -116,7 +123,18 @@ def _compare_numbers(name: str, got: Tensor, expected: Tensor, tolerance: Tolera
     worst = int(distance.argmax())
     needed = {"--atol": distance[worst], "--rtol": relative}
     ways = [f"{option} {value * 1.05:.2g}" for option, value in needed.items() if np.isfinite(value)]
-    return Mismatch(name, _describe(name, got, expected, wrong, worst), True, " or ".join(ways) or None)
+    return Mismatch(
+        name,
+        _describe(name, got, expected, wrong, worst),
+        inexact=True,
+        would_pass=" or ".join(ways) or None,
+        rows=_wrong_rows(got, wrong),
+        distance=float(distance[worst]),
+    )
+
+
+def _wrong_rows(got: Tensor, wrong: Tensor) -> Tensor | None:
+    return np.flatnonzero(wrong.reshape(len(got), -1).any(axis=1)) if got.ndim else None
 
 
 def _describe(name: str, got: Tensor, expected: Tensor, wrong: Tensor, worst: int) -> str:
