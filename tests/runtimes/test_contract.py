@@ -96,6 +96,17 @@ def test_arguments_and_variables_arrive_unchanged(runtime, monkeypatch):
     assert done == Completed(Exit(255), printed, "FATAL: the program's own\n")
 
 
+@pytest.mark.parametrize("engine", DAEMONS)
+def test_a_command_can_be_run_beside_the_program(runtime):
+    with runtime.start(shell(runtime, "busybox sleep 60", env={"A": "a"}), Deadline(60)) as instance:
+        command = ("/bin/busybox", "sh", "-c", "echo $A; echo b >&2; exit 3")
+        assert instance.execute(command, Deadline(60)) == Completed(Exit(3), "a\n", "b\n")
+        for absent in ("no-such-program", "/no/such/program"):
+            assert instance.execute((absent,), Deadline(60)).exit.code == 127
+        with pytest.raises(DeadlineError):
+            instance.execute(("/bin/busybox", "sleep", "60"), Deadline(1))
+
+
 @everywhere
 def test_a_server_can_be_watched_and_reached(runtime, tmp_path):
     (tmp_path / "index.html").write_text("served")

@@ -10,6 +10,8 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
 from validator.core.progress import Progress
 
+NOT_FOUND = 127
+
 
 @dataclass(frozen=True)
 class ImageInfo:
@@ -27,6 +29,12 @@ class ImageInfo:
     notes: tuple[str, ...] = ()  # for the report, such as which engine and daemon were picked
     resources: Resources = field(default_factory=Resources)  # what a Pod template sets by itself
     volumes: tuple[str, ...] = ()  # where a Pod template lays files over the image's
+    overridden: bool = False  # the deployment has put its own `entrypoint` or `cmd` here
+
+    @property
+    def launch_entrypoint(self) -> tuple[str, ...] | None:
+        """The `entrypoint` of a Launch that is to start as this says."""
+        return self.entrypoint if self.overridden else None
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,13 @@ class Instance(ABC):
     @abstractmethod
     def peak_memory(self) -> int | None:
         """The most memory used so far, in bytes."""
+
+    def execute(self, command: tuple[str, ...], deadline: Deadline) -> Completed | None:
+        """Run a command beside the program, in its container and its own network. None if it has none.
+
+        A program that is not there gives exit code 127, as in a shell.
+        """
+        return None
 
 
 class ImageFiles(ABC):

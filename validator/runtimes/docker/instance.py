@@ -1,10 +1,11 @@
 """A running container."""
 
+import re
 import socket
 import struct
 import time
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -16,10 +17,11 @@ from validator.core.errors import UnavailableError
 from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.host import machine, procfs
-from validator.runtimes.interface import Exit, Instance, Launch
+from validator.runtimes.interface import NOT_FOUND, Completed, Exit, Instance, Launch
 from validator.runtimes.launches import KILLED
-from validator.runtimes.output import STDERR, STDOUT, Log, Output
+from validator.runtimes.output import STDERR, STDOUT, Capture, Log, Output
 
+_NO_PROGRAM = re.compile(r"OCI runtime.*(not found|no such file)|executable file.* not found", re.IGNORECASE)
 _ASK_EVERY = 1.0  # seconds; an exit ends the stream, so asking is only a second line of defence
 _FORWARDER_SECONDS = 10  # a rootless or desktop engine opens its ports a little after the start
 
@@ -140,6 +142,27 @@ class ContainerInstance(Instance):
             peak = highest or memory.get("usage")
         self._peak = max(self._peak, peak or 0)
         return self._peak or None
+
+    def execute(self, command: tuple[str, ...], deadline: Deadline) -> Completed | None:
+        api, capture = self._engine.api, Capture()
+
+        def run() -> int:
+            try:
+                created = api.exec_create(self._id, list(command))
+                with closing(Attachment(api.exec_start(created, socket=True), capture)) as attachment:
+                    while not attachment.reader.done() or api.exec_inspect(created)["Running"]:
+                        deadline.sleep(0.02)
+                return int(api.exec_inspect(created)["ExitCode"])
+            except APIError as error:
+                if _NO_PROGRAM.search(str(error)):
+                    return NOT_FOUND
+                raise
+
+        code = self._engine.call("run a command in the container", run, deadline)
+        stdout, stderr = capture.text(STDOUT), capture.text(STDERR)
+        if code and _NO_PROGRAM.search(stdout + stderr):  # each engine has a code of its own for it
+            code = NOT_FOUND
+        return Completed(Exit(code), stdout, stderr)
 
     def _inspect(self) -> dict[str, Any]:
         request = partial(self._engine.api.inspect_container, self._id)

@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from validator.core.deadline import Deadline
-from validator.core.errors import DeadlineError, UnavailableError
-from validator.runtimes.interface import Exit, Instance
+from validator.core.errors import BrokenError, DeadlineError, UnavailableError
+from validator.runtimes.interface import NOT_FOUND, Completed, Exit, Instance
 from validator.runtimes.kubernetes import status
 from validator.runtimes.kubernetes.pod import Pod
-from validator.runtimes.kubernetes.shell import Process, Shell
+from validator.runtimes.kubernetes.shell import Process, Shell, run_program
 from validator.runtimes.kubernetes.stream import KubectlStream
 from validator.runtimes.kubernetes.tunnel import Tunnel
 from validator.runtimes.output import STDOUT, Log
@@ -91,6 +91,12 @@ class PodInstance(Instance):
     def peak_memory(self) -> int | None:
         self._peak = max(self._peak, sum(process.peak_memory for process in self._processes()))
         return self._peak or None
+
+    def execute(self, command: tuple[str, ...], deadline: Deadline) -> Completed | None:
+        try:
+            return run_program(self._pod, self._container, command, {}, deadline)
+        except BrokenError as error:
+            return Completed(Exit(NOT_FOUND), "", error.cause or "")
 
     def _ending(self) -> Exit | None:
         ended = status.exit_of(self._pod.current(), self._container)
