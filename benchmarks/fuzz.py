@@ -17,8 +17,13 @@ import atheris
 
 with atheris.instrument_imports(include=["validator"]):
     from validator.commands.explain import explain
+    from validator.core import values
+    from validator.core.deployment import Change
     from validator.core.errors import ValidatorError
     from validator.core.report import Source
+    from validator.definitions.deployments import edits, env_files
+    from validator.definitions.deployments.reader import read_workload
+    from validator.definitions.deployments.workload import Overrides
     from validator.image import elf, shell
     from validator.inputs.given.files import read_request_file
     from validator.inputs.invent import invent
@@ -66,12 +71,32 @@ def text(data: bytes, _: Path) -> None:
         rest.read_reply(200, data, lambda reply, dtypes=dtypes: rest.read_outputs(reply, dtypes))
 
 
+def deployment(data: bytes, folder: Path) -> None:
+    """Compose files and manifests. Give it examples/compose and examples/kubernetes as a corpus."""
+    (folder / "file.yaml").write_bytes(data)
+    for on_cluster in (False, True):
+        workload = read_workload([folder / "file.yaml"], Overrides(on_cluster=on_cluster))
+        edits.describe(Change(("--a",), ("--b",), {"A": "a"}), workload.declared)
+
+
+def env(data: bytes, folder: Path) -> None:
+    """Both kinds of env file, and the values of --mount."""
+    (folder / "env").write_bytes(data)
+    with contextlib.suppress(ValueError):
+        values.mount(data.decode())
+    with contextlib.suppress(ValidatorError):
+        env_files.read_docker_env_file(folder / "env", {"A": "a"}.get)
+    env_files.read_compose_env_file(folder / "env", {"A": "a"}.get, {})
+
+
 TARGETS: dict[str, Callable[[bytes, Path], None]] = {
     "model": model,
     "inputs": inputs,
     "log": log,
     "binary": binary,
     "text": text,
+    "deployment": deployment,
+    "env": env,
 }
 
 

@@ -1,5 +1,6 @@
-# A production manifest, as --pod-template takes it. It meets the `restricted` Pod Security level.
-#   validate-serving --runtime kubernetes --pod-template deployment.yaml --model export/
+# A production manifest. It meets the `restricted` Pod Security level.
+#   validate-serving --deployment deployment.yaml --model ../xla_model
+# That needs no cluster. Add --runtime kubernetes to validate on one.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -39,8 +40,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
+            - {name: models, mountPath: /models, readOnly: true}
             - {name: scratch, mountPath: /tmp}
       volumes:
+        - {name: models, emptyDir: {}} # in production, the claim or bucket that holds the models
         - {name: scratch, emptyDir: {}}
 ---
 apiVersion: v1

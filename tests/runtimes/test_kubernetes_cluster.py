@@ -13,7 +13,7 @@ import requests
 import yaml
 
 from tests.runtimes.support import standard_image
-from tests.support.cluster import EXAMPLES, administer, load_image, new_namespace
+from tests.support.cluster import EXAMPLES, administer, load_image, new_namespace, pod_in
 from tests.support.models import model_path
 from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster, Mount, Resources
@@ -25,7 +25,6 @@ from validator.runtimes.kubernetes.manifest import PodFactory
 from validator.runtimes.kubernetes.pod import sweep
 from validator.runtimes.kubernetes.runtime import KubernetesRuntime
 from validator.runtimes.kubernetes.template import PodTemplate
-from validator.serving.hosting import CONTAINER_SIGNS
 
 
 @pytest.fixture
@@ -53,7 +52,7 @@ def prepared(namespace, image, tmp_path, deadline):
             template = tmp_path / "pod.json"
             spec = {**pod, "containers": [{"name": "main", **(container or {})}]}
             template.write_text(json.dumps({"kind": "Pod", "spec": spec}))
-        runtime = KubernetesRuntime(name, Cluster(namespace.name, pod_template=template), CONTAINER_SIGNS)
+        runtime = KubernetesRuntime(name, Cluster(namespace.name, pod=template and pod_in(template)))
         return stack.enter_context(closing(runtime)), runtime.prepare("never", silent, deadline)
 
     with ExitStack() as stack:
@@ -159,7 +158,7 @@ def test_an_image_without_a_shell_is_a_clear_limit(prepared):
 
 def test_the_example_serves_at_the_restricted_level_and_gets_no_traffic(namespace, image, deadline):
     administer("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
-    cluster = Cluster(namespace.name, pod_template=EXAMPLES / "deployment.yaml")
+    cluster = Cluster(namespace.name, pod=pod_in(EXAMPLES / "deployment.yaml"))
     launch = Launch(
         args=("--max_num_load_retries=0",),
         mounts=(Mount(model_path("affine"), "/models/ranker"),),

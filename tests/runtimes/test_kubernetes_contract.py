@@ -12,7 +12,7 @@ import pytest
 
 from tests.runtimes import test_contract as contract
 from tests.runtimes.support import standard_image
-from tests.support.cluster import load_image, shared_namespace
+from tests.support.cluster import load_image, pod_in, shared_namespace
 from tests.support.runtimes import Target
 from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster
@@ -27,7 +27,7 @@ def prepared(tmp_path_factory):
     template = tmp_path_factory.mktemp("template") / "pod.json"
     template.write_text(json.dumps({"spec": {"containers": [{"name": "main", "command": ["/bin/busybox"]}]}}))
     target = Target("kubernetes", image, namespace.environment)
-    cluster = Cluster(namespace.name, pod_template=template)
+    cluster = Cluster(namespace.name, pod=pod_in(template))
     with target.environment(), closing(KubernetesRuntime(image, cluster)) as runtime:
         yield target, runtime, runtime.prepare("never", silent, Deadline(600))
 

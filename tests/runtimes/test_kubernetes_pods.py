@@ -10,7 +10,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.cluster import EXAMPLES
+from tests.support.cluster import EXAMPLES, pod_in
 from validator.core.deadline import Deadline
 from validator.core.deployment import Cluster, Mount, Resources
 from validator.core.errors import BrokenError, UnavailableError, UsageError
@@ -24,8 +24,7 @@ from validator.runtimes.kubernetes.pod import is_abandoned
 from validator.runtimes.kubernetes.runtime import KubernetesRuntime
 from validator.runtimes.kubernetes.shell import Process
 from validator.runtimes.kubernetes.spec import escape, expand, quantity
-from validator.runtimes.kubernetes.template import PodTemplate, read_template
-from validator.serving.hosting import CONTAINER_SIGNS
+from validator.runtimes.kubernetes.template import PodTemplate, cut_down
 
 EXAMPLE = EXAMPLES / "deployment.yaml"
 
@@ -68,7 +67,7 @@ spec:
 def read(tmp_path):
     def save_and_read(text, image=None, encoding="utf-8"):
         (tmp_path / "pod.yaml").write_text(text, encoding)
-        return read_template(tmp_path / "pod.yaml", image, CONTAINER_SIGNS)
+        return cut_down(pod_in(tmp_path / "pod.yaml", image))
 
     return save_and_read
 
@@ -90,7 +89,7 @@ def test_a_template_keeps_what_serves_and_loses_what_draws_traffic(read):
     assert pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"
     for word in ("consul", "hostNetwork", "hostPort", "subdomain", "priority", "Probe", "register"):
         assert word not in json.dumps(pod)
-    assert "mesh" in template.notes[1] and "proxy" in template.notes[1]
+    assert "mesh" in template.notes[0] and "proxy" in template.notes[0]
 
 
 def test_a_launch_is_laid_over_the_template(read):
@@ -171,8 +170,8 @@ def test_a_manifest_is_read_in_any_form(read, form):
     }[form]
     template = read(text, encoding="utf-16" if form == "utf-16" else "utf-8")
     assert (template.pod, template.container) == (
-        read_template(EXAMPLE).pod,
-        read_template(EXAMPLE).container,
+        cut_down(pod_in(EXAMPLE)).pod,
+        cut_down(pod_in(EXAMPLE)).container,
     )
 
 
@@ -185,27 +184,8 @@ def test_the_image_or_the_annotation_picks_among_containers(read):
         read(pod)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "holds no Pod"),
-        ("kind: Service\nspec: {}", "holds no Pod"),
-        ("spec:\n\tcontainers: []", "line 2"),
-        ("spec: {containers: [{name: a, image: {{ .Values.image }} }]}", "line 1"),
-        ("spec: {containers: [{image: a}]}", r"containers\[0\] has no name"),
-        ("spec: {containers: [{name: a, args: --flag}]}", "args is .* must be a list"),
-        ("spec: {containers: [{name: a, env: [{name: P, value: 8501}]}]}", "value is 8501.* quotes"),
-        ("spec: {containers: [{name: a, resources: {limits: {memory: 2GB}}}]}", "'2GB' is not a quantity"),
-        ("spec: &a {containers: [*a]}", "nested too deeply"),
-    ],
-)
-def test_a_bad_template_is_refused_with_the_cause(read, text, message):
-    with pytest.raises(UsageError, match=message):
-        read(text)
-
-
 def test_the_image_comes_from_the_template_or_is_asked_for():
-    assert KubernetesRuntime(None, Cluster(pod_template=EXAMPLE)).image == "tensorflow/serving:2.19.1"
+    assert KubernetesRuntime(None, Cluster(pod=pod_in(EXAMPLE))).image == "tensorflow/serving:2.19.1"
     with pytest.raises(UsageError, match="needs an image"):
         KubernetesRuntime(None, Cluster())
 
@@ -221,7 +201,7 @@ def test_the_command_line_is_one_to_type():
     line = KubernetesRuntime("image", Cluster("ci")).command_line(launch)
     typed = "kubectl --namespace=ci run server --image=image --restart=Never '--env=A=$$1' -- 'a b'"
     assert shlex.split(line, comments=True) == shlex.split(typed)
-    line = KubernetesRuntime(None, Cluster(pod_template=EXAMPLE)).command_line(launch)
+    line = KubernetesRuntime(None, Cluster(pod=pod_in(EXAMPLE))).command_line(launch)
     assert '"args": ["a b"]' in line
     assert shlex.split(line, comments=True) == []
 

@@ -13,6 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from validator.definitions.deployments.reader import read_workload
+from validator.definitions.deployments.workload import Overrides
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "kubernetes"
 VARIABLE = "VALIDATE_SERVING_TEST_KUBECONFIG"
 
@@ -98,3 +101,8 @@ def load_image(name):
     """
     subprocess.run(["sh", "-c", load, name], check=True)
     return name
+
+
+def pod_in(manifest, image=None):
+    """As `--pod-template` reads it."""
+    return read_workload([manifest], Overrides(image=image, has_server=True, on_cluster=True)).pod

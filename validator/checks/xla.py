@@ -200,7 +200,8 @@ def _disabled(facts: Facts, subject: Subject, summary: str, status: Status, evid
         return skipped(subject, "XLA is off because a flag did not take effect", "flags.effect")
     flag = _flag_to_add(facts)
     turned_off = tuple(a.text for a in arguments if a.name in XLA_FLAGS and a.source is Source.USER)
-    forwards = facts.image.command.forwards
+    declared = facts.deployment.declared
+    takes_flags = facts.image.command.forwards or (declared and declared.has_script)
     return problem(
         status,
         subject,
@@ -209,10 +210,10 @@ def _disabled(facts: Facts, subject: Subject, summary: str, status: Status, evid
         cause="TF Serving turns XLA off unless an XLA flag is true. The model loads, "
         'and requests fail with "XLA compilation disabled".',
         fix=f"Start the server with {flag}."
-        if forwards
+        if takes_flags
         else f"Add {flag} in the image's entrypoint, which drops arguments.",
         evidence=evidence,
-        change=Change(add_flags=(flag,), drop_flags=turned_off) if forwards else None,
+        change=Change(add_flags=(flag,), drop_flags=turned_off) if takes_flags else None,
     )
 
 

@@ -21,7 +21,7 @@ from validator.settings.table import filled
 if TYPE_CHECKING:
     from validator.definitions.spec import Spec
 
-_SERVERS = ("image", "definition", "server-binary", "pod-template")
+_SERVERS = ("image", "definition", "server-binary", "pod-template", "deployment")
 
 
 def _validate(given: Values) -> int:

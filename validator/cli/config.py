@@ -29,6 +29,8 @@ def with_config(given: Values) -> dict[str, Any]:
     stored = _load(path, explicit="config" in given) if path else {}
     if any(name in given for name in _SERVERS):
         stored = {name: value for name, value in stored.items() if name not in _SERVERS}
+    if "deployment" in given:  # a stored image or service belongs to the stored deployment
+        stored = {name: value for name, value in stored.items() if name not in (*_SERVERS, "service")}
     merged = {**stored, **given}
     merged["env"] = [*stored.get("env", ()), *given.get("env", ())]
     reasons = dict(stored.get("ignore", ()))  # only the file can give them

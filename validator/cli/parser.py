@@ -36,7 +36,13 @@ def _named(*names: str) -> list[Setting]:
 
 
 _SPEC = (*_named("image", "model", "env"), *table.DEFINITION, FLAGS)
-_SERVER = (*_named("image", "server-binary", "platform"), *HOW, *table.KUBERNETES, FLAGS)
+_SERVER = (
+    *_named("image", "deployment", "service", "server-binary", "platform"),
+    *HOW,
+    *table.START,
+    *table.KUBERNETES,
+    FLAGS,
+)
 
 
 COMMANDS = {

@@ -9,9 +9,11 @@ from validator.checks.xla import reasons_for_xla
 from validator.commands.validate import refuse_misuse
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
+from validator.core.errors import UsageError
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import CommandName, Report, SignatureRow
+from validator.definitions.deployments.resolve import resolved
 from validator.facts.facts import Facts
 from validator.inputs.given.files import warmup_requests
 from validator.inputs.invent import invent
@@ -30,7 +32,14 @@ _MOST_LISTED = 100  # elements; a larger tensor is made by a line of Python inst
 
 def inspect(deployment: Deployment, options: Options, progress: Progress = silent) -> Report:
     """Of the model if the deployment has one, or else of its server."""
+    with resolved(deployment) as deployment:
+        return _inspect(deployment, options, progress)
+
+
+def _inspect(deployment: Deployment, options: Options, progress: Progress) -> Report:
     refuse_misuse(deployment, options)
+    if deployment.definition:
+        raise UsageError("inspect does not build an image.", "Run docker compose build, and give --image.")
     facts = Facts(deployment, options)
     if deployment.model:
         facts = gather(facts, model_stages(facts, ModelReader(options, progress)), "model.format")

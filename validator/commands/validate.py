@@ -17,6 +17,7 @@ from validator.core.findings import Basis
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import Comparison, Report
+from validator.definitions.deployments.resolve import resolved
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
 from validator.pipeline.assemble import assemble
@@ -33,6 +34,13 @@ def run(
     cancelled: threading.Event | None = None,
 ) -> Report:
     """Raises UsageError for a request that makes no sense. Every other ending is a report."""
+    with resolved(deployment) as deployment:
+        return _run(deployment, options, progress, cancelled)
+
+
+def _run(
+    deployment: Deployment, options: Options, progress: Progress, cancelled: threading.Event | None
+) -> Report:
     refuse_misuse(deployment, options)
     _require_a_model(deployment)
     if deployment.definition is None:
@@ -41,13 +49,17 @@ def run(
 
     with ExitStack() as stack:
         building = built(
-            deployment.definition, runtime=deployment.runtime, pull=deployment.pull, progress=progress
+            deployment.definition,
+            folder=deployment.build_context,
+            runtime=deployment.runtime,
+            pull=deployment.pull,
+            progress=progress,
         )
         try:
             image = stack.enter_context(building)
         except (BrokenError, UnavailableError) as error:
             return build_failure(deployment, options, error)
-        report = run(
+        report = _run(
             replace(deployment, image=image, definition=None, pull="never"), options, progress, cancelled
         )
     return with_note(report, f"The image was built from {deployment.definition}, and is removed.")
@@ -71,6 +83,13 @@ def compare(
         raise UsageError("--write-warmup works with one image at a time.")
     if not all(image.strip() for image in images):
         raise UsageError("--image is empty.")
+    with resolved(deployment) as deployment:
+        return _compare(deployment, images, options, progress)
+
+
+def _compare(
+    deployment: Deployment, images: Sequence[str], options: Options, progress: Progress
+) -> Comparison:
     alone = deployment.resources.gpus or options.max_latency_ms is not None
     cancelled = threading.Event()
 
@@ -91,7 +110,7 @@ def _labelled(progress: Progress, image: str, line: str) -> None:
 def _require_a_model(deployment: Deployment) -> None:
     """Without `--model`, there must be an image to hold one, or a flag to name one."""
     named = any(flag.startswith(("--model_config_file=", "--model_base_path=")) for flag in deployment.flags)
-    holders = (deployment.model, deployment.image, deployment.definition, deployment.cluster.pod_template)
+    holders = (deployment.model, deployment.image, deployment.definition, deployment.declared)
     if not named and all(holder is None for holder in holders):
         raise UsageError("There is no model to validate.", "Give --model PATH. See validate-serving --help.")
 
@@ -105,7 +124,6 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         ("--model", deployment.model),
         ("--definition", deployment.definition),
         ("--baseline", options.baseline),
-        ("--pod-template", deployment.cluster.pod_template),
         *(("--inputs", path) for path in options.inputs),
         *(("--mount", mount.source) for mount in deployment.mounts),
     ]

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+
+from validator.core.declared import Declared
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,16 @@ class Resources:
 
 
 @dataclass(frozen=True)
+class ManifestPod:
+    """The Pod of a team's manifest."""
+
+    path: Path
+    pod: Mapping[str, Any] = field(repr=False)  # its `metadata` and `spec`, as JSON
+    container: str  # the name of the one that serves
+    claims: tuple[str, ...] = ()  # the names of a StatefulSet's volume claim templates
+
+
+@dataclass(frozen=True)
 class Cluster:
     """Where and how Pods are made."""
 
@@ -32,24 +45,34 @@ class Cluster:
     context: str | None = None
     pod_template: Path | None = None
     model_claim: str | None = None  # CLAIM[:SUBPATH] of a volume claim that holds the model's base folder
+    pod: ManifestPod | None = None  # once `pod_template` or a manifest has been read
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """A model, the server that is to run it, and that server's settings."""
+    """A model, the server that is to run it, and that server's settings.
+
+    `deployment_files`, `env_files` and `cluster.pod_template` are read first of all, into the other fields.
+    """
 
     model: Path | None = None
     image: str | None = None
     definition: Path | None = None
+    build_context: Path | None = None  # if it is not the definition's folder
     server_binary: Path | None = None
     runtime: str = "auto"
     pull: str = "missing"
     platform: str = "auto"
+    entrypoint: tuple[str, ...] | None = None  # None keeps the image's
     flags: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    env_files: tuple[Path, ...] = ()
     mounts: tuple[Mount, ...] = ()
     resources: Resources = Resources()
     cluster: Cluster = Cluster()
+    deployment_files: tuple[Path, ...] = ()  # Compose files or manifests
+    service: str | None = None
+    declared: Declared | None = None
 
 
 @dataclass(frozen=True)

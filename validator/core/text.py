@@ -27,9 +27,9 @@ def read_text(path: Path, what: str, limit: int = 16 << 20) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
     """The choice that `word` is most likely a slip for."""
-    return next(iter(difflib.get_close_matches(word, list(choices), n=1)), None)
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=likeness)), None)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Settings written as text, in the forms that `docker run` takes. Each raises ValueError with the reason."""
 
+import csv
 import math
 import os
 import posixpath
@@ -10,6 +11,12 @@ from validator.core.deployment import Mount
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE | re.ASCII)
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+# Those after `ro` and `rw` are about SELinux, propagation and Docker Desktop, and change no file.
+_VOLUME_OPTIONS = frozenset(
+    "ro rw z Z shared slave private rshared rslave rprivate cached delegated consistent".split()  # noqa: SIM905
+)
+_MOUNT_SYNONYMS = {"src": "source", "dst": "target", "destination": "target", "ro": "readonly"}
+_MOUNT_FIELDS = {"type", "source", "target", "readonly", "bind-propagation", "consistency", "relabel"}
 
 
 def memory(text: str) -> int:
@@ -58,12 +65,43 @@ def variable(text: str) -> tuple[str, str]:
 
 
 def mount(text: str) -> Mount:
-    """`SRC:DST`, read-only unless it ends in `:rw`. The source may hold colons."""
-    rest, _, mode = text.rpartition(":")
-    source, separator, target = (rest if mode in ("ro", "rw") else text).rpartition(":/")
+    """As `-v` or `--mount` of `docker run`, but read-only unless it says otherwise."""
+    is_long_form = re.match(r'"?(type|source|src|target|destination|dst)=', text)
+    source, target, read_only = _mount_fields(text) if is_long_form else _volume_parts(text)
+    return Mount(path(source), posixpath.normpath("/" + target.lstrip("/")), read_only)
+
+
+def _volume_parts(text: str) -> tuple[str, str, bool]:
+    """`SRC:DST[:OPTIONS]`. The source may hold colons."""
+    rest, _, last = text.rpartition(":")
+    options = last.split(",") if _VOLUME_OPTIONS.issuperset(last.split(",")) else []
+    source, separator, target = (rest if options else text).rpartition(":/")
     if not separator or not source:
         raise ValueError(f"{text!r} is not SRC:DST with an absolute DST")
-    return Mount(path(source), posixpath.normpath("/" + target.lstrip("/")), read_only=mode != "rw")
+    if not options and re.search(r":[a-z,]+$", target):
+        raise ValueError(f"{last!r} is no option of a mount; write ro or rw")
+    return source, target, "rw" not in options or "ro" in options
+
+
+def _mount_fields(text: str) -> tuple[str, str, bool]:
+    """`type=bind,source=SRC,target=DST`, which is a line of CSV."""
+    try:
+        pairs = [field.partition("=") for field in next(csv.reader([text]))]
+    except csv.Error as error:
+        raise ValueError(f"{text!r} is not a list of fields: {error}") from None
+    fields = {_MOUNT_SYNONYMS.get(key.lower(), key.lower()): value for key, _, value in pairs}
+    if fields.get("type", "").lower() != "bind":
+        raise ValueError("only type=bind can be mounted; give a model that is on a volume with --model")
+    if unknown := fields.keys() - _MOUNT_FIELDS:
+        raise ValueError(f"a bind mount has no field {min(unknown)!r}")
+    if not fields.get("source") or not fields.get("target", "").startswith("/"):
+        raise ValueError("it needs source=SRC and an absolute target=DST")
+    return fields["source"], fields["target"], fields.get("readonly", "").lower() not in ("false", "0")
+
+
+def program(text: str) -> tuple[str, ...]:
+    """`--entrypoint`: one program, with no arguments. Empty text stands for none."""
+    return (text,) if text else ()
 
 
 def waiver(check: str) -> tuple[str, str]:

@@ -56,18 +56,26 @@ def build_spec(
 
 @contextmanager
 def built(
-    definition: Path, *, runtime: str = "auto", pull: str = "missing", progress: Progress = silent
+    definition: Path,
+    *,
+    folder: Path | None = None,
+    runtime: str = "auto",
+    pull: str = "missing",
+    progress: Progress = silent,
 ) -> Iterator[str]:
-    """The image of a Dockerfile or a Singularity definition, for the length of the block."""
+    """The image of a Dockerfile or a Singularity definition, for the length of the block.
+
+    `folder` is the build's context, and by default the definition's own.
+    """
     text = read_text(definition, "the definition")
-    folder = definition.absolute().parent
+    folder = (folder or definition.parent).absolute()
     if format_of(text, definition) == "singularity":
         apptainer = _apptainer(runtime)
         _check_pull(text, pull)
         with temporary_sandbox(apptainer, text, folder, progress) as sandbox:
             yield str(sandbox)
         return
-    own = folder / f"{definition.name}.dockerignore"
+    own = definition.absolute().with_name(f"{definition.name}.dockerignore")
     context = BuildContext(text, folder, own if own.exists() else folder / ".dockerignore")
     for_apptainer = builder_of(runtime) is Builder.APPTAINER
     with select_engine("docker" if for_apptainer else runtime) as engine:

@@ -13,6 +13,7 @@ from validator.facts.errors import StageError
 from validator.facts.models import ConfigFacts, ServedModel
 from validator.facts.run import Canary, CanaryResults, Run, Warmup
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
+from validator.facts.wiring import Wiring
 from validator.image.facts import ImageFacts
 from validator.savedmodel.model import SavedModel, Signature
 from validator.serving.environment import Clustering, clustering
@@ -60,6 +61,7 @@ class Facts:
     models: tuple[ServedModel, ...] = ()
     observed_command_line: CommandLine | None = None  # of the launch that served the models, with our flags
     run: Run | None = None
+    wiring: Wiring | None = None
     canary_results: CanaryResults = field(default_factory=CanaryResults)
     references: Mapping[Exchange, ReferenceAnswer] = field(default_factory=dict)
     sample_requests: Mapping[Subject, Path] = field(default_factory=dict)  # files for the user to fill in

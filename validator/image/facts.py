@@ -93,7 +93,8 @@ def ask_server(
     def ask(entrypoint: tuple[str, ...] | None, *args: str) -> tuple[int | None, str]:
         limit = Deadline(min(_TIMEOUT, deadline.remaining()), deadline.cancelled)
         try:
-            done = runtime.run_once(Launch(args, entrypoint, mounts=tuple(reversed(view.mounts))), limit)
+            launch = Launch(args, entrypoint or info.launch_entrypoint, mounts=tuple(reversed(view.mounts)))
+            done = runtime.run_once(launch, limit)
         except DeadlineError:
             deadline.remaining()
             return None, ""
@@ -117,7 +118,11 @@ def ask_server(
 
     if program and view.is_mounted(program.path):
         return ServerFacts(**find(None))
-    known = view.remember(f"server {ways}", lambda: find(meanwhile), keep=lambda found: bool(found["flags"]))
+    known = view.remember(
+        f"server {ways} {info.launch_entrypoint}",
+        lambda: find(meanwhile),
+        keep=lambda found: bool(found["flags"]),
+    )
     return ServerFacts(**known)
 
 

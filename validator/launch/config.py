@@ -99,9 +99,11 @@ def _config_files(
             text = _read(beside)
         elif workspace.view.stat(inside):
             text = workspace.view.text(inside)
-        elif argument.source is Source.USER and Path(value).is_file():
+        elif argument.source is Source.USER and workspace.may_mount(value):
             mounts[inside] = Mount(Path(value).resolve(), inside)
             text = _read(Path(value))
+        else:
+            workspace.require_reachable(inside, f"Mount a local copy, with --mount FILE:{inside}.")
         if text is not None:
             texts[flag] = text
     return texts, tuple(mounts.values())

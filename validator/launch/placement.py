@@ -47,7 +47,8 @@ def place_listed(workspace: Workspace, entry: ModelEntry, model: Path | None, al
         base = model.absolute().parent if model.absolute().name.isdigit() else model.absolute()
         if inside or alone or base.name in names:
             return place_one(workspace, entry, inside or model)
-    if not _version_names(workspace.view, entry.base_path) and Path(entry.base_path).is_dir():
+    is_here = workspace.declared is None and Path(entry.base_path).is_dir()  # a file names all its mounts
+    if is_here and not _version_names(workspace.view, entry.base_path):
         return place_one(workspace, entry, Path(entry.base_path))
     return _already_there(workspace, entry)
 
@@ -66,6 +67,7 @@ def _already_there(workspace: Workspace, entry: ModelEntry) -> Placement:
         )
     names = {int(name): name for name in _version_names(view, base)}
     if not names:
+        workspace.require_reachable(base, "Give a local copy of the model with --model.")
         raise ModelError(
             "model.layout",
             f"There is no version of model {entry.name} in {base}.",

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from validator.core.declared import GrpcHealth, HttpGet
 from validator.core.deployment import Deployment, Mount
 from validator.core.report import Source
 from validator.facts.run import Ports
@@ -14,6 +15,7 @@ from validator.launch.config import ServerConfig
 from validator.launch.mounts import mount_model, plain_mounts
 from validator.launch.workspace import SUPPORT_TARGET, Workspace, open_to_all
 from validator.runtimes.interface import Claim, Launch
+from validator.runtimes.launches import missing_mount_points
 from validator.serving import configs, metrics
 from validator.serving.configs import ModelEntry
 from validator.serving.flags import CommandLine
@@ -53,6 +55,7 @@ def plan_launch(
             if (path := workspace.files.path_of(folder, base)) != base:
                 moved[base] = path
     mounts += _support_mounts(workspace)
+    _make_mount_points(mounts, deployment)
     entries = tuple(
         replace(entry, base_path=moved.get(entry.base_path, entry.base_path)) for entry in config.entries
     )
@@ -61,10 +64,13 @@ def plan_launch(
     ports = _ports(image.command_line_with(added), config.texts)
     launch = Launch(
         args=_arguments(image, passed),
+        entrypoint=image.info.launch_entrypoint,
         env=deployment.env,
         mounts=tuple(sorted(mounts, key=lambda mount: mount.target.count("/"))),
         claims=tuple(claims),
-        ports=tuple(port for port in (ports.grpc, ports.rest) if port),
+        ports=tuple(
+            port for port in dict.fromkeys((ports.grpc, ports.rest, *_health_ports(workspace))) if port
+        ),
         resources=deployment.resources,
     )
     return LaunchPlan(launch, added, passed, ports, entries)
@@ -86,6 +92,7 @@ def plain_launch(
         flags = (f"--model_name={entry.name}", f"--model_base_path={base}", *flags)
     return Launch(
         args=_arguments(image, flags),
+        entrypoint=image.info.launch_entrypoint,
         env=deployment.env,
         mounts=mounts,
         ports=tuple(port for port in (line.number("port"), line.number("rest_api_port")) if port),
@@ -95,7 +102,7 @@ def plain_launch(
 
 def _arguments(image: ImageFacts, flags: Sequence[str]) -> tuple[str, ...] | None:
     """None keeps the image's CMD."""
-    if not flags and image.command.lead == image.info.cmd:
+    if not flags and image.command.lead == image.info.cmd and not image.info.overridden:
         return None
     return (*image.command.lead, *flags)
 
@@ -107,6 +114,26 @@ def _names_a_model(line: CommandLine) -> bool:
 def _holds_a_model(mount: Mount, base: str) -> bool:
     target = PurePosixPath(mount.target)
     return target == PurePosixPath(base) or (target.name.isdigit() and target.parent == PurePosixPath(base))
+
+
+def _health_ports(workspace: Workspace) -> list[int]:
+    """On a shared network the server's ports are moved, and any others are not ours to ask."""
+    if workspace.declared is None or workspace.runtime.shares_network:
+        return []
+    actions = [probe.action for probe in workspace.declared.health_probes]
+    ports = [action.port for action in actions if isinstance(action, HttpGet | GrpcHealth)]
+    return [port for port in ports if isinstance(port, int)]
+
+
+def _make_mount_points(mounts: list[Mount], deployment: Deployment) -> None:
+    """In the volumes that we made, so that a model can be mounted inside one and need not be copied."""
+    ours = {volume.target for volume in deployment.declared.volumes} if deployment.declared else set()
+    mounts = sorted(mounts, key=lambda mount: PurePosixPath(mount.target))
+    for outer in (mount for mount in mounts if mount.target in ours and mount.source.is_dir()):
+        for inner in missing_mount_points(outer, mounts):
+            if inner.source.is_dir():
+                point = outer.source / PurePosixPath(inner.target).relative_to(outer.target)
+                point.mkdir(parents=True, exist_ok=True)
 
 
 def _support_mounts(workspace: Workspace) -> tuple[Mount, ...]:

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
 from validator.core.deadline import Deadline
+from validator.core.declared import Declared
 from validator.core.deployment import Deployment
+from validator.core.errors import UnavailableError, UsageError
 from validator.core.progress import Progress
 from validator.image.view import ImageView
 from validator.launch.file_access import ContainerAccess, FileAccess, HostAccess
@@ -26,6 +28,7 @@ class Workspace:
     scratch: Path  # removed when the run ends
     deadline: Deadline
     progress: Progress
+    declared: Declared | None = None
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -37,6 +40,16 @@ class Workspace:
         """Where the server finds a file of the support folder."""
         return self.files.path_of(self.support / name, f"{SUPPORT_TARGET}/{name}")
 
+    def may_mount(self, path: str) -> bool:
+        """Whether a flag's value is a file of this machine. In a deployment file, it never means one."""
+        return Path(path).is_file() and not (self.declared and path in self.declared.flag_values)
+
+    def require_reachable(self, path: str, fix: str) -> None:
+        """Raises UnavailableError if production has `path` on a volume that this run does not."""
+        for target, what in self.declared.unreachable.items() if self.declared else ():
+            if PurePosixPath(path).is_relative_to(target):
+                raise UnavailableError(f"{path} cannot be read here.", fix, cause=f"It comes from {what}.")
+
     def new_folder(self) -> Path:
         folder = self.scratch / str(next(self._numbers))
         folder.mkdir()
@@ -47,11 +60,21 @@ class Workspace:
 def open_workspace(
     runtime: Runtime, deployment: Deployment, deadline: Deadline, progress: Progress
 ) -> Iterator[Workspace]:
+    if deployment.entrypoint is not None and runtime.shares_files:
+        raise UsageError("--entrypoint applies only to an image.", "Give --image, or leave --entrypoint out.")
     with closing(runtime):
-        info = runtime.prepare(deployment.pull, progress, deadline)
+        info = started_as(runtime.prepare(deployment.pull, progress, deadline), deployment)
         files = HostAccess() if runtime.shares_files else ContainerAccess(deployment.mounts)
         with ImageView(runtime, info, deployment.mounts, deadline) as view, scratch_folder() as scratch:
-            yield Workspace(runtime, info, view, files, scratch, deadline, progress)
+            yield Workspace(runtime, info, view, files, scratch, deadline, progress, deployment.declared)
+
+
+def started_as(info: ImageInfo, deployment: Deployment) -> ImageInfo:
+    """The image under the deployment's entrypoint. As in Docker, a new one drops the image's CMD."""
+    drops_cmd = deployment.entrypoint or (deployment.declared and deployment.declared.replaces_cmd)
+    if deployment.entrypoint is not None:
+        info = replace(info, entrypoint=deployment.entrypoint, overridden=True)
+    return replace(info, cmd=()) if drops_cmd else info
 
 
 def open_to_all(folder: Path) -> None:

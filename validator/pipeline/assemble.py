@@ -11,6 +11,7 @@ from validator.checks.verdict import exit_code, with_waivers
 from validator.core.findings import Finding
 from validator.core.redact import redact
 from validator.core.report import CommandName, Performance, Report, Source, Target, Verdict
+from validator.definitions.deployments.edits import describe
 from validator.facts.facts import Facts
 
 _EMBEDDED = (
@@ -22,7 +23,7 @@ _EMBEDDED = (
 def assemble(
     facts: Facts, findings: Sequence[Finding], command: CommandName = CommandName.VALIDATE
 ) -> Report:
-    checks = with_waivers(findings, facts.options)
+    checks = with_waivers([_with_edit(finding, facts) for finding in findings], facts.options)
     complete = not facts.errors and (bool(facts.answered) or command is CommandName.INSPECT)
     verdict, run = Verdict.of(checks), facts.run
     passes_unanswered = not complete and not facts.answered and not exit_code(checks, facts.options)
@@ -45,10 +46,20 @@ def assemble(
     return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
 
 
+def _with_edit(finding: Finding, facts: Facts) -> Finding:
+    """The fix, followed by the lines that it changes in the deployment file."""
+    declared = facts.deployment.declared
+    if declared is None or finding.change is None:
+        return finding
+    return replace(finding, fix=f"{finding.fix} {describe(finding.change, declared)}")
+
+
 def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image = facts.deployment, facts.image
     arguments = facts.command_line.arguments if facts.command_line else ()
     notes = [*(image.info.notes if image else ()), *facts.config.notes]
+    if declared := deployment.declared:
+        notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.not_applied]
     if facts.runtime.name == "embedded":
         notes.insert(0, _EMBEDDED)
     if unanswered:

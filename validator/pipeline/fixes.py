@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from validator.core.deployment import Deployment
 from validator.core.findings import Finding, Status
+from validator.definitions.deployments.edits import apply_change
 
 
 @dataclass(frozen=True)
@@ -60,5 +61,5 @@ def _changed(deployment: Deployment, findings: Sequence[Finding], cmd: tuple[str
     for change in filter(None, (finding.change for finding in findings)):
         if change.add_flags and not deployment.flags:
             deployment = replace(deployment, flags=cmd)
-        deployment = change.apply(deployment)
+        deployment = apply_change(change, deployment)
     return deployment

@@ -29,6 +29,7 @@ from validator.pipeline.models import ModelReader, read_baseline, untrusted_mode
 from validator.pipeline.outputs import write_sample_requests, write_warmup
 from validator.pipeline.probing import probe_server
 from validator.pipeline.reference import ReferenceRunner
+from validator.probes.wiring import probe_wiring
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import ModelError
@@ -158,6 +159,10 @@ def _launch_stages(
                 return
             yield facts
             reference.submit(facts.trials)
+            if workspace.declared and run.ready and run.exit is None:
+                workspace.progress("Trying the ports and health probes")
+                facts = replace(facts, wiring=probe_wiring(started, workspace.declared, workspace.view))
+                yield facts
             if not retry and not _should_stop(facts):
                 facts = replace(
                     facts, canary_results=canaries.canaries_beside(workspace, started, facts, ops)

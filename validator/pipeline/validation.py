@@ -15,7 +15,7 @@ from validator.core.report import Report
 from validator.facts.facts import Facts
 from validator.launch.config import read_config
 from validator.launch.plan import plain_launch
-from validator.launch.workspace import Workspace
+from validator.launch.workspace import Workspace, started_as
 from validator.pipeline.assemble import assemble
 from validator.pipeline.fixes import Attempt, fix_worked, is_fixable, try_fixes
 from validator.pipeline.image import inspect_image
@@ -67,6 +67,7 @@ def _retry(workspace: Workspace, first: Facts, reader: ModelReader, deployment: 
     workspace.progress("Trying the fix")
     options = replace(first.options, reference=False, max_latency_ms=None)
     facts = Facts(deployment, options, runtime=first.runtime)
+    workspace = replace(workspace, info=started_as(workspace.info, deployment))
     try:
         facts = gather(facts, serving_stages(workspace, facts, reader, retry=True))
     except UsageError:  # a fix that we cannot try is no misuse by the user
@@ -76,6 +77,9 @@ def _retry(workspace: Workspace, first: Facts, reader: ModelReader, deployment: 
 
 
 def _command(workspace: Workspace, deployment: Deployment) -> str | None:
+    if deployment.declared and deployment.declared.volumes:  # they are gone when the run ends
+        return None
+    workspace = replace(workspace, info=started_as(workspace.info, deployment))
     try:
         image = inspect_image(workspace, deployment)
         config = read_config(workspace, image.command_line, deployment.model)

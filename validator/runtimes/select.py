@@ -18,7 +18,7 @@ from validator.runtimes.apptainer.engine import is_installed as apptainer_is_ins
 from validator.runtimes.apptainer.reference import is_apptainer_form
 from validator.runtimes.docker.endpoints import docker_is_installed, podman_is_installed
 from validator.runtimes.interface import Runtime
-from validator.serving.hosting import CONTAINER_SIGNS, EMBEDDED_SERVER, HOST_ENV, leaked_variables
+from validator.serving.hosting import EMBEDDED_SERVER, HOST_ENV, leaked_variables
 
 if TYPE_CHECKING:
     from validator.runtimes.docker.engine import DockerEngine
@@ -73,7 +73,7 @@ def _kubernetes(deployment: Deployment, _notes: tuple[str, ...]) -> Runtime:
     from validator.runtimes.kubernetes.runtime import KubernetesRuntime
 
     image = deployment.image and deployment.image.removeprefix("docker://")
-    return KubernetesRuntime(image, deployment.cluster, CONTAINER_SIGNS)
+    return KubernetesRuntime(image, deployment.cluster)
 
 
 def _host(deployment: Deployment, _notes: tuple[str, ...]) -> Runtime:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import grpc
 from google.protobuf.message import DecodeError
+from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from validator.core import protos
 from validator.core.tensors import Tensor, Tensors, to_proto
@@ -20,6 +21,7 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the last one's back-off
 )
 _PREDICTION, _MODEL = "/tensorflow.serving.PredictionService/", "/tensorflow.serving.ModelService/"
+_SERVING = 1
 # How gRPC itself words an UNAVAILABLE, which a server with a full queue answers too.
 _TRANSPORT = ("connect", "socket", "recvmsg", "sendmsg", "stream", "transport", "end of", "goaway", "http2")
 
@@ -38,7 +40,15 @@ class GrpcClient:
         return reply.status not in (NO_CONNECTION, "DEADLINE_EXCEEDED")
 
     def has_health_service(self, timeout: float) -> bool:
-        return self._call("/grpc.health.v1.Health/Check", None, lambda _: Reply(OK), timeout).ok
+        return self.health("", timeout).ok
+
+    def health(self, service: str, timeout: float) -> Reply:
+        """The standard health check. Its two messages are a string and a number, each in field 1."""
+
+        def read(content: bytes) -> Reply:
+            return Reply(OK) if Int32Value.FromString(content).value == _SERVING else Reply("NOT_SERVING")
+
+        return self._call("/grpc.health.v1.Health/Check", StringValue(value=service), read, timeout)
 
     def predict(self, address: Address, signature: str, inputs: Tensors, timeout: float) -> Reply:
         request = api_message("predict", "PredictRequest")()
@@ -65,9 +75,9 @@ class GrpcClient:
         return self._call(_MODEL + "HandleReloadConfigRequest", request, read_reload, timeout)
 
     def _call(
-        self, method: str, request: protos.Message | None, read: Callable[[bytes], Reply], timeout: float
+        self, method: str, request: protos.Message, read: Callable[[bytes], Reply], timeout: float
     ) -> Reply:
-        data = b"" if request is None else request.SerializeToString()
+        data = request.SerializeToString()
         start = time.perf_counter()
         try:
             content = self._channel.unary_unary(method)(data, timeout=timeout)

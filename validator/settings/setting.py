@@ -22,6 +22,7 @@ class Setting:
     choices: Sequence[str] = ()
     collect: Callable[[list[Any]], Any] | None = None  # if it may repeat: makes the field from the values
     commas: bool = False  # whether one text may hold several values
+    may_be_empty: bool = False
     short: str | None = None  # another spelling on the command line, such as -e
     argument: str | None = None  # in the Python API, if that is not the name with underscores
     field: str | None = None  # the field that it fills, if that is not named as the argument is
@@ -46,7 +47,8 @@ class Setting:
 
     def read(self, text: str) -> list[Any]:
         """The values in one word of the command line or the configuration. Raises ValueError."""
-        if not text.strip() and not self.choices:  # an unset variable must not pass for the default
+        # An unset variable must not pass for the default.
+        if not text.strip() and not self.choices and not self.may_be_empty:
             raise ValueError("it is empty")
         if self.commas:
             return [self.value_of(part.strip()) for part in text.split(",") if part.strip()]

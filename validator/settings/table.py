@@ -8,7 +8,17 @@ from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 from validator.core.findings import Platform
-from validator.core.values import memory, mount, number, path, path_or_dash, positive, variable, waiver
+from validator.core.values import (
+    memory,
+    mount,
+    number,
+    path,
+    path_or_dash,
+    positive,
+    program,
+    variable,
+    waiver,
+)
 from validator.runtimes.select import RUNTIMES
 from validator.settings.setting import Setting, Values, first
 
@@ -24,6 +34,15 @@ WHAT = (
         "an image, .sif file or sandbox; repeat to compare (default: the embedded server)",
         collect=first,
     ),
+    Setting(
+        "deployment",
+        "FILE",
+        "a Compose file or Kubernetes manifest, or a folder of them; repeatable",
+        path,
+        collect=tuple,
+        field="deployment_files",
+    ),
+    Setting("service", "NAME", "which service or container of --deployment is the server"),
     Setting("definition", "FILE", "build this Dockerfile or .def, and validate the result", path),
     Setting("server-binary", "PATH", "run this tensorflow_model_server on the host", path),
     Setting("platform", "NAME", "where it will be deployed: auto, cpu or cuda", choices=_PLATFORMS),
@@ -31,13 +50,14 @@ WHAT = (
 HOW = (
     Setting("runtime", "NAME", ", ".join(RUNTIMES), choices=tuple(RUNTIMES)),
     Setting("pull", "WHEN", "missing (default), always or never", choices=("missing", "always", "never")),
-    Setting("env", "K=V", "set a variable in the server; repeatable", variable, collect=dict),
+    Setting("env", "K=V", "set a variable in the server; repeatable", variable, collect=dict, short="-e"),
     Setting(
         "mount",
         "SRC:DST",
-        "mount a path, read-only unless it ends in :rw; repeatable",
+        "or type=bind,source=SRC,target=DST; read-only unless it ends in :rw; repeatable",
         mount,
         collect=tuple,
+        short="-v",
         argument="mounts",
     ),
     Setting("gpus", "WHICH", "as for docker run: all, 1, device=0"),
@@ -45,6 +65,19 @@ HOW = (
     Setting("cpus", "N", "CPU limit", positive),
     Setting("user", "UID[:GID]", "the user to run as"),
     Setting("timeout", "SECONDS", "deadline for the run, pull and build aside (default: 900)", positive),
+)
+START = (
+    Setting(
+        "env-file",
+        "FILE",
+        "read variables from a file, as docker run does; repeatable",
+        path,
+        collect=tuple,
+        field="env_files",
+    ),
+    Setting(
+        "entrypoint", "PROGRAM", "start this in place of the image's entrypoint", program, may_be_empty=True
+    ),
 )
 KUBERNETES = (
     Setting("namespace", "NAME", "the namespace for Pods"),
@@ -129,7 +162,7 @@ FLAGS = Setting("flags", "FLAG", "the server's flags, which follow -- on the com
 
 GROUPS = {  # as --help shows them
     "what to validate": WHAT,
-    "how to run it": HOW,
+    "how to run it": (*HOW, *START),
     "on Kubernetes": KUBERNETES,
     "probes": PROBES,
     "verdict": VERDICT,
@@ -138,7 +171,7 @@ GROUPS = {  # as --help shows them
     "environment": (PYTHON,),
 }
 SETTINGS = {setting.name: setting for group in (*GROUPS.values(), [FLAGS]) for setting in group}
-VALIDATION = (*WHAT, *HOW, *KUBERNETES, *PROBES, *VERDICT, FLAGS)  # the arguments of the Python API
+VALIDATION = (*WHAT, *HOW, *START, *KUBERNETES, *PROBES, *VERDICT, FLAGS)  # the arguments of the Python API
 
 
 def filled(kind: type[T], given: Values, **others: Any) -> T:

@@ -94,7 +94,7 @@ class Kubectl:
             pipe.end_input()
             code, output, errors = pipe.finish(deadline, most=1 << 30)
         if code:
-            raise refusal(errors, self.cluster.pod_template is not None)
+            raise refusal(errors, self.cluster.pod is not None)
         return output
 
     def find(self, kind: str, selector: str, deadline: Deadline) -> list[Json]:

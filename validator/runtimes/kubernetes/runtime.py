@@ -3,7 +3,7 @@
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ from validator.runtimes.kubernetes.pod import Pod, lifetime, run_pod, sweep
 from validator.runtimes.kubernetes.shell import run_program
 from validator.runtimes.kubernetes.spec import Json
 from validator.runtimes.kubernetes.status import RootUserError
-from validator.runtimes.kubernetes.template import PodTemplate, read_template
+from validator.runtimes.kubernetes.template import PodTemplate, cut_down
 from validator.runtimes.launches import check_launch, command_of, mounts_of
 
 _PULL_SECONDS = 1800  # seconds, apart from the run's own
@@ -36,11 +36,8 @@ class KubernetesRuntime(Runtime):
 
     _info: ImageInfo
 
-    def __init__(self, image: str | None, cluster: Cluster, signs: Sequence[str] = ()) -> None:
-        """`signs` tell the server's container from the others in a Pod template."""
-        template = (
-            read_template(cluster.pod_template, image, signs) if cluster.pod_template else PodTemplate()
-        )
+    def __init__(self, image: str | None, cluster: Cluster) -> None:
+        template = cut_down(cluster.pod) if cluster.pod else PodTemplate()
         self.image = image or template.container.get("image", "")
         if not self.image:
             raise UsageError(

@@ -1,0 +1,125 @@
+from pathlib import Path
+
+import pytest
+
+from validator.checks import wiring as checks
+from validator.core.declared import (
+    Declared,
+    Exec,
+    GrpcHealth,
+    HealthProbe,
+    HttpGet,
+    Place,
+    Port,
+    PortKind,
+    Role,
+    Section,
+    TcpConnect,
+)
+from validator.core.deployment import Cluster, Deployment, ManifestPod
+from validator.core.options import Options
+from validator.facts.facts import Facts
+from validator.facts.run import Ports, Run
+from validator.facts.wiring import HealthResult, Outcome, Wiring
+
+PLACE = Place(Path("f.yaml"), 7)
+READY = HttpGet(8501, "/v1/models/m")
+
+
+def judged(check, results=(), load_seconds=1.0, on_cluster=False, **declared):
+    section = Section("args", PLACE)
+    deployment = Deployment(
+        declared=Declared("s", PLACE, section, section, **declared),
+        cluster=Cluster(pod=ManifestPod(PLACE.file, {}, "s") if on_cluster else None),
+    )
+    listening = {8500: True, 8501: True, 8080: True, 9000: False, 9001: None}
+    run = Run(True, Ports(8500, 8501), load_seconds=load_seconds)
+    facts = Facts(deployment, Options(), run=run, wiring=Wiring(8500, 8501, listening, tuple(results)))
+    return list(check.judge(facts))
+
+
+@pytest.mark.parametrize(
+    ("port", "declared", "status"),
+    [
+        (Port(8501, PortKind.PUBLISHED, PLACE), {}, "pass"),
+        (Port(8080, PortKind.CONTAINER, PLACE), {}, "pass"),
+        (Port(9000, PortKind.PUBLISHED, PLACE), {}, "fail"),
+        (Port("typo", PortKind.SERVICE, PLACE), {}, "fail"),
+        (Port(9000, PortKind.CONTAINER, PLACE, unused=True), {}, "warn"),
+        (Port(9000, PortKind.SERVICE, PLACE), {"sidecars": ("envoy",)}, "warn"),
+        (Port(9001, PortKind.PUBLISHED, PLACE), {}, "unverified"),
+    ],
+)
+def test_a_port_fails_only_if_traffic_would_be_lost(port, declared, status):
+    (finding,) = judged(checks.ports, ports=(port,), **declared)
+    assert finding.status == status
+
+
+@pytest.mark.parametrize(
+    ("action", "outcome", "declared", "status", "fix"),
+    [
+        (READY, Outcome.SUCCEEDED, {}, "pass", ""),
+        (READY, Outcome.FAILED, {}, "fail", "line 7 of f.yaml, set `path: /v1/models/"),
+        (READY, Outcome.FAILED, {"unknown_env": ("*",)}, "unverified", "--env"),
+        (HttpGet(8501, "/healthz"), Outcome.FAILED, {"unknown_env": ("*",)}, "fail", "set `path"),
+        (HttpGet(8500), Outcome.FAILED, {}, "fail", "use port 8501"),
+        (HttpGet(8501, https=True), Outcome.FAILED, {}, "fail", "remove the scheme"),
+        (GrpcHealth(8501), Outcome.FAILED, {}, "fail", "use port 8500"),
+        (TcpConnect("typo"), Outcome.PORT_CLOSED, {}, "fail", "name or number"),
+        (TcpConnect(9000), Outcome.PORT_CLOSED, {}, "fail", "use port 8501"),
+        (TcpConnect(9000), Outcome.PORT_CLOSED, {"sidecars": ("envoy",)}, "unverified", "cluster"),
+        (
+            TcpConnect(9000),
+            Outcome.PORT_CLOSED,
+            {"ports": (Port(9000, PortKind.SERVICE, PLACE),)},
+            "skip",
+            "",
+        ),
+        (Exec(("curl", "hunter")), Outcome.NO_PROGRAM, {}, "fail", "/dev/tcp/127.0.0.1/8501"),
+        (
+            Exec(("/tools/probe",)),
+            Outcome.NO_PROGRAM,
+            {"unreachable": {"/tools": "x"}},
+            "unverified",
+            "--mount",
+        ),
+        (
+            Exec(("get", "h/v1/models/x")),
+            Outcome.FAILED,
+            {"unreachable": {"/models": "x"}},
+            "fail",
+            "Correct",
+        ),
+        (Exec(("sh", "-c", "a $KEY")), Outcome.FAILED, {"unknown_env": ("KEY",)}, "unverified", "--env"),
+        (Exec(("sleep",)), Outcome.NO_ANSWER, {}, "unverified", "wiring"),
+        (Exec(("true",)), Outcome.CANNOT_TRY, {}, "unverified", "--runtime docker"),
+    ],
+)
+def test_a_health_probe_fails_only_if_it_would_in_production(action, outcome, declared, status, fix):
+    result = HealthResult(HealthProbe(Role.READINESS, action, PLACE), outcome)
+    (finding,) = judged(checks.health, [result], **declared)
+    assert finding.status == status and fix in (finding.fix or "")
+    assert "hunter" not in repr(finding)
+
+
+def probe(role, action=READY, **times):
+    return HealthResult(HealthProbe(role, action, PLACE, **times), Outcome.SUCCEEDED)
+
+
+@pytest.mark.parametrize(
+    ("results", "load_seconds", "on_cluster", "statuses"),
+    [
+        ([probe(Role.READINESS)], 600, True, []),
+        ([probe(Role.LIVENESS)], 19, False, ["pass"]),
+        ([probe(Role.LIVENESS)], 600, False, ["warn"]),
+        ([probe(Role.LIVENESS)], 25, True, ["warn"]),
+        ([probe(Role.LIVENESS)], 41, True, ["fail"]),
+        ([probe(Role.LIVENESS, delay=60)], 70, True, ["pass"]),
+        ([probe(Role.LIVENESS), probe(Role.STARTUP, failures=30)], 200, True, ["pass"]),
+        ([probe(Role.LIVENESS, delay=600), probe(Role.STARTUP)], 200, True, ["fail"]),
+        ([probe(Role.LIVENESS, Exec(("true",)))], 600, True, []),
+        ([probe(Role.HEALTHCHECK, Exec(("curl", "localhost:8501")))], 600, False, ["warn"]),
+    ],
+)
+def test_giving_up_early_is_proven_only_on_a_cluster(results, load_seconds, on_cluster, statuses):
+    assert [one.status for one in judged(checks.startup, results, load_seconds, on_cluster)] == statuses

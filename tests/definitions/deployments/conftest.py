@@ -1,0 +1,24 @@
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from validator.definitions.deployments.reader import read_workload
+from validator.definitions.deployments.workload import Overrides
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write_file(name, text):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(dedent(text).lstrip("\n"))
+        return Path(name)
+
+    return write_file
+
+
+@pytest.fixture
+def read(write):
+    return lambda text, **overrides: read_workload([write("f.yaml", text)], Overrides(**overrides))

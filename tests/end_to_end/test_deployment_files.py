@@ -1,0 +1,138 @@
+"""Compose files, manifests and Docker's own options, on a real engine."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.models import model_path
+from tests.support.running import XLA, assert_passes, cli, finding, found, run, the_failure, words
+from validator.core.errors import UsageError
+
+pytestmark = pytest.mark.engine
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SERVE = "tensorflow_model_server --port=8500 --rest_api_port=8501"
+
+
+def write(text, name="deployment.yaml"):
+    Path(name).write_text(text)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("example", "model"), [("compose/compose.yaml", None), ("kubernetes/deployment.yaml", "xla_model")]
+)
+def test_an_example_fails_without_its_flag_and_passes_with_the_line_that_the_fix_gives(image, example, model):
+    shutil.copytree(EXAMPLES, "examples")
+    path, model = Path("examples", example), model and Path("examples", model)
+    original = path.read_text().split("\n")
+    lines = [line for line in original if XLA not in line]
+    path.write_text("\n".join(lines))
+    failure = the_failure(run(model, image, deployment=path), "xla.enabled")
+
+    edit = re.search(rf"After line (\d+) of {path}, add `(.*)`, indented by (\d+) spaces", failure.fix)
+    lines.insert(int(edit[1]), " " * int(edit[3]) + edit[2])
+    assert lines == original
+    path.write_text("\n".join(lines))
+    report = run(model, image, deployment=path)
+    assert not found(report, "fail") and report.exit_code == 0
+    assert {"wiring.ports", "wiring.health"} <= set(found(report, "pass"))
+
+
+def test_wiring_faults_of_a_manifest(image):
+    manifest = write(f"""
+kind: ConfigMap
+metadata: {{name: c}}
+data:
+  models: 'model_config_list {{ config {{ name: "m" base_path: "/srv/m" model_platform: "tensorflow" }} }}'
+---
+kind: Pod
+spec:
+  securityContext: {{runAsNonRoot: true}}
+  volumes: [{{name: c, configMap: {{name: c}}}}, {{name: v, persistentVolumeClaim: {{claimName: store}}}}]
+  containers:
+    - name: server
+      image: {image}
+      args: [--model_config_file=/config/models]
+      volumeMounts: [{{name: c, mountPath: /config}}, {{name: v, mountPath: /mnt/models}}]
+      ports: [{{containerPort: 8501}}, {{containerPort: 9000}}]
+      readinessProbe: {{httpGet: {{path: /healthz, port: 8501}}}}
+      livenessProbe: {{httpGet: {{path: /monitoring/prometheus/metrics, port: 8501}}}}
+      startupProbe: {{grpc: {{port: 8500}}}}
+""")
+    report = run("affine", deployment=manifest)
+    assert (found(report, "fail"), report.exit_code) == (["wiring.health", "wiring.ports", "wiring.user"], 1)
+    readiness = finding(report, "wiring.health", "readinessProbe")
+    assert "HTTP 404" in words(readiness) and "line 17" in readiness.fix and "/v1/models/m`" in readiness.fix
+    assert "--monitoring_config_file" in finding(report, "wiring.health", "livenessProbe").cause
+    assert "UNIMPLEMENTED" in words(finding(report, "wiring.health", "startupProbe"))
+    assert "line 16" in finding(report, "wiring.ports", "port 9000").fix
+    assert "store is at /mnt/models" in words(finding(report, "wiring.model"))
+
+
+def test_a_script_in_the_file_gets_its_fix_and_a_healthcheck_needs_its_program(image):
+    compose = write(f"""
+services:
+  s:
+    image: {image}
+    entrypoint: [sh, -c]
+    command:
+      - {SERVE} --model_name=m --model_base_path=/m
+    volumes: ["{EXAMPLES}/xla_model:/m:ro"]
+    healthcheck: {{test: "no-such-curl -f localhost:8501/v1/models/m || exit 1"}}
+""")
+    report = run(None, deployment=compose, verify_fix=True)
+    assert found(report, "fail") == ["wiring.health", "xla.enabled"]
+    assert "lacks a program" in finding(report, "wiring.health").cause
+    xla = finding(report, "xla.enabled")
+    assert f"Change line 7 of {compose} to `- tensorflow_model_server {XLA} --port" in xla.fix
+    assert xla.fix_verified
+    assert shlex.split(xla.fix_command)[-5:-1] == ["--entrypoint", "sh", image, "-c"]
+
+
+def test_a_model_on_a_volume_is_unverified_until_it_is_supplied(image):
+    compose = write(
+        f"services: {{s: {{image: '{image}', volumes: ['store:/models']}}}}\nvolumes: {{store: }}"
+    )
+    report = run(None, deployment=compose)
+    layout = finding(report, "model.layout")
+    assert (report.exit_code, layout.status) == (3, "unverified")
+    assert "the volume store" in layout.cause and "--model" in layout.fix
+    assert_passes(run("affine", deployment=compose))
+
+
+def test_a_service_that_is_built(image):
+    Path("docker").mkdir()
+    shutil.copytree(model_path("affine"), "model")
+    write(f"FROM {image}\nCOPY model /models/model\n", "docker/Dockerfile")
+    assert_passes(run(None, deployment=write("services: {s: {build: {dockerfile: docker/Dockerfile}}}")))
+
+
+def test_the_run_line_is_taken_back_as_options(image):
+    write("MODEL_NAME=wrong\nMODEL_BASE_PATH=/srv\n", "env")
+    start = [
+        "--entrypoint",
+        "/usr/bin/tf_serving_entrypoint.sh",
+        "--no-reference",
+        "--no-verify-fix",
+        "--json",
+        "-",
+    ]
+    given = ["--env-file", "env", "-e", "MODEL_NAME=m", "-v", f"{EXAMPLES}/xla_model:/srv/m:z"]
+    outcome = cli("--image", image, *given, *start)
+    assert outcome.failed == ["xla.enabled"]
+
+    command = next(check["fix_command"] for check in outcome.report["checks"] if check["fix_command"])
+    options, flags = re.sub(r"^docker run --rm( -p \S+)*", "", command).split(f" {image} ")
+    assert "--entrypoint" in options and "type=bind" in options
+    again = cli("--image", image, *shlex.split(options), *start[2:], "--", *shlex.split(flags))
+    assert again.code == 0, json.dumps(again.report["checks"])
+
+
+def test_an_entrypoint_needs_an_image():
+    with pytest.raises(UsageError, match="--entrypoint applies only to an image"):
+        run("affine", entrypoint="sh")

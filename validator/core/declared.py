@@ -1,0 +1,144 @@
+"""What a Compose file or a Kubernetes manifest declares, beyond the settings that options can give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Place:
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"line {self.line} of {self.file}"
+
+
+class PortKind(Enum):
+    PUBLISHED = "published port"
+    CONTAINER = "container port"
+    SERVICE = "Service target port"
+
+
+@dataclass(frozen=True)
+class Port:
+    """A TCP port of the container on which the file expects something to listen."""
+
+    port: int | str  # text is a name that no port of the Pod has
+    kind: PortKind
+    place: Place
+    unused: bool = False  # the file has Services for this Pod, and none of them sends traffic here
+
+
+@dataclass(frozen=True)
+class HttpGet:
+    port: int | str  # as in Port
+    path: str = "/"
+    https: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TcpConnect:
+    port: int | str
+
+
+@dataclass(frozen=True)
+class GrpcHealth:
+    port: int
+    service: str = ""
+
+
+@dataclass(frozen=True)
+class Exec:
+    command: tuple[str, ...]
+
+
+Action = HttpGet | TcpConnect | GrpcHealth | Exec
+
+
+class Role(Enum):
+    """What a health probe is for. Each value is its key in the file."""
+
+    READINESS = "readinessProbe"
+    LIVENESS = "livenessProbe"
+    STARTUP = "startupProbe"
+    HEALTHCHECK = "healthcheck"
+
+
+@dataclass(frozen=True)
+class HealthProbe:
+    role: Role
+    action: Action
+    place: Place
+    delay: float = 0  # seconds in which no failure counts
+    period: float = 10
+    failures: int = 3  # in a row, after which it gives up
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes = field(repr=False)
+    mode: int = 0o644
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A mount that has no source on this machine, and is made for the run."""
+
+    target: str
+    content: File | Mapping[str, File] = field(default_factory=dict)  # one file, or a folder's by path
+    read_only: bool = True
+
+
+class Syntax(Enum):
+    """How an addition is written at a Slot."""
+
+    LIST_ITEM = "list item"
+    SHELL_WORD = "shell word"
+    NAME_COLON_VALUE = "NAME: value"
+    NAME_EQUALS_VALUE = "NAME=value"
+    NAME_AND_VALUE = "{name: NAME, value: value}"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where flags or variables can be added: the new line is `before`, the additions, and `after`."""
+
+    place: Place
+    syntax: Syntax
+    before: str
+    separator: str
+    after: str = ""
+    replaces: bool = False  # the new line takes the place of this one; otherwise it follows it
+
+
+@dataclass(frozen=True)
+class Section:
+    """Where the file sets the flags, or the environment."""
+
+    key: str  # such as `command` or `env`
+    place: Place
+    slot: Slot | None = None  # None if no single line can be given
+    places: Mapping[str, Place] = field(default_factory=dict)  # of each flag, or each variable
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str  # such as `service ranker` or `container server of Deployment ranker`
+    place: Place
+    flags: Section
+    env: Section
+    replaces_cmd: bool = False  # so the image's CMD is not run, whatever it is
+    flag_values: frozenset[str] = frozenset()
+    has_script: bool = False  # its command holds a script that starts the server, and can take a flag
+    wants_gpu: bool = False
+    non_root: Place | None = None  # of a runAsNonRoot that leaves the user to the image
+    ports: tuple[Port, ...] = ()
+    health_probes: tuple[HealthProbe, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    unreachable: Mapping[str, str] = field(default_factory=dict)  # mount target -> what production has there
+    unknown_env: tuple[str, ...] = ()  # variables that production sets and we cannot; `*` stands for any
+    sidecars: tuple[str, ...] = ()  # containers that share the server's ports, and are not started
+    not_applied: tuple[str, ...] = ()  # whole sentences, for the report

@@ -1,0 +1,1 @@
+"""Compose files, Kubernetes manifests and env files, read as their own tools read them."""

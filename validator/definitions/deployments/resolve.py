@@ -1,0 +1,166 @@
+"""A deployment with its files read into it. Options override the files."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from validator.core.declared import File, Volume
+from validator.core.deployment import Deployment, Mount, Resources
+from validator.core.errors import UsageError
+from validator.core.text import listing
+from validator.definitions.deployments.workload import SERVER_PROGRAM, Overrides, Workload, script_in
+from validator.runtimes.host.scratch import scratch_folder
+from validator.runtimes.select import Builder, builder_of, choose_engine
+
+_GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))  # the second is WSL's
+
+
+@contextmanager
+def resolved(deployment: Deployment) -> Iterator[Deployment]:
+    """The volumes that the files describe exist for the length of the block. Raises UsageError."""
+    is_read = deployment.declared is not None
+    deployment = with_files_read(deployment)
+    if is_read or deployment.declared is None or not deployment.declared.volumes:
+        yield deployment
+        return
+    with scratch_folder() as scratch:
+        volumes = enumerate(deployment.declared.volumes)
+        made = [_make(volume, scratch / str(index)) for index, volume in volumes]
+        yield replace(deployment, mounts=(*made, *deployment.mounts))
+
+
+def with_files_read(deployment: Deployment) -> Deployment:
+    paths = _paths(deployment)
+    if deployment.declared is not None or not (paths or deployment.env_files):
+        return deployment
+    # Most runs have no file, and need no YAML parser.
+    from validator.definitions.deployments.env_files import read_docker_env_file
+    from validator.definitions.deployments.reader import read_workload
+
+    env: dict[str, str] = {}
+    for path in deployment.env_files:
+        env |= {name: one.value for name, one in read_docker_env_file(path, os.environ.get).items()}
+    deployment = replace(deployment, env={**env, **deployment.env}, env_files=())
+    if not paths:
+        return deployment
+    overrides = Overrides(
+        service=deployment.service,
+        image=deployment.image,
+        has_server=bool(deployment.image or deployment.definition),
+        env=deployment.env,
+        on_cluster=deployment.runtime == "kubernetes",
+    )
+    workload = read_workload(paths, overrides)
+    if workload.pod:  # the cluster applies the manifest itself
+        cluster = replace(deployment.cluster, pod=workload.pod)
+        return replace(deployment, cluster=cluster, declared=workload.declared)
+    return _overridden(workload, deployment)
+
+
+def _paths(deployment: Deployment) -> tuple[Path, ...]:
+    files, template = deployment.deployment_files, deployment.cluster.pod_template
+    if files and template:
+        raise UsageError(
+            "--deployment and --pod-template both name the deployment.", "Give only one of them."
+        )
+    if deployment.service and not (files or template):
+        raise UsageError("--service picks from a file, and none was given.", "Add --deployment FILE.")
+    if template and deployment.runtime != "kubernetes":
+        fix = "Add --runtime kubernetes, or use --deployment to run the manifest without a cluster."
+        raise UsageError("The cluster options apply only to Kubernetes.", fix)
+    if files and (deployment.server_binary or deployment.runtime in ("process", "embedded")):
+        raise UsageError(
+            "--deployment describes a container, so it cannot run on the host.",
+            "Leave out --server-binary and --runtime.",
+        )
+    return (template,) if template else files
+
+
+def _overridden(workload: Workload, options: Deployment) -> Deployment:
+    targets = {mount.target for mount in options.mounts}
+    resources, notes = _possible_here(workload.resources, options)
+    words = (*(workload.entrypoint or ()), *workload.command)
+    declared = workload.declared
+    declared = replace(
+        declared,
+        replaces_cmd=bool(workload.command),
+        flag_values=frozenset(word.partition("=")[2] for word in words),
+        has_script=script_in(words) is not None,
+        wants_gpu=workload.resources.gpus is not None,
+        volumes=tuple(volume for volume in declared.volumes if volume.target not in targets),
+        unreachable={target: what for target, what in declared.unreachable.items() if target not in targets},
+        not_applied=(*declared.not_applied, *notes),
+    )
+    entrypoint = workload.entrypoint if options.entrypoint is None else options.entrypoint
+    entrypoint, flags = _split(entrypoint, workload.command)
+    given = {name: value for name, value in asdict(options.resources).items() if value is not None}
+    return replace(
+        options,
+        image=options.image or (None if options.definition else workload.image),
+        definition=options.definition or workload.dockerfile,
+        build_context=workload.build_context,
+        entrypoint=entrypoint,
+        flags=(*flags, *options.flags),
+        env={**workload.env, **options.env},
+        mounts=(*(mount for mount in workload.mounts if mount.target not in targets), *options.mounts),
+        resources=replace(resources, **given),
+        declared=declared,
+    )
+
+
+def _split(
+    entrypoint: tuple[str, ...] | None, command: tuple[str, ...]
+) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+    """The same words, divided where the server's flags begin, so that those count as the user's."""
+    if not entrypoint:
+        return entrypoint, command
+    words = (*entrypoint, *command)
+    servers = [index for index, word in enumerate(words) if re.fullmatch(rf"\S*{SERVER_PROGRAM}", word)]
+    others = [index for index, word in enumerate(words) if index == 0 or not word.startswith("--")]
+    last = (servers or others)[-1]
+    return words[: last + 1], words[last + 1 :]
+
+
+def _possible_here(wanted: Resources, options: Deployment) -> tuple[Resources, Sequence[str]]:
+    """Production's machine may be larger than this one. What this one cannot give is left out, and said."""
+    if options.runtime == "kubernetes":
+        return wanted, []
+    notes = []
+    has_gpu = any(device.exists() for device in _GPU_DEVICES)
+    if wanted.gpus and not options.resources.gpus and (options.platform == "cpu" or not has_gpu):
+        wanted = replace(wanted, gpus=None)
+        reason = "--platform is cpu" if has_gpu else "this machine has none"
+        notes.append(f"The file asks for a GPU, and none is attached: {reason}.")
+    cores = os.cpu_count() or 1
+    if wanted.cpus and wanted.cpus > cores and not options.resources.cpus:
+        notes.append(f"The limit of {wanted.cpus:g} CPUs is not applied: this machine has {cores}.")
+        wanted = replace(wanted, cpus=None)
+    engine = choose_engine(options.image)[0] if options.runtime == "auto" else options.runtime
+    if builder_of(engine) is Builder.APPTAINER:
+        limits = {"user": wanted.user, "memory limit": wanted.memory, "CPU limit": wanted.cpus}
+        if names := [name for name, value in limits.items() if value]:
+            notes.append(f"The file's {listing(names)} cannot be applied under {engine}.")
+        wanted = Resources(gpus=wanted.gpus)
+    return wanted, notes
+
+
+def _make(volume: Volume, source: Path) -> Mount:
+    """Any user of the container can read it, and write to it unless it is read-only."""
+    if isinstance(volume.content, File):
+        files = {source: volume.content}
+    else:
+        source.mkdir()
+        files = {source / name: file for name, file in volume.content.items()}
+    for path, file in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.content)
+        except OSError as error:
+            raise UsageError(f"Cannot make the volume for {volume.target}: {error.strerror}.") from error
+        path.chmod(file.mode)
+    for folder in filter(Path.is_dir, (source, *source.rglob("*"))):
+        folder.chmod(0o755 if volume.read_only else 0o777)
+    return Mount(source, volume.target, volume.read_only)
