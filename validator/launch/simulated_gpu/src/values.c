@@ -9,6 +9,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
 
 #include "gpu.h"
 
@@ -90,16 +91,25 @@ int simulated_gpu_copy(void* target, const void* source, size_t size) {
   return SUCCESS;
 }
 
-SHARED int fill_words(void* target, uint32_t word, size_t count) {
-  uint32_t words[LARGEST_KEPT / sizeof word];
-  for (size_t at = 0; at < LARGEST_KEPT / sizeof word; at++) words[at] = word;
-  return is_on_device(target) ? simulated_gpu_copy(target, words, count * sizeof word) : SUCCESS;
+/* The target may be host memory that the GPU can reach. */
+SHARED int fill_words(uint32_t *target, uint32_t word, size_t count) {
+  uint32_t kept[LARGEST_KEPT / sizeof word];
+  if (!is_on_device(target)) {
+    wmemset((wchar_t *)target, word, count);
+    return SUCCESS;
+  }
+  wmemset((wchar_t *)kept, word, LARGEST_KEPT / sizeof word);
+  return simulated_gpu_copy(target, kept, count * sizeof word);
 }
 
-int simulated_gpu_fill(void* target, int byte, size_t size) {
-  char bytes[LARGEST_KEPT];
-  memset(bytes, byte, sizeof bytes);
-  return is_on_device(target) ? simulated_gpu_copy(target, bytes, size) : SUCCESS;
+int simulated_gpu_fill(void *target, int byte, size_t size) {
+  char kept[LARGEST_KEPT];
+  if (!is_on_device(target)) {
+    memset(target, byte, size);
+    return SUCCESS;
+  }
+  memset(kept, byte, sizeof kept);
+  return simulated_gpu_copy(target, kept, size);
 }
 
 /* All work is done at once, so the forms that take a stream ignore it. */
