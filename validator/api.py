@@ -8,7 +8,7 @@ from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
-from validator.core.report import Report
+from validator.core.report import Comparison, Report
 from validator.settings.setting import Setting, first
 
 PathLike = str | os.PathLike[str]
@@ -55,7 +55,7 @@ def validate(
     ignore: Iterable[str] | Mapping[str, str] = (),
     timeout: float = Options.timeout,
     progress: Progress = silent,
-) -> Report:
+) -> Report | Comparison:
     """Validate one deployment. Each argument is the option of the same name; no configuration file is read.
 
     Raises UsageError where the command would exit with 2. Every other outcome is a report.
@@ -72,7 +72,7 @@ def validate(
 
 
 def format_report(
-    report: Report, format: Literal["text", "json", "junit", "markdown", "html"] = "text"
+    report: Report | Comparison, format: Literal["text", "json", "junit", "markdown", "html"] = "text"
 ) -> str:
     """The report as the command prints or writes it."""
     import io

@@ -14,7 +14,6 @@ from validator.cli.progress import progress_on
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
-from validator.core.report import Comparison, Report
 from validator.settings.setting import Values
 from validator.settings.table import filled
 
@@ -29,16 +28,11 @@ def _validate(given: Values) -> int:
         return _list_checks()
     given = with_config(given)
     deployment, options = filled(Deployment, given), filled(Options, given)
-    images = given.get("image", ())
     require_writable(given)
-    from validator.commands.validate import compare, run
+    from validator.commands.validate import run
 
-    result: Report | Comparison
     with progress_on(sys.stderr) as progress:
-        if len(images) > 1:
-            result = compare(deployment, images, options, progress)
-        else:
-            result = run(deployment, options, progress)
+        result = run(deployment, options, progress, images=given.get("image", ()))
     return deliver(result, given)
 
 

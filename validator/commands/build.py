@@ -44,6 +44,7 @@ def build(
     deployment = replace(deployment, image=image, model=None, flags=(), env={}, pull="never")
     has_model = spec.model or deployment.mounts
     report = (run if has_model else inspect)(deployment, options, progress)
+    assert isinstance(report, Report)  # of one image, with no --model
     if not has_model:
         report = with_note(
             report, "The image holds no model, so only canaries were served. Validate yours with --model."

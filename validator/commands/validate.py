@@ -1,16 +1,13 @@
-"""The main job: one deployment in, one report out."""
+"""The main job: models and images in, a report for each pair out."""
 
 import os
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 
 from validator.checks.catalogue import require_known
 from validator.checks.judge import judge
-from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.findings import Basis
@@ -20,31 +17,45 @@ from validator.core.report import Comparison, Report
 from validator.definitions.deployments.resolve import resolved
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
+from validator.facts.job import GivenModel
 from validator.pipeline.assemble import assemble
+from validator.pipeline.job import validate_job
 from validator.pipeline.outputs import is_inside
-from validator.pipeline.validation import validate_deployment
-
-_SIDE_BY_SIDE = 4
 
 
 def run(
     deployment: Deployment,
     options: Options,
     progress: Progress = silent,
-    cancelled: threading.Event | None = None,
-) -> Report:
-    """Raises UsageError for a request that makes no sense. Every other ending is a report."""
+    *,
+    models: Sequence[Path] = (),
+    images: Sequence[str] = (),
+) -> Report | Comparison:
+    """`models` and `images` are all that were given, where the deployment has only the first of each.
+
+    Raises UsageError for a request that makes no sense. Every other ending is a report.
+    """
     with resolved(deployment) as deployment:
-        return _run(deployment, options, progress, cancelled)
+        paths = list(dict.fromkeys(models or filter(None, [deployment.model])))
+        refuse_misuse(deployment, options)
+        for path in paths[1:]:
+            refuse_misuse(replace(deployment, model=path), options)
+        _require_a_model(deployment)
+        given = [GivenModel(path, path.name) for path in paths]
+        _refuse_with_several(deployment, options, given, images)
+        reports = _on_images(deployment, options, given, images, progress)
+    return reports[0] if len(reports) == 1 else Comparison(tuple(reports))
 
 
-def _run(
-    deployment: Deployment, options: Options, progress: Progress, cancelled: threading.Event | None
-) -> Report:
-    refuse_misuse(deployment, options)
-    _require_a_model(deployment)
+def _on_images(
+    deployment: Deployment,
+    options: Options,
+    models: Sequence[GivenModel],
+    images: Sequence[str],
+    progress: Progress,
+) -> list[Report]:
     if deployment.definition is None:
-        return validate_deployment(deployment, options, Deadline(options.timeout, cancelled), progress)
+        return validate_job(deployment, options, models, images or [deployment.image], progress)
     from validator.definitions.build import built
 
     with ExitStack() as stack:
@@ -58,11 +69,11 @@ def _run(
         try:
             image = stack.enter_context(building)
         except (BrokenError, UnavailableError) as error:
-            return build_failure(deployment, options, error)
-        report = _run(
-            replace(deployment, image=image, definition=None, pull="never"), options, progress, cancelled
-        )
-    return with_note(report, f"The image was built from {deployment.definition}, and is removed.")
+            return [build_failure(deployment, options, error)]
+        on_built = replace(deployment, definition=None, pull="never")
+        reports = validate_job(on_built, options, models, [image], progress)
+    note = f"The image was built from {deployment.definition}, and is removed."
+    return [with_note(report, note) for report in reports]
 
 
 def with_note(report: Report, note: str) -> Report:
@@ -75,36 +86,20 @@ def build_failure(deployment: Deployment, options: Options, error: BrokenError |
     return assemble(facts, judge(facts))
 
 
-def compare(
-    deployment: Deployment, images: Sequence[str], options: Options, progress: Progress = silent
-) -> Comparison:
-    """Validate on each image: side by side, unless they would share a GPU or spoil each other's timings."""
-    if options.write_warmup:
-        raise UsageError("--write-warmup works with one image at a time.")
-    if not all(image.strip() for image in images):
+def _refuse_with_several(
+    deployment: Deployment, options: Options, models: Sequence[GivenModel], images: Sequence[str]
+) -> None:
+    if len(images) > 1 and not all(image.strip() for image in images):
         raise UsageError("--image is empty.")
-    with resolved(deployment) as deployment:
-        return _compare(deployment, images, options, progress)
-
-
-def _compare(
-    deployment: Deployment, images: Sequence[str], options: Options, progress: Progress
-) -> Comparison:
-    alone = deployment.resources.gpus or options.max_latency_ms is not None
-    cancelled = threading.Event()
-
-    def one(image: str) -> Report:
-        return run(replace(deployment, image=image), options, partial(_labelled, progress, image), cancelled)
-
-    with ThreadPoolExecutor(1 if alone else _SIDE_BY_SIDE) as pool:
-        try:
-            return Comparison(tuple(pool.map(one, images)))
-        finally:
-            cancelled.set()  # on an error or a signal, the other runs clean up and end
-
-
-def _labelled(progress: Progress, image: str, line: str) -> None:
-    progress(f"{image}: {line}")
+    for option, value in (("--write-warmup", options.write_warmup),):
+        if value and len(images) > 1:
+            raise UsageError(f"{option} works with one image at a time.")
+        if value and len(models) > 1:
+            raise UsageError(f"{option} works with one model at a time.")
+    if deployment.cluster.model_claim and len(models) > 1:
+        raise UsageError(
+            "--model-claim works with one model at a time.", "Leave it out to copy each model in."
+        )
 
 
 def _require_a_model(deployment: Deployment) -> None:

@@ -29,6 +29,9 @@ class Deadline:
         self.cancelled.wait(min(seconds, self.remaining()))
         self.remaining()
 
+    def extend(self, seconds: float) -> None:
+        self._end += seconds
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Leave the block's time out of the count, as for a pull or a build."""

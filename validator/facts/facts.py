@@ -10,6 +10,7 @@ from validator.core.findings import SERVER, Platform, Subject
 from validator.core.options import Options
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.facts.errors import StageError
+from validator.facts.job import Job
 from validator.facts.models import ConfigFacts, ServedModel
 from validator.facts.run import Canary, CanaryResults, Run, Warmup
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
@@ -53,6 +54,8 @@ class Facts:
 
     deployment: Deployment
     options: Options
+    job: Job = field(default_factory=Job)
+    first_image: "Facts | None" = None  # the same model's, in each run on a later image
     baseline: SavedModel | None = None
     runtime: RuntimeFacts = field(default_factory=RuntimeFacts)
     image: ImageFacts | None = None

@@ -116,13 +116,10 @@ def ask_server(
             facts = ServerFacts(exit_code=code, output=text.strip()[-2000:])
         return asdict(facts)
 
+    key = f"server {ways} {info.launch_entrypoint}"
     if program and view.is_mounted(program.path):
-        return ServerFacts(**find(None))
-    known = view.remember(
-        f"server {ways} {info.launch_entrypoint}",
-        lambda: find(meanwhile),
-        keep=lambda found: bool(found["flags"]),
-    )
+        return ServerFacts(**view.remember_this_run(key, lambda: find(None)))
+    known = view.remember(key, lambda: find(meanwhile), keep=lambda found: bool(found["flags"]))
     return ServerFacts(**known)
 
 

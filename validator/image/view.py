@@ -39,7 +39,7 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
         self._learned = False
         self._known_this_run: dict[str, Any] = {}
         self._opened: ImageFiles | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the runs of several models share one view
         self._stack = contextlib.ExitStack()
 
     def __exit__(self, *_: object) -> None:
@@ -53,18 +53,20 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
         self, key: str, find: Callable[[], Any], keep: Callable[[Any], bool] = lambda _: True
     ) -> Any:
         """What `find` gave last time for this image. The value must survive JSON."""
-        if key in self._known:
-            return self._known[key]
-        value = find()
-        if keep(value):
-            self._known[key], self._learned = value, True
-        return value
+        with self._lock:
+            if key in self._known:
+                return self._known[key]
+            value = self.remember_this_run(key, find)
+            if keep(value):
+                self._known[key], self._learned = value, True
+            return value
 
     def remember_this_run(self, key: str, find: Callable[[], Any]) -> Any:
         """Like `remember`, for what depends on a mount and so may differ in the next run."""
-        if key not in self._known_this_run:
-            self._known_this_run[key] = find()
-        return self._known_this_run[key]
+        with self._lock:
+            if key not in self._known_this_run:
+                self._known_this_run[key] = find()
+            return self._known_this_run[key]
 
     def on_host(self, path: str) -> Path | None:
         """Where a path inside the container lies on this machine, if it does."""
@@ -136,7 +138,8 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
     def _about(
         self, path: str, kind: str, find: Callable[[], Any], keep: Callable[[Any], bool] = lambda _: True
     ) -> Any:
-        return find() if self.is_mounted(path) else self.remember(f"{kind} {path}", find, keep)
+        with self._lock:
+            return find() if self.is_mounted(path) else self.remember(f"{kind} {path}", find, keep)
 
     def _files(self) -> ImageFiles:
         with self._lock:

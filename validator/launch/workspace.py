@@ -1,20 +1,24 @@
 """What every launch of one run shares: the runtime, its image, a scratch folder and the deadline."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from validator.core.deadline import Deadline
 from validator.core.declared import Declared
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError, UsageError
+from validator.core.once import Once
 from validator.core.progress import Progress
 from validator.image.view import ImageView
 from validator.launch.file_access import ContainerAccess, FileAccess, HostAccess
 from validator.runtimes.host.scratch import scratch_folder
 from validator.runtimes.interface import ImageInfo, Runtime
+
+T = TypeVar("T")
 
 SUPPORT_TARGET = "/validate-serving"
 
@@ -29,6 +33,7 @@ class Workspace:
     deadline: Deadline
     progress: Progress
     declared: Declared | None = None
+    _once: Once = field(default_factory=Once)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -49,6 +54,10 @@ class Workspace:
         for target, what in self.declared.unreachable.items() if self.declared else ():
             if PurePosixPath(path).is_relative_to(target):
                 raise UnavailableError(f"{path} cannot be read here.", fix, cause=f"It comes from {what}.")
+
+    def once(self, what: str, deployment: Deployment, find: Callable[[], T]) -> T:
+        """What holds for this image under these settings, whichever model of the job asks first."""
+        return self._once.get((what, repr(replace(deployment, model=None))), find, self.deadline)
 
     def new_folder(self) -> Path:
         folder = self.scratch / str(next(self._numbers))

@@ -37,6 +37,8 @@ def canaries_beside(
     workspace: Workspace, started: Started, facts: Facts, ops: Sequence[str]
 ) -> CanaryResults:
     """On the server that has the user's models, if it can load more."""
+    if facts.job.several_models:  # they share the results, which must hold nothing of any one model
+        return CanaryResults()
     workspace.progress("Running canaries")
     doubted = _ops_in_doubt(facts, ops)
     if not _load(workspace, started, [_XLA, _OPS] if doubted else [_XLA]):
@@ -63,8 +65,7 @@ def canaries_alone(
                     results, missing_ops=missing_ops(started.server, _name_in(started), doubted)
                 )
     if results.run is None and loaded and "env.xla_flags" not in causes:
-        with _start_alone(workspace, image, facts.deployment, _XLA) as started:
-            results = replace(results, run=_run_xla_canary(started, _name_in(started), facts))
+        results = replace(results, run=_xla_canary_alone(workspace, image, facts))
     return results
 
 
@@ -74,10 +75,17 @@ def canaries_without_xla_flags(workspace: Workspace, image: ImageFacts, facts: F
     if not (off and image.command.forwards and any(canary.works for canary in facts.canaries)):
         return facts.canary_results
     workspace.progress("Running canaries without the XLA flag")
-    with _start_alone(workspace, image, facts.deployment, _XLA, off) as started:
-        return replace(
-            facts.canary_results, without_xla_flags=_run_xla_canary(started, _name_in(started), facts)
-        )
+    return replace(facts.canary_results, without_xla_flags=_xla_canary_alone(workspace, image, facts, off))
+
+
+def _xla_canary_alone(
+    workspace: Workspace, image: ImageFacts, facts: Facts, flags: Sequence[str] = ()
+) -> Run:
+    def launch() -> Run:
+        with _start_alone(workspace, image, facts.deployment, _XLA, flags) as started:
+            return _run_xla_canary(started, _name_in(started), facts)
+
+    return workspace.once(f"XLA canary {flags}", facts.deployment, launch)
 
 
 def _model_ops(facts: Facts) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """When the Python reference is started, and what it is asked."""
 
+import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from validator.core.deadline import Deadline
+from validator.core.once import holding
 from validator.core.options import Options
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.inputs.request import Origin
@@ -15,19 +17,44 @@ from validator.savedmodel.model import SavedModel
 _TIMEOUT = 300  # seconds, and ten times what the server took
 
 
-class ReferenceRunner(ExitStack):
-    """Runs one reference at a time, as each holds a whole model in memory."""
+class SharedReference:
+    """One reference process. Runs take turns with it, as it holds a whole model in memory."""
 
-    def __init__(self, options: Options, deadline: Deadline) -> None:
+    def __init__(self) -> None:
+        self.turn = threading.Lock()
+        self._stack = ExitStack()
+        self._process: Reference | None = None
+
+    def with_model(self, model: SavedModel) -> Reference:
+        """A process that has died, or is stuck on another model's request, is replaced."""
+        if self._process is None or not self._process.is_free:
+            self.close()
+            self._process = self._stack.enter_context(start_reference())
+        self._process.load(model)
+        return self._process
+
+    def close(self) -> None:
+        self._process = None
+        self._stack.close()
+
+
+class ReferenceRunner(ExitStack):
+    """One run's use of the reference. With none that is `shared`, it has its own until the block ends."""
+
+    def __init__(self, options: Options, deadline: Deadline, shared: SharedReference | None = None) -> None:
         super().__init__()
         self._options = options
         self._deadline = deadline
+        self._shared = shared or self.enter_context(closing(SharedReference()))
+        self._has_turn = False
         self._running: dict[Path, Reference] = {}  # at most one
         self._submitted: dict[Exchange, int] = {}
 
     def preload(self, model: SavedModel) -> None:
-        """Have the model loading while the server is busy."""
-        if self._why_not(model) is None:
+        """Have the model loading while the server is busy, unless another run has the reference."""
+        if self._why_not(model) is None and self._shared.turn.acquire(blocking=False):
+            self.callback(self._shared.turn.release)
+            self._has_turn = True
             self._reference_for(model)
 
     def submit(self, trials: Sequence[Trial]) -> None:
@@ -47,11 +74,19 @@ class ReferenceRunner(ExitStack):
             if reason := self._why_not(trial.model):
                 answers |= dict.fromkeys(exchanges, ReferenceAnswer(unavailable=reason))
             elif exchanges:
-                reference = self._reference_for(trial.model)
-                self.submit([trial])
-                for exchange in exchanges:
-                    seconds = _TIMEOUT + 10 * exchange.first.reply.seconds
-                    answers[exchange] = reference.collect(self._submitted[exchange], seconds, self._deadline)
+                answers |= self._ask(trial, exchanges)
+        return answers
+
+    def _ask(self, trial: Trial, exchanges: Sequence[Exchange]) -> dict[Exchange, ReferenceAnswer]:
+        reference = self._reference_for(trial.model)
+        self.submit([trial])
+        answers = {}
+        for exchange in exchanges:
+            seconds = _TIMEOUT + 10 * exchange.first.reply.seconds
+            answers[exchange] = reference.collect(self._submitted[exchange], seconds, self._deadline)
+        if reference.has_ended and reference.models_loaded > 1:  # an earlier model may be why
+            self._running = {}
+            return self._ask(trial, exchanges)
         return answers
 
     def _why_not(self, model: SavedModel) -> str | None:
@@ -62,10 +97,12 @@ class ReferenceRunner(ExitStack):
         return None
 
     def _reference_for(self, model: SavedModel) -> Reference:
+        if not self._has_turn:
+            self.enter_context(holding(self._shared.turn, self._deadline))
+            self._has_turn = True
         if model.path not in self._running:
-            self.close()
             self._submitted.clear()
-            self._running = {model.path: self.enter_context(start_reference(model))}
+            self._running = {model.path: self._shared.with_model(model)}
         return self._running[model.path]
 
 

@@ -28,7 +28,7 @@ from validator.pipeline.image import choose_platform, inspect_image, scan_image
 from validator.pipeline.models import ModelReader, read_baseline, untrusted_models
 from validator.pipeline.outputs import write_sample_requests, write_warmup
 from validator.pipeline.probing import probe_server
-from validator.pipeline.reference import ReferenceRunner
+from validator.pipeline.reference import ReferenceRunner, SharedReference
 from validator.probes.wiring import probe_wiring
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.layout import find_layout
@@ -103,7 +103,12 @@ def image_stages(workspace: Workspace, facts: Facts) -> Iterator[Facts]:
 
 
 def serving_stages(
-    workspace: Workspace, facts: Facts, reader: ModelReader, *, retry: bool = False
+    workspace: Workspace,
+    facts: Facts,
+    reader: ModelReader,
+    shared: SharedReference | None = None,
+    *,
+    retry: bool = False,
 ) -> Iterator[Facts]:
     """The model on the image. A `retry`, which tries a fix, sends only the model's own requests."""
     deployment, options = facts.deployment, facts.options
@@ -128,7 +133,7 @@ def serving_stages(
     if facts.runtime.on_host and not options.trust_model and (errors := untrusted_models(facts.models)):
         yield replace(facts, errors=errors)
         return
-    yield from _launch_stages(workspace, facts, image, config, reader, retry)
+    yield from _launch_stages(workspace, facts, image, config, reader, shared, retry)
 
 
 def _launch_stages(
@@ -137,13 +142,15 @@ def _launch_stages(
     image: ImageFacts,
     config: ServerConfig,
     reader: ModelReader,
+    shared: SharedReference | None,
     retry: bool,
 ) -> Iterator[Facts]:
     options = facts.options
     ops = canaries.write_canaries(workspace, image, facts)
-    with ReferenceRunner(options, workspace.deadline) as reference:
-        # A model that is known to fail is unlikely to need it, and a latency gate needs the CPU.
-        if facts.models and options.max_latency_ms is None and not _failures(facts):
+    with ReferenceRunner(options, workspace.deadline, shared) as reference:
+        # A model that is known to fail is unlikely to need it, and timings that count need the CPU.
+        is_timed = options.max_latency_ms is not None or facts.job.several_images
+        if facts.models and not is_timed and not _failures(facts):
             reference.preload(facts.models[0].model)
 
         workspace.progress("Waiting for the server to load the model")

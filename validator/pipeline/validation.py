@@ -1,16 +1,13 @@
 """One validation: gather the facts, judge them, and try the fixes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from validator.checks.judge import judge
-from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError, ValidatorError
 from validator.core.findings import Finding
-from validator.core.options import Options
-from validator.core.progress import Progress
 from validator.core.report import Report
 from validator.facts.facts import Facts
 from validator.launch.config import read_config
@@ -20,25 +17,24 @@ from validator.pipeline.assemble import assemble
 from validator.pipeline.fixes import Attempt, fix_worked, is_fixable, try_fixes
 from validator.pipeline.image import inspect_image
 from validator.pipeline.models import ModelReader
-from validator.pipeline.stages import gather, model_stages, prepare_runtime, serving_stages
+from validator.pipeline.reference import SharedReference
+from validator.pipeline.stages import gather, serving_stages
 
 _ROUNDS = 2
 
 
-def validate_deployment(
-    deployment: Deployment, options: Options, deadline: Deadline, progress: Progress
-) -> Report:
-    reader = ModelReader(options, progress)
-    facts = Facts(deployment, options)
-    facts = gather(facts, model_stages(facts, reader), "model.format")
-    if any(error.check != "model.tags" for error in facts.errors):  # the image may ask for other tags
-        return assemble(facts, judge(facts))
-    with prepare_runtime(facts, deadline, progress) as (workspace, facts):
-        if workspace is None:
-            return assemble(facts, judge(facts))
-        facts = gather(facts, serving_stages(workspace, facts, reader))
-        findings = _with_fixes(workspace, facts, judge(facts), reader)
-    return assemble(facts, findings)
+@dataclass(frozen=True)
+class Validation:
+    facts: Facts
+    report: Report
+
+
+def validate_on(
+    workspace: Workspace, facts: Facts, reader: ModelReader, reference: SharedReference | None
+) -> Validation:
+    """`facts` are those of the model's files."""
+    facts = gather(facts, serving_stages(workspace, facts, reader, reference))
+    return Validation(facts, assemble(facts, _with_fixes(workspace, facts, judge(facts), reader)))
 
 
 def _with_fixes(

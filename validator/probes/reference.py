@@ -1,5 +1,6 @@
 """TensorFlow in Python as the reference for the server's answers, in a child process."""
 
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -24,36 +25,45 @@ _RESERVE = 5  # seconds of the run's time that a slow reference may not use up
 
 
 class Reference:
-    """Answers requests in the order that they were submitted."""
+    """Holds one model at a time, and answers requests in the order that they were submitted."""
 
     def __init__(self, child: Child, folder: Path) -> None:
         self._child, self._folder = child, folder
-        self._submitted = 0
+        self._sent = 0
+        self._unanswered: set[int] = set()
         self._gave_up: str | None = None
+        self.models_loaded = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self._child.exit() is not None
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it can take another model."""
+        return not (self._unanswered or self.has_ended)
+
+    def load(self, model: SavedModel) -> None:
+        self.models_loaded += 1
+        self._send("load", json.dumps({"export_dir": str(model.path), "tags": sorted(model.tags)}).encode())
 
     def submit(self, request: Request) -> int:
         message = protos.message("tensorflow_serving.apis.predict_pb2", "PredictRequest")()
         message.model_spec.signature_name = request.signature
         for name, value in request.inputs.items():
             message.inputs[name].CopyFrom(to_proto(value))
-        draft = self._folder / "draft"
-        draft.write_bytes(message.SerializeToString())
-        draft.replace(self._folder / f"{self._submitted}.request")
-        self._submitted += 1
-        return self._submitted - 1
+        number = self._send("request", message.SerializeToString())
+        self._unanswered.add(number)
+        return number
 
     def collect(self, number: int, seconds: float, deadline: Deadline) -> ReferenceAnswer:
-        response, error = self._folder / f"{number}.response", self._folder / f"{number}.error"
         end = time.monotonic() + min(seconds, deadline.remaining() - _RESERVE)
         while True:
             ended = self._child.exit()
-            if response.exists():
-                return ReferenceAnswer(outputs=read_prediction(response.read_bytes()).outputs)
-            if error.exists():
-                return ReferenceAnswer(refusal=shorten(error.read_text()))
-            if (unloadable := self._folder / "load.error").exists():
-                self._gave_up = f"it cannot load the model ({shorten(unloadable.read_text(), 200)})"
-            elif ended:
+            if answer := self._answer(number):
+                self._unanswered.discard(number)
+                return answer
+            if ended:
                 memory = ", as when memory runs out" if ended.code == 137 else ""
                 self._gave_up = f"its process ended with code {ended.code}{memory}"
             elif time.monotonic() > end:
@@ -62,16 +72,29 @@ class Reference:
                 return ReferenceAnswer(unavailable=self._gave_up)
             deadline.sleep(0.01)
 
+    def _send(self, kind: str, content: bytes) -> int:
+        draft = self._folder / "draft"
+        draft.write_bytes(content)
+        draft.replace(self._folder / f"{self._sent}.{kind}")
+        self._sent += 1
+        return self._sent - 1
+
+    def _answer(self, number: int) -> ReferenceAnswer | None:
+        if (response := self._folder / f"{number}.response").exists():
+            return ReferenceAnswer(outputs=read_prediction(response.read_bytes()).outputs)
+        if (error := self._folder / f"{number}.error").exists():
+            return ReferenceAnswer(refusal=shorten(error.read_text()))
+        if (error := self._folder / f"{number}.unloadable").exists():
+            return ReferenceAnswer(
+                unavailable=f"it cannot load the model ({shorten(error.read_text(), 200)})"
+            )
+        return None
+
 
 @contextmanager
-def start_reference(model: SavedModel) -> Iterator[Reference]:
+def start_reference() -> Iterator[Reference]:
     with scratch_folder() as folder:
         env = {name: value for name, value in os.environ.items() if name not in XLA_VARIABLES}
-        command = (
-            *python_module("validator.workers.reference"),
-            str(model.path),
-            ",".join(model.tags),
-            str(folder),
-        )
+        command = (*python_module("validator.workers.reference"), str(folder))
         with start_child(command, {**env, **_ENV, "TMPDIR": str(folder)}) as child:
             yield Reference(child, folder)

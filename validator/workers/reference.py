@@ -1,12 +1,15 @@
 """Answer requests with `tf.saved_model.load`, as the model's author would in Python.
 
-Usage: python reference.py MODEL TAGS FOLDER
+Usage: python reference.py FOLDER
 
-The parent writes FOLDER/N.request, a PredictRequest, for N = 0, 1, ... We answer with N.response, a
-PredictResponse, or with N.error. If the model does not load, the reason goes in load.error.
+The parent writes one file in FOLDER for each N = 0, 1, ... N.load holds a model's path and tags as JSON,
+and that model replaces the last. N.request holds a PredictRequest. We answer it with N.response, a
+PredictResponse, or with the reason in N.error, or in N.unloadable if the model did not load.
 """
 
+import gc
 import itertools
+import json
 import sys
 import time
 from pathlib import Path
@@ -36,24 +39,31 @@ def answer(tf: Any, messages: Any, model: Any, data: bytes) -> bytes:
     return bytes(response.SerializeToString())
 
 
-def main(path: str, tags: str, folder: Path) -> None:
+def main(folder: Path) -> None:
     import tensorflow as tf
     from tensorflow_serving.apis import predict_pb2
 
-    try:
-        model = tf.saved_model.load(path, tags=tags.split(","))
-    except Exception as error:
-        write(folder / "load.error", describe(error))
-        return
+    model, load_error = None, b""
     for number in itertools.count():
-        request = folder / f"{number}.request"
-        while not request.exists():
+        load, request = folder / f"{number}.load", folder / f"{number}.request"
+        while not (load.exists() or request.exists()):
             time.sleep(0.005)
-        try:
-            write(request.with_suffix(".response"), answer(tf, predict_pb2, model, request.read_bytes()))
-        except Exception as error:
-            write(request.with_suffix(".error"), describe(error))
+        if load.exists():
+            if model is not None:
+                model = None
+                gc.collect()  # a loaded model is full of cycles, and holds all its weights
+            try:
+                model = tf.saved_model.load(**json.loads(load.read_bytes()))
+            except Exception as error:
+                load_error = describe(error)
+        elif model is None:
+            write(request.with_suffix(".unloadable"), load_error)
+        else:
+            try:
+                write(request.with_suffix(".response"), answer(tf, predict_pb2, model, request.read_bytes()))
+            except Exception as error:
+                write(request.with_suffix(".error"), describe(error))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    main(Path(sys.argv[1]))
