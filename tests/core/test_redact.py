@@ -7,6 +7,7 @@ import pytest
 from tests.reports.samples import FAILING, saying
 from validator.core.deployment import Change
 from validator.core.redact import redact
+from validator.core.secrets import hidden_variables
 from validator.core.text import shorten
 
 SECRET = "s3cr3t'va\"l\\ué  with-spaces"
@@ -88,3 +89,31 @@ def test_the_fields_that_programs_read_are_kept():
     report = redact(FAILING, {"A_TOKEN": "model", "B_TOKEN": "cuda", "C_TOKEN": "fail"})
     assert [(f.id, f.status) for f in report.checks] == [(f.id, f.status) for f in FAILING.checks]
     assert list(report.platforms) == ["cpu", "cuda"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("STORE", "postgres://me@corp:hunter2@db/x"),
+        ("STORE", "mysql://u:hunter2/x@db/x"),
+        ("HTTPS_PROXY", "u:hunter2@proxy:3128"),
+        ("DBPASS", "hunter2"),
+        ("SSHPASS", "hunter2"),
+        ("PASSWORD1", "hunter2"),
+    ],
+)
+def test_less_usual_names_and_urls(name, value):
+    assert "hunter2" not in repr(redact(saying(f"got {value} here"), {name: value}))
+    assert "hunter2" not in masked(f"in a pasted log: {name}={value}", {})
+
+
+def test_a_value_under_any_name_is_masked_where_the_server_is_quoted():
+    report = replace(FAILING, log_tail=("connecting with hunter2, level 12, flags --xla_dump_to=x1",))
+    env = {"INNOCENT": "hunter2", "LEVEL": "12", "XLA_FLAGS": "--xla_dump_to=x1"}
+    assert redact(report, env).log_tail == ("connecting with ***, level 12, flags --xla_dump_to=x1",)
+
+
+def test_only_variables_that_the_server_is_known_to_read_are_shown():
+    shown = {"XLA_FLAGS": "--a", "CUDA_VISIBLE_DEVICES": "0", "MODEL_NAME": "m", "MY_PORT": "9000"}
+    hidden = {"STAGE": "prod", "TF_VAR_db": "x", "TF_CONFIG": "s3://me:hunter2@host", "MY_TOKEN": "abc123"}
+    assert hidden_variables(shown | hidden, ["--port=9000", "--tag=abc123"]) == hidden

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests.runtimes.support import eventually
 from tests.support.models import model_path
 from tests.support.running import assert_passes, cli, finding, found, run, the_failure, words
 from tests.support.runtimes import containers, on_engine
+from validator import format_report
 from validator.core.files import cache_folder
 from validator.runtimes.host import owner
 from validator.runtimes.host.child import start_child
@@ -220,3 +222,33 @@ def test_an_engine_that_goes_away_is_never_a_pass(image, tmp_path_factory, monke
     assert finding(report, "probe.answer").status == "pass" and "Podman" in words(
         finding(report, "image.available")
     )
+
+
+def test_a_very_long_timeout_is_no_trouble(bad_server):
+    assert_passes(misbehave(bad_server, "none", timeout=1e12))
+
+
+@pytest.mark.engine
+def test_the_printed_command_runs_with_hidden_variables_taken_from_the_shell(image, tmp_path):
+    env = {"INNOCENT": "hunter2", "TF_NOTE": "it's two\nlines ##[a]"}
+    report = run("jit", image, env=env, fail_fast=True)
+    assert "hunter2" not in format_report(report, "json")
+    (printed,) = re.findall(r"Run +(docker run .*)", format_report(report))
+    shown = printed.replace("docker run", "docker run --entrypoint /bin/sh").partition(f" {image}")[0]
+    script = f"""{re.sub(r" -p [^ ]+", "", shown)} {image} -c 'printf %s "$INNOCENT/$TF_NOTE"'"""
+    done = subprocess.run(
+        ["bash", "-c", script], env=os.environ | {"INNOCENT": "mine"}, capture_output=True, text=True
+    )
+    assert done.stdout == f"mine/{env['TF_NOTE']}"
+
+
+@pytest.mark.engine
+def test_a_container_that_something_else_removes(image):
+    def remove(step):
+        if step.startswith("Calling"):
+            ours = containers(on_engine("docker", image), f"label=validate-serving.owner={owner.mark()}")
+            subprocess.run(["docker", "rm", "--force", *ours], check=True, capture_output=True)
+
+    report = run("affine", image, progress=remove)
+    assert (found(report, "fail"), found(report, "unverified")) == ([], ["server.finished"])
+    assert "removed during the run" in finding(report, "server.finished").summary

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from validator.cli import console
 from validator.cli.config import with_config
 from validator.cli.output import deliver, require_writable, write_out
 from validator.cli.parser import MAIN, PROGRAM
@@ -27,6 +28,7 @@ def _validate(given: Values) -> int:
     if given.get("list-checks"):
         return _list_checks()
     given = with_config(given)
+    console.keep_secret(dict(given.get("env", ())), given.get("flags", ()))
     deployment, options = filled(Deployment, given), filled(Options, given)
     require_writable(given)
     from validator.commands.validate import run
@@ -40,7 +42,8 @@ def _list_checks() -> int:
     from validator.checks.catalogue import DECLARED
 
     width = max(len(check.id) for check in DECLARED)
-    print("\n".join(f"{check.id:<{width}}  {check.purpose}" for check in DECLARED))
+    with console.writing_to(sys.stdout):
+        print("\n".join(f"{check.id:<{width}}  {check.purpose}" for check in DECLARED))
     return 0
 
 
@@ -66,7 +69,7 @@ def _explain(given: Values) -> int:
 
     if (name := given["log"]) == "-":
         if sys.stdin.isatty():
-            print("Paste the log or the error, then press Ctrl-D.", file=sys.stderr)
+            console.say("Paste the log or the error, then press Ctrl-D.")
         return deliver(explain(sys.stdin.buffer, "standard input"), given)
     try:
         with Path(name).open("rb") as stream:

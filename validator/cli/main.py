@@ -1,7 +1,6 @@
 """The entry point: signals, errors and the exit code."""
 
 import gc
-import io
 import os
 import signal
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
+from validator.cli import console
 from validator.cli.parser import parse
 from validator.core.errors import BrokenError, UsageError, ValidatorError
 
@@ -30,43 +30,37 @@ def _on_signal(number: int, _frame: FrameType | None) -> None:
 
 def main(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit code."""
+    console.keep_secret({}, arguments)
     try:
-        name, given = parse(arguments)
+        with console.writing_to(sys.stdout):  # --help and --version end in here
+            name, given = parse(arguments)
+        console.keep_secret(dict(given.get("env", ())), given.get("flags", ()))
         from validator.cli.commands import RUNNERS
 
         return RUNNERS[name](given)
     except ValidatorError as error:
-        _complain(error.message, error.fix)
+        console.say("\n".join(filter(None, (f"error: {error.message}", error.fix))))
         if isinstance(error, UsageError):
             return 2
         return 1 if isinstance(error, BrokenError) else 3
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         return 128 + signal.SIGPIPE
     except Exception as error:
-        _complain(f"validate-serving has a bug. {type(error).__name__}: {error}", "Please report it.")
+        console.say(f"error: validate-serving has a bug. {type(error).__name__}: {error}\nPlease report it.")
         return 3
-
-
-def _complain(message: str, fix: str | None) -> None:
-    text = f"error: {message}" + (f"\n{fix}" if fix else "")
-    escaped = (each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
-    print("".join(escaped).replace("\n", "\n  "), file=sys.stderr)
 
 
 def run() -> NoReturn:
     for number in _ENDING_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _on_signal)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    console.open_streams()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     gc.set_threshold(100_000)  # imports and graphs make many objects that stay, and few cycles
     try:
         code = main(sys.argv[1:])
     except _Signalled as signalled:
-        print(f"Stopped by {signal.Signals(signalled.number).name}.", file=sys.stderr)
+        console.say(f"Stopped by {signal.Signals(signalled.number).name}.")
         code = 128 + signalled.number
     gc.freeze()  # or the interpreter's last collections take 0.1 s
     sys.exit(code)

@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import TextIO
 
-from validator.core.errors import UsageError
+from validator.cli import console
+from validator.core.errors import UnavailableError, UsageError
 from validator.core.files import write_whole
 from validator.core.report import Comparison, Report, Verdict
 from validator.settings.setting import Values
@@ -48,11 +49,15 @@ def deliver(result: Report | Comparison, given: Values) -> int:
     screen = sys.stderr if "-" in targets.values() else sys.stdout
     complaints = [write_out(formatters[name](result), target) for name, target in targets.items()]
     lost = [complaint for complaint in complaints if complaint]
-    print_report(result, screen, verbose=given.get("verbose", False))
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        _tell_github(result, screen)
+    try:
+        with console.writing_to(screen):
+            print_report(result, screen, verbose=given.get("verbose", False))
+            if os.environ.get("GITHUB_ACTIONS") == "true":
+                _tell_github(result, screen)
+    except UnavailableError as error:
+        lost.append(error.message)
     for complaint in lost:
-        print(f"error: {complaint}", file=sys.stderr)
+        console.say(f"error: {complaint}")
     return result.exit_code or (Verdict.UNVERIFIED.exit_code if lost else 0)
 
 
@@ -63,8 +68,10 @@ def write_out(text: str, target: Path | str) -> str | None:
         if isinstance(target, Path):
             write_whole(target, data)
         else:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
+            with console.writing_to(sys.stdout):
+                sys.stdout.buffer.write(data)
+    except UnavailableError as error:
+        return error.message
     except OSError as error:
         return f"Cannot write {target}: {error.strerror}."
     return None
@@ -79,4 +86,4 @@ def _tell_github(result: Report | Comparison, screen: TextIO) -> None:
             with Path(summary).open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(github.step_summary(result))
         except OSError as error:
-            print(f"Cannot write the step summary {summary}: {error.strerror}.", file=sys.stderr)
+            console.say(f"Cannot write the step summary {summary}: {error.strerror}.")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from validator.cli import console
 from validator.core.progress import Progress
 
 _TICK = 0.2
@@ -27,8 +28,7 @@ class _Ticker:
         self.done = threading.Event()
 
     def report(self, step: str) -> None:
-        printable = "".join(character if character.isprintable() else " " for character in step)
-        self._step = printable.replace("##[", "## [")
+        self._step = " ".join(console.safe(step))
 
     def run(self) -> None:
         with suppress(OSError, ValueError):  # nobody is reading

@@ -7,14 +7,16 @@ from contextlib import contextmanager
 
 from validator.core.errors import DeadlineError
 
+_LONGEST = 2_000_000  # seconds: 23 days. Sockets, locks and gRPC refuse much longer waits
+
 
 class Deadline:
     """A time limit that another thread may cut short by setting `cancelled`."""
 
     def __init__(self, seconds: float, cancelled: threading.Event | None = None) -> None:
-        self.seconds = seconds
+        self.seconds = min(seconds, _LONGEST)
         self.cancelled = cancelled or threading.Event()
-        self._end = time.monotonic() + seconds
+        self._end = time.monotonic() + self.seconds
 
     def remaining(self) -> float:
         """Seconds left, always above zero. Raises DeadlineError when there are none."""

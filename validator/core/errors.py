@@ -36,6 +36,10 @@ class UnavailableError(ValidatorError):
     """Something that we need is not to be had: an engine, an image, a Pod. Exit 3."""
 
 
+class ServerLostError(UnavailableError):
+    """Something else removed a server that we had started. Exit 3."""
+
+
 class BrokenError(ValidatorError):
     """The thing under test cannot work: an image that cannot start, a build that fails. Exit 1."""
 

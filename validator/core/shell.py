@@ -1,10 +1,11 @@
-"""Just enough of the shell to read a script without running it.
+"""Just enough of the shell to write a command, and to read a script without running it.
 
 Every statement is taken to run, in order, so what is read here is only a prediction.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -136,3 +137,21 @@ class _Expander:
         if self.splits and not quoted:
             value = re.sub(r"\s+", _SPLIT, value)
         return value, end
+
+
+def quote(word: str) -> str:
+    """As `shlex.quote`, but on one line: a word with a control character takes the $'...' form."""
+    if not re.search(r"[\x00-\x1f\x7f]", word):
+        return shlex.quote(word)
+    escaped = re.sub(r"[\x00-\x1f\x7f'\\#]", lambda found: f"\\{ord(found[0]):03o}", word)
+    return f"$'{escaped}'"
+
+
+def join(words: Iterable[str]) -> str:
+    return " ".join(map(quote, words))
+
+
+def assignments(env: Mapping[str, str], by_name: Iterable[str], prefix: str = "") -> list[str]:
+    """What sets variables before a command. Those `by_name` take the shell's own values."""
+    named = [f'{quote(prefix + name)}="${name}"' for name in by_name if re.fullmatch(r"\w+", name, re.ASCII)]
+    return [*(f"{quote(name)}={quote(value)}" for name, value in env.items()), *named]

@@ -3,7 +3,13 @@
 import traceback
 from dataclasses import dataclass
 
-from validator.core.errors import BrokenError, DeadlineError, UnavailableError, ValidatorError
+from validator.core.errors import (
+    BrokenError,
+    DeadlineError,
+    ServerLostError,
+    UnavailableError,
+    ValidatorError,
+)
 from validator.core.findings import SERVER, Basis, Subject
 from validator.diagnosis.match import diagnose
 from validator.savedmodel.model import ModelError
@@ -29,7 +35,7 @@ def stage_error(error: Exception, unavailable_check: str = "image.available") ->
         known = diagnose(error.message)
         check = known.check if known and known.check.startswith("image.") else "image.server"
         return StageError(check, error, basis=Basis.LIVE)
-    if isinstance(error, DeadlineError):
+    if isinstance(error, DeadlineError | ServerLostError):
         return StageError("server.finished", error)
     if isinstance(error, ValidatorError):
         return StageError(unavailable_check, error)

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from validator.core.declared import GrpcHealth, HttpGet
 from validator.core.deployment import Deployment, Mount
 from validator.core.report import Source
+from validator.core.secrets import hidden_variables
 from validator.facts.run import Ports
 from validator.image.facts import ImageFacts
 from validator.launch.config import ServerConfig
@@ -90,10 +91,12 @@ def plain_launch(
         folder = layout.base or next(iter(layout.versions.values())).parent
         base = workspace.files.path_of(folder.resolve(), entry.base_path)
         flags = (f"--model_name={entry.name}", f"--model_base_path={base}", *flags)
+    hidden = hidden_variables(deployment.env, (*image.command.before, *image.command.after))
     return Launch(
         args=_arguments(image, flags),
         entrypoint=image.info.launch_entrypoint,
-        env=deployment.env,
+        env={name: value for name, value in deployment.env.items() if name not in hidden},
+        env_by_name=tuple(hidden),
         mounts=mounts,
         ports=tuple(port for port in (line.number("port"), line.number("rest_api_port")) if port),
         resources=deployment.resources,

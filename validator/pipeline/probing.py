@@ -34,7 +34,7 @@ def probe_server(started: Started, facts: Facts, progress: Progress) -> tuple[Ru
     except UsageError:
         raise
     except Exception as raised:
-        error = stage_error(raised)
+        error = stage_error(raised, "server.finished")
     return replace(_snapshot(started, probers), fatal_call=fatal_call, flag_effects=flag_effects), error
 
 

@@ -34,7 +34,8 @@ class BuildLog:
         where = f" at {self.step}" if self.step else ""
         evidence = [f"  {line}" for line in self.output]
         fix = fix or "Correct that step of the definition."
-        return kind(f"The build failed{where}:", fix, evidence=evidence)
+        cause = "The builder stopped with an error."
+        return kind(f"The build failed{where}.", fix, cause=cause, evidence=evidence)
 
 
 def plain(line: str) -> str:

@@ -57,6 +57,9 @@ class Launch:
     claims: tuple[Claim, ...] = ()
     ports: tuple[int, ...] = ()  # TCP ports, as the program sees them, that we must be able to reach
     resources: Resources = field(default_factory=Resources)
+    env_by_name: tuple[
+        str, ...
+    ] = ()  # for `command_line`: variables that take the values in the user's shell
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
 _STEP = re.compile(r"INFO: +(?P<stage>.*?)\.*$|\+ (?P<command>.*)")
 _NOT_THE_DEFINITION = {
     r"Requesting capability set": (
-        "Running %post as root takes every capability, and this process lacks one. "
+        "Building as root takes every Linux capability, and this process lacks one. "
         "Build as an ordinary user, or in a privileged container."
     ),
     r"could not use fakeroot|must be the root user|user namespace": (

@@ -2,10 +2,10 @@
 
 import os
 import re
-import shlex
 import tempfile
 from pathlib import Path, PurePosixPath
 
+from validator.core import shell
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import UnavailableError, UsageError
 from validator.runtimes.apptainer.engine import ApptainerEngine
@@ -53,10 +53,10 @@ def variables(engine: ApptainerEngine, launch: Launch) -> dict[str, str]:
 
 
 def typed_command(engine: ApptainerEngine, image: str, launch: Launch) -> str:
-    settings = [f"{name}={shlex.quote(value)}" for name, value in variables(engine, launch).items()]
+    settings = shell.assignments(variables(engine, launch), launch.env_by_name, f"{engine.prefix}ENV_")
     verb = "run" if launch.entrypoint is None else "exec"
     words = [Path(engine.path).name, verb, *options(engine, list(launch.mounts), launch.resources), image]
-    return " ".join([*settings, shlex.join([*words, *(launch.entrypoint or ()), *(launch.args or ())])])
+    return " ".join([*settings, shell.join([*words, *(launch.entrypoint or ()), *(launch.args or ())])])
 
 
 def require_gpu() -> None:

@@ -1,9 +1,9 @@
 """A Launch in the two spellings of Docker: the API's, and the command line's."""
 
 import re
-import shlex
 from typing import Any
 
+from validator.core import shell
 from validator.core.deployment import Resources
 from validator.core.errors import UnavailableError
 from validator.runtimes.docker.access import DaemonAccess
@@ -51,6 +51,8 @@ def run_command(program: str, image: str, launch: Launch) -> str:
         words += ["--mount", mount_option(mount)]
     for name, value in launch.env.items():
         words += ["-e", f"{name}={value}"]
+    for name in launch.env_by_name:
+        words += ["-e", name]
     limits = launch.resources
     options = {"--gpus": limits.gpus, "--memory": limits.memory, "--cpus": limits.cpus, "--user": limits.user}
     for option, setting in options.items():
@@ -58,7 +60,7 @@ def run_command(program: str, image: str, launch: Launch) -> str:
             words += [option, str(setting)]
     if launch.entrypoint is not None:
         words += ["--entrypoint", *(launch.entrypoint[:1] or [""])]
-    return shlex.join([*words, image, *(launch.entrypoint or ())[1:], *(launch.args or ())])
+    return shell.join([*words, image, *(launch.entrypoint or ())[1:], *(launch.args or ())])
 
 
 def _limits(engine: DockerEngine, resources: Resources) -> dict[str, Any]:

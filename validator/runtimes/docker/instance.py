@@ -9,11 +9,11 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 
 from validator.core.background import in_background
 from validator.core.deadline import Deadline
-from validator.core.errors import UnavailableError
+from validator.core.errors import ServerLostError, UnavailableError
 from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.host import machine, procfs
@@ -165,8 +165,17 @@ class ContainerInstance(Instance):
         return Completed(Exit(code), stdout, stderr)
 
     def _inspect(self) -> dict[str, Any]:
-        request = partial(self._engine.api.inspect_container, self._id)
-        self._details = dict(self._engine.call("inspect the container", request, self._deadline))
+        def request() -> dict[str, Any]:
+            try:
+                return dict(self._engine.api.inspect_container(self._id))
+            except NotFound as error:
+                raise ServerLostError(
+                    "The server's container was removed during the run.",
+                    "Run again, and keep clean-up jobs away from containers named validate-serving-*.",
+                    cause="Another program, such as `docker rm` or a clean-up job, removed it.",
+                ) from error
+
+        self._details = self._engine.call("inspect the container", request, self._deadline)
         self._asked = time.monotonic()
         return self._details
 

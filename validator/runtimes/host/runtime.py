@@ -2,12 +2,12 @@
 
 import errno
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from validator.core import shell
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UsageError
 from validator.core.progress import Progress
@@ -99,8 +99,8 @@ class HostRuntime(StreamingRuntime):
         yield FolderFiles(Path("/"), deadline)
 
     def command_line(self, launch: Launch) -> str:
-        settings = [f"{name}={value}" for name, value in self._settings(launch).items()]
-        return shlex.join([*(["env", *settings] if settings else []), *self._command(launch)])
+        settings = shell.assignments(self._settings(launch), launch.env_by_name)
+        return " ".join([*(["env", *settings] if settings else []), shell.join(self._command(launch))])
 
     @contextmanager
     def _running(self, launch: Launch, deadline: Deadline, output: Output | None) -> Iterator[Instance]:

@@ -3,10 +3,10 @@
 import copy
 import json
 import posixpath
-import shlex
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from validator.core import shell
 from validator.core.deployment import Resources
 from validator.runtimes.interface import Launch
 from validator.runtimes.kubernetes.spec import Json, escape, identity_for, limits_for
@@ -111,12 +111,14 @@ class PodFactory:
         bare = replace(self, template=PodTemplate(container={"name": self.container}))
         pod = bare.serving(replace(launch, mounts=()))
         comments = [f"{json.dumps(one.target)} holds {json.dumps(str(one.source))}" for one in launch.mounts]
+        if launch.env_by_name:
+            comments.append(f"set {', '.join(map(json.dumps, launch.env_by_name))} from a Secret")
         if self.template.path:
             added = {key: value for key, value in pod["containers"][0].items() if value and key != "name"}
             del added["imagePullPolicy"]
             place = f"container {self.container!r} of {str(self.template.path)!r}"
             return "# " + "; ".join([f"{place} with {json.dumps(added)}", *comments])
-        line = shlex.join([*kubectl, *_run_arguments(pod, launch)])
+        line = shell.join([*kubectl, *_run_arguments(pod, launch)])
         return f"{line}  # {'; '.join(comments)}" if comments else line
 
     def _base(self) -> tuple[Json, Json]:

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from validator.core.background import Task
 from validator.core.deadline import Deadline
-from validator.core.errors import DeadlineError, UnavailableError, ValidatorError
+from validator.core.errors import DeadlineError, ServerLostError, UnavailableError, ValidatorError
 from validator.core.progress import Progress
 from validator.runtimes.host import owner
 from validator.runtimes.host.watchdog import Watchdog
@@ -41,7 +41,7 @@ class Pod:
     def current(self) -> Json:
         if self._deleted:
             status.exit_of(self._latest, "")  # raises with the cluster's reason, if it gave one
-            raise UnavailableError(f"Something else deleted Pod {self.name}.", "Run again.")
+            raise ServerLostError(f"Something else deleted Pod {self.name}.", "Run again.")
         self._watch.ensure_running()
         return self._latest
 

@@ -1,0 +1,138 @@
+"""Which values are secret, and masking them in text."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from urllib.parse import quote, unquote
+
+MASK = "***"
+
+Pair = tuple[str, str]  # a name and its value
+
+# What TensorFlow, CUDA, their libraries and the stock entrypoint read. Terraform uses TF_ too.
+_KNOWN_VARIABLE = re.compile(
+    r"TF_(?!VAR_|TOKEN_|CLI_|CLOUD_)\w+|(XLA|TENSORFLOW|JAX|PJRT|GRPC|OMP|KMP|MKL|DNNL|ONEDNN|MALLOC|LD|LC)_\w+"
+    r"|(CUDA|CUDNN|CUBLAS|NCCL|NVIDIA|NV)(_\w+)?|MODEL_NAME|MODEL_BASE_PATH|NO_GCE_CHECK|PATH|LANG|TZ|TMPDIR"
+)
+_SECRET_WORD = re.compile(
+    r"\w*(?:token|secret|pass|password|passwd|passphrase|apikey|accesskey|privatekey)\d*"
+    r"|(?:secrets|pwd|key|auth|authorization|credentials?|creds|cookie|pat|sas|sig)\d*"
+)
+_POINTS_AT_ONE = frozenset({"file", "path", "dir", "sock"})  # the last word of a name
+_TRIVIAL = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"})
+_SHORTEST = 4  # a shorter value is masked only after its name
+_DISTINCTIVE = 8  # a shorter value is masked only as a whole word
+_NUMBER_OR_PATH = re.compile(r"[\d.,-]+|/[\w./:-]*")
+_SETTING = re.compile(r"(?<![\w.-])([\w.-]{1,100})=(?=([^\s,;&]{1,4000}))")
+_IN_TEXT = re.compile(r"""(?<![\w.-])([\w.-]{1,100})(=["']?)([^\s,;&?"']{4,})""")  # as in a pasted log
+# A port before a path has the form of a password, and so does the tag in `name:tag@sha256:...`.
+_PASSWORD = r"(?!\d{1,5}/|//)(\S{1,500})(?=@(?!sha256:)|(?<=\.\.\.)$)"
+_URL_PASSWORD = re.compile(
+    rf"""((?:://[^\s/:]{{0,200}}|(?:^|=["']?)[\w.%-]{{1,200}}(?=:\S{{1,500}}@)):){_PASSWORD}"""
+)
+_URL_TOKEN = re.compile(r"(://)([\w-]{20,500})(?=@(?!sha256:))")
+
+
+def hidden_variables(env: Mapping[str, str], flags: Sequence[str]) -> dict[str, str]:
+    """The variables whose values are not shown: all but those that the server is known to read.
+
+    A value that is a part of the server's `flags` was read by the entrypoint.
+    """
+    parts = {part for flag in flags for part in (flag.partition("=")[2], *re.split(r"[=/,]", flag))}
+
+    def is_shown(name: str, value: str) -> bool:
+        is_read = _KNOWN_VARIABLE.fullmatch(name) or (value and value in parts)
+        return bool(is_read) and not any(_secrets_in([(name, value)]))
+
+    return {name: value for name, value in env.items() if not is_shown(name, value)}
+
+
+def find_secrets(env: Mapping[str, str], flags: Sequence[str] = ()) -> list[Pair]:
+    """The values that are secret by their name or their form."""
+    return list(_secrets_in([*env.items(), *_flag_settings(flags)]))
+
+
+def possible_secrets(env: Mapping[str, str], flags: Sequence[str] = ()) -> list[Pair]:
+    """The values of hidden variables, but for numbers, paths and short words, which any log is full of."""
+    return [
+        (name, value)
+        for name, value in hidden_variables(env, flags).items()
+        if not _NUMBER_OR_PATH.fullmatch(value) and (len(value) >= _DISTINCTIVE or not value.isalpha())
+    ]
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    if not words or name == "PWD" or words[-1] in _POINTS_AT_ONE or value.strip().lower() in _TRIVIAL:
+        return False
+    if words[-1] == "credentials" and re.fullmatch(r"/[\w./-]+", value):  # GOOGLE_APPLICATION_CREDENTIALS
+        return False
+    return words[-2:] == ["amz", "signature"] or any(_SECRET_WORD.fullmatch(word) for word in words)
+
+
+def _flag_settings(flags: Sequence[str]) -> Iterator[Pair]:
+    for flag, following in pairwise([*flags, "-"]):
+        name, equals, value = flag.partition("=")
+        if equals:
+            yield name, value
+        elif flag.startswith("-") and not following.startswith("-"):
+            yield flag, following
+
+
+def _secrets_in(settings: Iterable[Pair]) -> Iterator[Pair]:
+    """With those inside a value too: `?token=...`, `Password=...;`, a URL's password."""
+    for name, value in settings:
+        yield from (pair for pair in [(name, value), *_SETTING.findall(value)] if _looks_secret(*pair))
+        for _, password in _URL_PASSWORD.findall(value):
+            yield from ((name, password), (name, unquote(password)))
+
+
+def _forms(value: str) -> set[str]:
+    """The ways in which a value, or one line of it, turns up in messages and commands."""
+    lines = [line.strip() for line in value.splitlines()]
+    parts = {value, *(line for line in lines if len(line) >= _DISTINCTIVE or len(lines) == 1)}
+    parts |= set(re.findall(r"^(?:Bearer|Basic) (\S+)$", value))
+    forms = set()
+    for part in parts:
+        escaped = json.dumps(part)[1:-1]
+        forms |= {part, escaped, json.dumps(part, ensure_ascii=False)[1:-1], json.dumps(escaped)[1:-1]}
+        forms |= {repr(part)[1:-1], repr('"' + part)[2:-1], part.replace("'", "'\"'\"'")}
+        forms.add(quote(part, safe="", errors="replace"))
+    return forms | {" ".join(form.split()) for form in forms}
+
+
+class Masker:
+    """Masks these values, and whatever else in a text has the form of a secret."""
+
+    def __init__(self, secrets: Sequence[Pair]) -> None:
+        self._short = {(name, value) for name, value in secrets if len(value) < _SHORTEST}
+        forms = {form for _, value in secrets if len(value) >= _SHORTEST for form in _forms(value)}
+        self._forms = sorted((form for form in forms if len(form) >= _SHORTEST), key=len, reverse=True)
+
+    def __call__(self, text: str, name: str = "") -> str:
+        """`name` is the key under which the text is stored, if any."""
+        if (name, text) in self._short:
+            return MASK
+        for form in self._forms:
+            if len(form) >= _DISTINCTIVE:
+                text = _mask_beginnings(text.replace(form, MASK), form)
+            elif form in text:
+                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])", MASK, text)
+        for key, value in self._short:
+            text = re.sub(rf"({re.escape(key)}[= ]['\"]?){re.escape(value)}(?!\w)", rf"\1{MASK}", text)
+        text = _IN_TEXT.sub(lambda m: m[1] + m[2] + MASK if _looks_secret(m[1], m[3]) else m[0], text)
+        return _URL_TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+
+
+def _mask_beginnings(text: str, secret: str) -> str:
+    """Mask the secret where a message was cut short in the middle of it."""
+    start = text.find(secret[:_SHORTEST])
+    while start >= 0:
+        end = text.find("...", start + _SHORTEST)
+        if end < 0 and len(text) - start >= _DISTINCTIVE:
+            end = len(text)
+        if end >= 0 and secret.startswith(text[start:end]):
+            text = text[:start] + MASK + text[end:]
+        start = text.find(secret[:_SHORTEST], start + 1)
+    return text
