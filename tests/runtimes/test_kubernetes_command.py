@@ -59,6 +59,20 @@ def test_a_template_supplies_the_flag_and_the_name(validate, namespace):
     assert any(check["subject"] == "ranker/1/serving_default" for check in report["checks"])
 
 
+def test_a_manifests_wiring_is_tried_in_its_pod(validate, tmp_path):
+    container = {
+        "name": "server",
+        "ports": [{"containerPort": 8501}, {"containerPort": 9000}],
+        "readinessProbe": {"httpGet": {"path": "/healthz", "port": 8501}},
+        "livenessProbe": {"exec": {"command": ["bash", "-c", "echo > /dev/tcp/127.0.0.1/8501"]}},
+        "startupProbe": {"exec": {"command": ["no-such-program"]}},
+    }
+    (tmp_path / "pod.json").write_text(json.dumps({"kind": "Pod", "spec": {"containers": [container]}}))
+    report = report_of(validate("affine", "--deployment", tmp_path / "pod.json"), 1)
+    failed = {check["subject"] for check in report["checks"] if check["status"] == "fail"}
+    assert failed == {"port 9000", "readinessProbe", "startupProbe"}
+
+
 def test_a_model_is_served_from_a_claim(validate, namespace):
     namespace.claim("models", model_path("jit").parent)
     report_of(validate("affine", "--model-claim", "models:affine"), 0)

@@ -57,7 +57,7 @@ def _with_edit(finding: Finding, facts: Facts) -> Finding:
 def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image = facts.deployment, facts.image
     arguments = facts.command_line.arguments if facts.command_line else ()
-    notes = [*(image.info.notes if image else ()), *facts.config.notes]
+    notes = [*deployment.notes, *(image.info.notes if image else ()), *facts.config.notes]
     if declared := deployment.declared:
         notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.not_applied]
     if facts.runtime.name == "embedded":

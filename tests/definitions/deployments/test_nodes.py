@@ -69,7 +69,7 @@ def test_any_value_in_any_place_is_read_or_refused(read, sample, index, value, o
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "holds no Pod"),
+        ("# nothing", "it is empty"),
         ("kind: Service\nspec: {}", "holds no Pod"),
         ("spec:\n\tcontainers: []", "line 2: it is not valid YAML"),
         ("spec: {containers: [{name: a, image: {{ .Values.image }} }]}", "it is a Helm template"),

@@ -63,6 +63,16 @@ def test_the_entrypoint_and_command_replace_the_images_as_in_docker(deploy, body
     assert (info.entrypoint, info.cmd, deployment.flags) == (entrypoint, cmd, flags)
 
 
+def test_the_last_env_file_wins_and_what_docker_keeps_is_said(write):
+    files = (write("a", "A=old \nB='hunter'\nC=a#b"), write("b", "A=new\nD=hunter # why"))
+    deployment = with_files_read(Deployment(env_files=files))
+    assert deployment.env == {"A": "new", "B": "'hunter'", "C": "a#b", "D": "hunter # why"}
+    assert deployment.notes == (
+        "On line 2 of a, the value of B includes its quotes, as under docker run.",
+        "On line 2 of b, the value of D includes the comment after it, as under docker run.",
+    )
+
+
 def test_a_fix_goes_into_the_script_that_starts_the_server():
     deployment = Deployment(entrypoint=("sh", "-c", f"{SERVER} --a=false --ab; echo --a-b"))
     fixed = apply_change(Change(add_flags=("--a=true",)), deployment)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from validator.core.declared import Place
 from validator.core.errors import UsageError
-from validator.core.text import read_text
+from validator.core.text import listing, read_text
 from validator.definitions.deployments.interpolation import Lookup, interpolate
 from validator.definitions.deployments.nodes import error_at
 
@@ -17,6 +17,11 @@ _NAME = re.compile(
 )
 _QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _UNQUOTED = re.compile(".*")
+_KEPT_BY_DOCKER = {
+    "its quotes": r"""^(["']).*\1\s*$""",
+    "the comment after it": r"\s#",
+    "the spaces around it": r"^\s|\s$",
+}
 _ESCAPES = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True)) | {"$": "$$"}
 
 
@@ -47,6 +52,13 @@ def read_docker_env_file(path: Path, lookup: Lookup) -> dict[str, Variable]:
         if value is not None:
             variables[name] = Variable(Place(path, number), value)
     return variables
+
+
+def surprises(variables: Mapping[str, Variable]) -> Iterator[str]:
+    """Values of a Docker env file that keep what a shell, or Compose, would have taken off."""
+    for name, variable in variables.items():
+        if kept := [what for what, pattern in _KEPT_BY_DOCKER.items() if re.search(pattern, variable.value)]:
+            yield f"On {variable.place}, the value of {name} includes {listing(kept)}, as under docker run."
 
 
 def read_compose_env_file(path: Path, lookup: Lookup, earlier: Mapping[str, Variable]) -> dict[str, Variable]:

@@ -183,7 +183,9 @@ def read_yaml(path: Path) -> YamlFile:
             raise
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             place = Place(path, error.problem_mark.line + 1)
-            fix = "Check the indentation and the quotes there. YAML is indented with spaces, never tabs."
+            fix = (
+                "Check the indentation and the quotes there. Tabs and no-break spaces do not count as spaces."
+            )
             raise error_at(place, f"it is not valid YAML ({error.problem})", fix) from error
         raise UsageError(f"Cannot use {path}: it is not valid YAML ({shorten(str(error))}).") from error
     return YamlFile(documents, tuple(builder.repeated_keys))

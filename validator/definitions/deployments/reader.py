@@ -20,6 +20,8 @@ def read_workload(paths: Sequence[Path], overrides: Overrides) -> Workload:
     """Several Compose files are merged in order, and several manifests are read as one. Raises UsageError."""
     names = [file for path in paths for file in _files_at(path)]
     files = [file for file in map(read_yaml, names) if file.documents]
+    if names and not files:
+        raise UsageError(f"Cannot use {names[0]}: it is empty.", "Check the step that was to write it.")
     if not any(map(is_compose, files)):
         return read_manifest(files, overrides, listing(map(str, paths)))
     if any(document.is_mapping and document.get("kind") for file in files for document in file.documents):

@@ -37,13 +37,15 @@ def with_files_read(deployment: Deployment) -> Deployment:
     if deployment.declared is not None or not (paths or deployment.env_files):
         return deployment
     # Most runs have no file, and need no YAML parser.
-    from validator.definitions.deployments.env_files import read_docker_env_file
+    from validator.definitions.deployments.env_files import read_docker_env_file, surprises
     from validator.definitions.deployments.reader import read_workload
 
-    env: dict[str, str] = {}
-    for path in deployment.env_files:
-        env |= {name: one.value for name, one in read_docker_env_file(path, os.environ.get).items()}
-    deployment = replace(deployment, env={**env, **deployment.env}, env_files=())
+    for path in reversed(deployment.env_files):
+        variables = read_docker_env_file(path, os.environ.get)
+        new = {name: one for name, one in variables.items() if name not in deployment.env}
+        env = {**{name: one.value for name, one in new.items()}, **deployment.env}
+        deployment = replace(deployment, env=env, notes=(*surprises(new), *deployment.notes))
+    deployment = replace(deployment, env_files=())
     if not paths:
         return deployment
     overrides = Overrides(
