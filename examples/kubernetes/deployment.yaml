@@ -40,10 +40,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: models, mountPath: /models, readOnly: true}
+            - {name: model, mountPath: /models/ranker, readOnly: true}
             - {name: scratch, mountPath: /tmp}
       volumes:
-        - {name: models, emptyDir: {}} # in production, the claim or bucket that holds the models
+        - {name: model, emptyDir: {}} # in production, the claim or bucket that holds the model
         - {name: scratch, emptyDir: {}}
 ---
 apiVersion: v1

@@ -244,32 +244,34 @@ def _grpc_advice(status: str, probe: str, facts: Facts) -> _Advice:
 @check(
     "wiring.startup",
     "No liveness, startup or health probe gives up before the model has loaded.",
-    ("wiring.health",),
 )
 def startup(facts: Facts) -> Iterator[Finding]:
-    """A readiness probe never gives up, and a startup probe holds the liveness probe back."""
+    """A readiness probe never gives up: it retries until the model has loaded."""
     wiring, seconds = facts.wiring, facts.run and facts.run.load_seconds
     if wiring is None or not seconds:
         return
-    probes = {result.probe.role: result.probe for result in wiring.results}
-    probe = probes.get(Role.STARTUP) or probes.get(Role.LIVENESS) or probes.get(Role.HEALTHCHECK)
-    if probe is None or not _waits_for_the_server(probe, wiring):
-        return
+    for result in wiring.results:
+        probe = result.probe
+        can_give_up = probe.role is not Role.READINESS and not probe.held_back
+        if can_give_up and result.outcome is Outcome.SUCCEEDED and _waits_for_the_server(probe, wiring):
+            yield _in_time(probe, seconds, on_cluster=facts.deployment.cluster.pod is not None)
+
+
+def _in_time(probe: HealthProbe, seconds: float, on_cluster: bool) -> Finding:
     name, patience = probe.role.value, probe.delay + (probe.failures - 1) * probe.period
     times = (
         f"The server opened its ports after {seconds:.1f} s, and the {name} can give up after {patience:g} s"
     )
     if seconds <= patience:
-        yield passed(name, times, Basis.LIVE)
-        return
+        return passed(name, times, Basis.LIVE)
     # Only a cluster's load time is production's. The first try may come up to a period late.
-    proven = facts.deployment.cluster.pod is not None and seconds > patience + 2 * probe.period
+    proven = on_cluster and seconds > patience + 2 * probe.period
     fixes = {
         Role.STARTUP: f"Raise failureThreshold of the probe on {probe.place}",
         Role.LIVENESS: f"Add a startupProbe like the probe on {probe.place}, with a failureThreshold",
         Role.HEALTHCHECK: f"Give the healthcheck on {probe.place} a start_period",
     }
-    yield problem(
+    return problem(
         Status.FAIL if proven else Status.WARN,
         name,
         f"The {name} {'gives' if proven else 'may give'} up before the model has loaded",
@@ -304,7 +306,7 @@ def model(facts: Facts) -> Iterator[Finding]:
             cause=f"The image has nothing there, and {declared.name} mounts nothing there. "
             "Unless the model is fetched at start-up, the server would wait for it for ever.",
             fix=f"Mount the model's volume at {base} or {posixpath.dirname(base)}, "
-            "or set MODEL_BASE_PATH and MODEL_NAME to where it is mounted.",
+            "or make the server's base path the place where it is mounted.",
             evidence=[f"{what} is at {target}" for target, what in declared.unreachable.items()],
         )
 

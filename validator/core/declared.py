@@ -75,6 +75,7 @@ class HealthProbe:
     delay: float = 0  # seconds in which no failure counts
     period: float = 10
     failures: int = 3  # in a row, after which it gives up
+    held_back: bool = False  # until a startup probe has succeeded
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Deployment:
     deployment_files: tuple[Path, ...] = ()  # Compose files or manifests
     service: str | None = None
     declared: Declared | None = None
-    notes: tuple[str, ...] = ()  # for the report, on how `env_files` were read
+    notes: tuple[str, ...] = ()  # for the report, on how the files were read
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,19 @@ def test_ports_and_probes(read):
     ]
 
 
+def test_a_startup_probe_holds_the_others_back(read, container):
+    assert [one.held_back for one in read(CHART).declared.health_probes] == [False, True, True]
+    assert not container("livenessProbe: {tcpSocket: {port: 1}}").declared.health_probes[0].held_back
+
+
+@pytest.mark.parametrize(
+    ("user", "left_to_the_image"), [("", True), ("runAsUser: 0", True), ("runAsUser: 1", False)]
+)
+def test_run_as_non_root(container, user, left_to_the_image):
+    declared = container(f"securityContext: {{{user}}}", "securityContext: {runAsNonRoot: true}").declared
+    assert (declared.non_root is not None) is left_to_the_image
+
+
 def test_an_exec_probe_is_expanded_and_one_for_another_host_is_not_tried(container):
     declared = container(
         "env: [{name: P, value: '1'}], readinessProbe: {exec: {command: [a, $(P)]}}, "

@@ -42,6 +42,7 @@ def test_options_override_the_file(write, deploy):
     assert deployment.env == {"A": "option", "B": "env-file", "C": "file"}
     assert (deployment.mounts, deployment.resources) == (options.mounts, Resources(memory=5, user="7"))
     assert (deployment.declared.volumes, deployment.declared.unreachable) == ((), {})
+    assert "change its flags, variables, mounts and limits or user" in deployment.notes[0]
     assert with_files_read(deployment) == deployment
 
 

@@ -89,12 +89,17 @@ def _add_probe(
     elif not isinstance(action, Exec) and action.port in sidecar_ports:
         wiring.notes.append(f"The {role.value} is not tried: it asks container {sidecar_ports[action.port]}.")
     else:
-        delay = probe.get("initialDelaySeconds").integer()
-        period, failures = (
-            probe.get("periodSeconds").integer() or 10,
-            probe.get("failureThreshold").integer() or 3,
+        wiring.health_probes.append(
+            HealthProbe(
+                role,
+                action,
+                handlers[0].key_place,
+                delay=probe.get("initialDelaySeconds").integer(),
+                period=probe.get("periodSeconds").integer() or 10,
+                failures=probe.get("failureThreshold").integer() or 3,
+                held_back=role is not Role.STARTUP and bool(container.get(Role.STARTUP.value)),
+            )
         )
-        wiring.health_probes.append(HealthProbe(role, action, handlers[0].key_place, delay, period, failures))
 
 
 def _action(handler: Node, container: Node) -> Action:

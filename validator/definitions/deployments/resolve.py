@@ -56,6 +56,7 @@ def with_files_read(deployment: Deployment) -> Deployment:
         on_cluster=deployment.runtime == "kubernetes",
     )
     workload = read_workload(paths, overrides)
+    deployment = replace(deployment, notes=(*deployment.notes, *_changes(deployment)))
     if workload.pod:  # the cluster applies the manifest itself
         cluster = replace(deployment.cluster, pod=workload.pod)
         return replace(deployment, cluster=cluster, declared=workload.declared)
@@ -79,6 +80,19 @@ def _paths(deployment: Deployment) -> tuple[Path, ...]:
             "Leave out --server-binary and --runtime.",
         )
     return (template,) if template else files
+
+
+def _changes(options: Deployment) -> Iterator[str]:
+    """Stored options are easily forgotten, and one may supply what the file lacks."""
+    given = {
+        "entrypoint": options.entrypoint is not None,
+        "flags": options.flags,
+        "variables": options.env,
+        "mounts": options.mounts,
+        "limits or user": options.resources != Resources(),
+    }
+    if changed := [name for name, value in given.items() if value]:
+        yield f"This is not the file alone: options or stored settings change its {listing(changed)}."
 
 
 def _overridden(workload: Workload, options: Deployment) -> Deployment:
