@@ -183,3 +183,47 @@ def test_every_recording_is_explained_with_unique_findings(recordings):
 )
 def test_text_pasted_from_a_web_page_gives_the_same_findings(pasted):
     assert run(pasted).checks == run(LOG).checks
+
+
+@pytest.mark.parametrize(
+    ("text", "check", "right", "wrong"),
+    [
+        ('details="keys:0 is both fed and fetched."', "model.signatures", "tf.identity", "release"),
+        (
+            "GetNext() failed because the iterator has not been initialized.",
+            "model.tables",
+            "iterator",
+            "--inputs",
+        ),
+        ("Op type not registered 'SentencepieceEncodeDense'", "image.ops", "custom op", "TensorFlow Text"),
+        ("JSON Value: 7 Type: Number is not of expected type: string", "probe.answer", '{"b64"', "Classify"),
+        ("Malformed request: GET /v1/models/shop/ranker", "probe.rest", "%2F", "Remove the slash"),
+        ("ConcatOp : Dimension 0 in both shapes must be equal", "probe.answer", "--enable_batching", "shape"),
+        (
+            "Task size 9 is larger than maximum input batch size 8",
+            "server.batching",
+            "max_batch_size",
+            "splitting",
+        ),
+        ("Cannot deserialize computation", "xla.module", "a JAX release", "CONVENTION"),
+        (
+            'Error parsing text-format tensorflow.SavedModel: 9:2: Message type "A" has no field named "b".\n'
+            "SavedModel load for tags { serve }; Status: fail. Took 5 microseconds.\n"
+            "Loading servable: {name: m version: 1} failed: Can't parse /m/1/saved_model.pbtxt as text proto",
+            "model.exporter",
+            "not damaged",
+            "LFS",
+        ),
+        (
+            "OP_REQUIRES failed at lookup_table_init_op.cc:148 : Read less bytes than requested\n"
+            "Loading servable: {name: m version: 1} failed: OUT_OF_RANGE: Read less bytes than requested",
+            "model.assets",
+            "assets folder",
+            "weights",
+        ),
+    ],
+)
+def test_an_error_whose_words_mislead_gets_the_real_cause(text, check, right, wrong):
+    (failure,) = run(text).failures
+    advice = f"{failure.cause} {failure.fix}"
+    assert (failure.id, right in advice, wrong in advice) == (check, True, False)

@@ -197,14 +197,14 @@ def test_a_module_from_a_newer_jax(image, tmp_path):
 
 def test_all_missing_ops_are_named_at_once(image, tmp_path):
     def foreign(meta):
-        for old, new in (("Sigmoid", "Addons>Mish"), ("Cos", "TFText>Sine"), ("Exp", "OurOwnOp")):
+        for old, new in (("Sigmoid", "Addons>Mish"), ("Cos", "TFText>Utf8Binarize"), ("Exp", "OurOwnOp")):
             for node in nodes(meta, old):
                 node.op = new
 
     text = words(the_failure(run(edited("clusterable", tmp_path, foreign), image), "image.ops"))
     assert all(
         name in text
-        for name in ("Addons>Mish", "tensorflow-addons", "TFText>Sine", "tensorflow-text", "OurOwnOp")
+        for name in ("Addons>Mish", "tensorflow-addons", "TFText>Utf8Binarize", "tensorflow-text", "OurOwnOp")
     )
 
 

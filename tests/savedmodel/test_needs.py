@@ -106,6 +106,8 @@ def test_only_the_models_own_files_are_safe():
     assert safe == {"own_asset", "own_asset_in_loop", "prints"}
     paths = {name: s.needs.fixed_paths for name, s in signatures.items() if s.needs.fixed_paths}
     assert paths == {"constant": ("/srv/labels.txt",)}
+    written = {name: s.needs.written_paths for name, s in signatures.items() if s.needs.written_paths}
+    assert written == {"prints_to_file": ("/srv/log.txt",)}
 
 
 def test_an_asset_that_points_out_of_the_folder_is_outside(tmp_path):

@@ -14,6 +14,12 @@ from validator.savedmodel.packages import is_core_op, package_of
         ("Addons>ScannSearch", "scann"),
         ("IO>DecodeWebP", "tensorflow-io"),
         ("HorovodAllreduce", "horovod"),
+        ("SentencepieceTokenizeOp", "tensorflow-text"),
+        ("SentencepieceEncodeSparse", None),
+        ("MyTokenizeUTF8", None),
+        ("TFText>NotYetWritten", None),
+        ("SimpleMLP", None),
+        ("IoULoss", None),
         ("SomethingOfMyOwn", None),
     ],
 )

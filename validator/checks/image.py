@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from validator.checks.check import Check, check, passed, problem
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import listing
+from validator.diagnosis.match import diagnose_missing_op
 from validator.facts.facts import Facts
 from validator.savedmodel.packages import is_core_op, package_of
 
 _NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL
-_BUNDLED = (
-    "Official images hold the ops of TF Text (2.12.1 up to release 2.19, then the release's own) and, "
-    "from 2.11, of Decision Forests. For any other, build a server with them or move that step to the client."
-)
 
 available = Check("image.available", "An engine is at hand, and has the image.")
 build = Check("image.build", "The definition builds.")
@@ -89,15 +86,16 @@ def ops(facts: Facts) -> Iterator[Finding]:
         if not missing:
             yield passed(served.subject, "The server has the model's ops", Basis.LIVE)
             continue
-        newer = f"a server as new as the exporter (TensorFlow {served.model.exporter})"
+        newer = f"Use an image as new as the TensorFlow that exported the model ({served.model.exporter})."
+        fixes = [newer if is_core_op(op) else diagnose_missing_op(op).fix or "" for op in missing]
         yield problem(
             Status.FAIL,
             served.subject,
             f"The server lacks {'op' if len(missing) == 1 else 'the ops'} {listing(missing, 8)}",
             Basis.LIVE,
-            cause="Importing a Python package registers its ops in that process alone. A server has only the "
-            "ops that were linked into it, and may load the model all the same.",
-            fix=f"Use {newer}." if all(map(is_core_op, missing)) else _BUNDLED,
+            cause="A server has only the ops that it was built with, not those of the packages that the "
+            "export script imported. It may load the model, and fail only when a request needs the op.",
+            fix=" ".join(dict.fromkeys(fixes)),
             evidence=[f"{used[op]} comes from {_origin(op)}" for op in missing],
         )
 

@@ -61,6 +61,16 @@ def signatures(facts: Facts) -> Iterator[Finding]:
                 fix="Export dense tensors: call .to_tensor() or tf.sparse.to_dense(), "
                 "or return the components.",
             )
+        elif returned := signature.outputs_that_are_inputs:
+            yield problem(
+                FAIL,
+                subject,
+                f"An output of the signature is one of its inputs: {listing(returned)}",
+                MODEL,
+                cause="TF Serving refuses to return the very tensor that it was given, so every request "
+                "fails. TensorFlow in Python allows it.",
+                fix="In the export script, wrap that output in tf.identity().",
+            )
 
 
 @check("model.links", "No symbolic link leads out of what the server can see.", explains=failed_load)
@@ -118,7 +128,7 @@ def variables(facts: Facts) -> Iterator[Finding]:
             )
 
 
-@check("model.tables", "Every lookup table that a signature reads is filled on loading.")
+@check("model.tables", "Every lookup table or iterator that a signature reads is initialized on loading.")
 def tables(facts: Facts) -> Iterator[Finding]:
     for subject, _, signature in facts.signatures():
         if names := signature.needs.uninitialized_tables:
@@ -172,7 +182,18 @@ def python(facts: Facts) -> Iterator[Finding]:
 def files(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
         sites = (*signature.needs.outside_files, *served.model.loading.outside_files)
-        if paths := (*signature.needs.fixed_paths, *served.model.loading.fixed_paths):
+        if written := (*signature.needs.written_paths, *served.model.loading.written_paths):
+            yield problem(
+                WARN,
+                subject,
+                f"The model writes to files outside its own folder: {listing(written, 3)}",
+                MODEL,
+                cause="The paths are fixed in the model, so it fails wherever the server may not write "
+                "there, as in a read-only container.",
+                fix="Remove the write from the export script, or mount a writable folder at that path.",
+                evidence=sites,
+            )
+        elif paths := (*signature.needs.fixed_paths, *served.model.loading.fixed_paths):
             yield problem(
                 WARN,
                 subject,

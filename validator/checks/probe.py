@@ -113,6 +113,10 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     step = f"Put a real request in {sample}, and pass it" if sample else "Pass a real request"
     python_too = any(facts.reference_for(exchange).refusal for exchange in refused)
     ending = ", and so did TensorFlow in Python." if python_too else "."
+    batched = any(served.batching for served in facts.models if served.subject.overlaps(subject))
+    if batched and refused and not python_too:
+        ending += " Batching may be the cause: it can give the model more rows than a request has."
+        step = f"Try without --enable_batching first. {step}"
     return problem(
         Status.UNVERIFIED,
         subject,

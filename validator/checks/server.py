@@ -63,7 +63,7 @@ def ready(facts: Facts) -> Iterator[Finding]:
     elif owner and owner != "server.ready":
         yield skipped(SERVER, "The server did not start", owner)
     elif not owner and any(facts.comes_from_lack_of_gpu(entry.diagnosis) for entry in run.log):
-        yield skipped(SERVER, "The model's warmup needs a GPU", "platform.device")
+        yield skipped(SERVER, "The model needs a GPU to load", "platform.device")
     elif not owner and run.exit:
         yield problem(
             FAIL,

@@ -128,9 +128,10 @@ def module(facts: Facts) -> Iterator[Finding]:
                 subject,
                 f"The XlaCallModule has version {too_new[0].version}, and the server reads up to {newest}",
                 Basis.RELEASE,
-                cause="The JAX that exported the model is newer than the server's TensorFlow.",
-                fix="Use a newer server, or export with an older JAX or "
-                f"jax_export_calling_convention_version={newest}.",
+                cause="The JAX that exported the model is newer than the server. Asking a much newer JAX for "
+                f"version {newest} is not enough: the server cannot read the code that it writes either.",
+                fix="Export with a JAX release that is no newer than the server's release, "
+                "or use a newer image.",
                 evidence=[item.site for item in too_new[:3]],
             )
         elif needs.xla_modules:

@@ -34,3 +34,4 @@ class Entry:
     number: int  # its line number
     count: int
     matters: bool = False  # a harmless kind of line that is worth a warning here
+    by_version: Mapping[tuple[str, int], str] = field(default_factory=dict)  # the first that names each one

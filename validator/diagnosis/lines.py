@@ -44,6 +44,7 @@ _PREFIX = re.compile(
 )
 _JSON_TAIL = re.compile(r'\s?"(?:, ?"\w{1,30}" ?:.*|\s{0,4}\}\s{0,4})$', re.DOTALL)
 _REPLY = re.compile(r"""\{?\s{0,8}["']error["'] ?: ?["']|details = \"""")
+_SERVABLE = re.compile(r"\{name: ([^{}]{1,300}) version: (\d{1,19})\}")
 _RELAY = re.compile(r"OP_REQUIRES failed at \S{1,200} : |Local rendezvous is aborting with status: ")
 
 _STATUSES = (
@@ -114,6 +115,15 @@ def message_of(text: str) -> str:
     if quoted:
         text = _JSON_TAIL.sub("", text)
     return shorten(text, 400)
+
+
+def version_named_in(text: str) -> tuple[str, int] | None:
+    """The model and version that a line is about, if it is about just one."""
+    named = set(_SERVABLE.findall(text[:2000])) if "{name: " in text else set()
+    if len(named) != 1:
+        return None
+    name, version = named.pop()
+    return name, int(version)
 
 
 def gist_of(message: str) -> str:

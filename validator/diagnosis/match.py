@@ -14,6 +14,11 @@ def diagnose(message: str) -> Diagnosis | None:
     return describe(*choose(found)) if found else None
 
 
+def diagnose_missing_op(op: str) -> Diagnosis:
+    """What it would mean for a server to lack this op."""
+    return describe(rulebook().rules["op-not-registered"], {"op": op}, fatal=False)
+
+
 def choose(found: list[Found]) -> tuple[Rule, dict[str, str], bool]:
     """The root cause among the rules that one message matches, and whether the message is fatal."""
     rule, details = found[0]

@@ -1,9 +1,9 @@
 """A whole log to the few things that it says, the root cause first."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from validator.diagnosis.diagnosis import Diagnosis, Entry, Kind
-from validator.diagnosis.lines import decode, gist_of, looks_like_error, message_of
+from validator.diagnosis.lines import decode, gist_of, looks_like_error, message_of, version_named_in
 from validator.diagnosis.match import choose, describe
 from validator.diagnosis.pattern import words_of
 from validator.diagnosis.rulebook import Found, Rule, rulebook
@@ -20,6 +20,7 @@ class _AlikeLines:
     line: str
     number: int
     count: int = 0
+    by_version: dict[tuple[str, int], str] = field(default_factory=dict)
 
 
 class Triage:
@@ -42,7 +43,10 @@ class Triage:
         text = decode(line)
         words = words_of(text)
         if found := self._rules.matches(text, words):
-            self._group_of_known(found, text, number).count += count
+            group = self._group_of_known(found, text, number)
+            group.count += count
+            if len(group.by_version) < MOST_SUBJECTS and (version := version_named_in(text)):
+                group.by_version.setdefault(version, message_of(text))
         elif looks_like_error(text, words):
             self._group_of_unknown(text, number).count += count
         return found
@@ -84,7 +88,7 @@ class Triage:
 
 def _in_context(group: _AlikeLines, seen: set[str]) -> Entry:
     """The entry for a group, given the other rules that the log matched."""
-    entry = Entry(group.diagnosis, group.line, group.number, group.count)
+    entry = Entry(group.diagnosis, group.line, group.number, group.count, by_version=dict(group.by_version))
     rule, diagnosis = group.rule, group.diagnosis
     if rule is None or diagnosis is None:
         return entry

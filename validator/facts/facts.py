@@ -1,6 +1,6 @@
 """All that the stages found, and what follows from it directly."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -129,25 +129,49 @@ class Facts:
         """Whether an error may come only from running on the CPU what is meant for a GPU."""
         if diagnosis is None or self.platform is not Platform.CUDA or self.gpu_evidence:
             return False
-        return diagnosis.rule == "xla-module-platform" or diagnosis.check == "platform.kernels"
+        return (
+            diagnosis.rule in ("xla-module-platform", "device-missing")
+            or diagnosis.check == "platform.kernels"
+        )
 
     @cached_property
     def faults(self) -> tuple[Fault, ...]:
         if self.run is None:
             return ()
         found = [fault for trial in self.trials if (fault := _request_fault(trial))]
-        if logged := _logged_fault(self.run, known={fault.diagnosis.rule for fault in found}):
+        if not self.run.ready and (by_model := _load_faults(self.run, self.models)):
+            found += by_model
+        elif logged := _logged_fault(self.run, known={fault.diagnosis.rule for fault in found}):
             found.append(logged)
         return tuple(fault for fault in found if not self.comes_from_lack_of_gpu(fault.diagnosis))
 
 
 def _request_fault(trial: Trial) -> Fault | None:
+    needs = trial.signature.needs
     for exchange in trial.exchanges:
         call = exchange.first
-        ours = call.is_invented_path and not trial.signature.needs.fixed_paths
+        ours = call.is_invented_path and not (needs.fixed_paths or needs.written_paths)
         if call.fault and not ours:
             return Fault(trial.subject, call.fault, f"{call.transport} {call.reply}")
     return None
+
+
+def _load_faults(run: Run, models: Sequence[ServedModel]) -> list[Fault]:
+    """Where several versions were to load, each error that the log ascribes to one of them."""
+    if len(models) < 2:
+        return []
+    faults: dict[tuple[str, int], Fault] = {}
+    unascribed = None  # an op logs its own error without the model's name
+    for entry in run.log:
+        diagnosis = entry.diagnosis
+        if diagnosis and diagnosis.kind is Kind.FAULT and not entry.by_version:
+            unascribed = unascribed or diagnosis
+        elif diagnosis and diagnosis.kind is Kind.CONSEQUENCE and diagnosis.fatal_at_start:
+            diagnosis = unascribed
+        if diagnosis and diagnosis.kind is Kind.FAULT:
+            for version, line in entry.by_version.items():
+                faults.setdefault(version, Fault(Subject(*version), diagnosis, line, at_start=True))
+    return list(faults.values())
 
 
 def _logged_fault(run: Run, known: set[str]) -> Fault | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from validator.core.compare import coarsest_float, has_nan
 from validator.core.findings import Subject, Word
-from validator.core.tensors import Tensors
+from validator.core.tensors import Tensors, dtype_of
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.inputs.request import Origin, Request
 from validator.savedmodel.model import SavedModel, Signature
@@ -51,9 +51,10 @@ class Call:
     @property
     def is_invented_path(self) -> bool:
         """Whether the model took a string that we invented for a file's name, and found no such file."""
-        return bool(
-            self.fault and self.fault.check == "model.files" and self.request.origin is Origin.INVENTED
-        )
+        if self.fault is None or self.fault.check != "model.files":
+            return False
+        has_strings = "string" in map(dtype_of, self.request.inputs.values())
+        return self.request.origin is Origin.INVENTED and has_strings
 
     def __str__(self) -> str:
         return f"{self.transport}, {self.request.label}: {self.reply}"

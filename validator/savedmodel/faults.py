@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from validator.core import protos
@@ -28,8 +28,10 @@ def variables_fault(folder: Path, *, needed: bool, opened: bool) -> FileFault | 
     return FileFault("model.variables", *problem) if problem else None
 
 
-def assets_fault(folder: Path, opened: Iterable[str]) -> FileFault | None:
-    problems = [problem for name in opened if (problem := _asset_problem(folder, folder / "assets" / name))]
+def assets_fault(folder: Path, opened: Iterable[str], vocabularies: Collection[str]) -> FileFault | None:
+    """`vocabularies` are those of the opened assets that fill a lookup table."""
+    found = (_asset_problem(folder, folder / "assets" / name, name in vocabularies) for name in opened)
+    problems = [problem for problem in found if problem]
     if not problems:
         return None
     message, fix = problems[0]
@@ -96,11 +98,14 @@ def _checkpoint_problem(folder: Path, index: Path) -> tuple[str, str] | None:
     return None
 
 
-def _asset_problem(folder: Path, path: Path) -> tuple[str, str] | None:
+def _asset_problem(folder: Path, path: Path, is_vocabulary: bool) -> tuple[str, str] | None:
     if os.path.isdir(path) or any(mark in path.name for mark in "*?["):  # noqa: PTH112
         return None
     if os.path.isfile(path) and formats.placeholder(path) is formats.EMPTY:  # noqa: PTH113
-        return None  # an asset may be empty on purpose
+        if not is_vocabulary:  # any other asset may be empty on purpose
+            return None
+        message = f"{path.relative_to(folder)} is empty, and the model fills a lookup table from it."
+        return message, "Copy that file again from the export."
     # A checkpoint among the assets is named by the prefix of its files.
     return None if os.path.lexists(f"{path}.index") else _absence(folder, path)
 

@@ -8,9 +8,12 @@ from validator.core import protos
 from validator.core.errors import BrokenError
 from validator.core.findings import Word
 from validator.core.tensors import DTYPES
-from validator.savedmodel.graph import Body, Graph, Node
+from validator.savedmodel.graph import Body, Graph, Node, Ref
 
 DEFAULT_SIGNATURE = "serving_default"
+
+_EXAMPLE_PARSERS = {"ParseExample", "ParseExampleV2", "ParseSingleExample"}
+_EXAMPLE_WRAPPERS = {"DecodeJSONExample", "DecodeBase64", "DecodeCompressed", "ParseTensor", "ReadFile"}
 
 
 class ModelError(BrokenError):
@@ -101,6 +104,7 @@ class Needs:
     writes: tuple[Site, ...] = ()  # ops that change variables, tables or queues
     outside_files: tuple[Site, ...] = ()  # ops that may touch files, or hosts, other than the model's own
     fixed_paths: tuple[str, ...] = ()  # constant paths and URLs outside the model that those ops read
+    written_paths: tuple[str, ...] = ()  # and those that they write
     pinned: Mapping[str, Site] = field(default_factory=dict)  # device type (GPU, TPU...) -> op placed on it
     channels_first: tuple[Site, ...] = ()
     unrestored_variables: tuple[str, ...] = ()  # read here, and never given a value on loading
@@ -120,6 +124,20 @@ class Signature:
     needs: Needs
     # TensorProtos for the inputs that a gRPC request may leave out. REST demands every input.
     defaults: Mapping[str, protos.Message] = field(default_factory=dict, repr=False)
+
+    @property
+    def outputs_that_are_inputs(self) -> list[str]:
+        fed = {Ref.parse(spec.tensor) for spec in self.inputs.values() if spec.tensor}
+        return [name for name, spec in self.outputs.items() if Ref.parse(spec.tensor) in fed]
+
+    @property
+    def example_input(self) -> str | None:
+        """The input that takes serialized `tf.Example` records, where no other reading is possible."""
+        strings = [name for name, spec in self.inputs.items() if spec.dtype == "string"]
+        used = self.needs.ops.keys()
+        if len(strings) == 1 and used & _EXAMPLE_PARSERS and not used & _EXAMPLE_WRAPPERS:
+            return strings[0]
+        return None
 
 
 @dataclass(frozen=True)

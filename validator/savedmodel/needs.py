@@ -69,9 +69,10 @@ class NeedsFinder:
         reads = any(path.kind is ProducerKind.CHECKPOINT for path, _ in _targets(Trait.FILES, self._restore))
         return reads and any(_targets(Trait.WRITES, self._restore))
 
-    def opened_assets(self) -> list[str]:
+    def opened_assets(self, by_op: str = "") -> list[str]:
+        """The assets that are read, by the ops whose names start with `by_op`."""
         opened = _targets(Trait.FILES, self._restore, self._init, *self._signatures)
-        paths = (self._resolve(path) for path, _ in opened)
+        paths = (self._resolve(path) for path, site in opened if site.op.startswith(by_op))
         return sorted({path.name for path in paths if path.kind is ProducerKind.ASSET})
 
     def _resolve(self, path: Producer) -> Producer:
@@ -93,6 +94,7 @@ class NeedsFinder:
     ) -> Needs:
         paths = [(self._resolve(path), site) for path, site in _targets(Trait.FILES, summary)]
         outside = [(path, site) for path, site in paths if path.kind not in _OWN_FILES]
+        written = [self._resolve(path) for path, _ in _targets(Trait.WRITES_FILE, summary)]
         return Needs(
             ops=dict(sorted(summary.marks[Mark.OP].items())),
             must_compile=tuple(summary.compiled),
@@ -103,7 +105,8 @@ class NeedsFinder:
             random_outputs=random,
             writes=writes,
             outside_files=_samples(site for _, site in outside),
-            fixed_paths=tuple(sorted({text for path, _ in outside for text in path.texts if text})),
+            fixed_paths=_constant_texts(path for path, _ in outside),
+            written_paths=_constant_texts(written),
             pinned=dict(summary.marks[Mark.PINNED]),
             channels_first=summary.sites(Mark.CHANNELS_FIRST),
             unrestored_variables=tuple(sorted({state.name for state in unset if state.op in ops.VARIABLES})),
@@ -139,6 +142,10 @@ def _is_seed(target: Producer, summary: CodeSummary) -> bool:
         return False
     is_pair = shape_from(attribute(node, "shape").shape) == (2,)
     return is_pair and "int" in dtype_name(attribute(node, "dtype").type)
+
+
+def _constant_texts(paths: Iterable[Producer]) -> tuple[str, ...]:
+    return tuple(sorted({text for path in paths for text in path.texts if text}))
 
 
 def _samples(sites: Iterable[Site]) -> tuple[Site, ...]:

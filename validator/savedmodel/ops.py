@@ -55,6 +55,13 @@ PATH_INPUT = {
 }
 """The ops that only read, and which of their inputs holds the path."""
 
+WRITTEN_PATH_INPUT = {
+    **dict.fromkeys(names("WriteFile Save SaveSlices SaveV2"), 0),
+    **dict.fromkeys(names("MergeV2Checkpoints CreateSummaryFileWriter DatasetToTFRecord"), 1),
+    **dict.fromkeys(names("CacheDataset CacheDatasetV2 SaveDataset SaveDatasetV2 SnapshotDatasetV2"), 1),
+}
+"""The ops that write files, and which of their inputs holds the path."""
+
 PATH_ATTRIBUTE = {"FixedUnigramCandidateSampler": "vocab_file", "PrintV2": "output_stream"}
 """The ops that touch a file only if this attribute names one."""
 
@@ -66,6 +73,7 @@ class Trait(Enum):
     RANDOM = auto()  # or a clock
     SEEDED = auto()  # random only if its seed changes
     FILES = auto()  # or hosts
+    WRITES_FILE = auto()  # at a path that we can look for; all such ops are FILES too
     READS = auto()  # the state in its first input
     WRITES = auto()  # the same
     STAGES = auto()  # keeps state that no input names
@@ -89,6 +97,7 @@ _PATTERNS = {
         | FileSystemSetConfiguration | DistributedSave | (Try)?Rpc.* | IO>.+ | SimpleMLLoad.+
         | (Experimental)?(CSV|LMDB|MatchingFiles|Sql|Cache|Save|Load|Register|DataService)Dataset.*
         | .*Snapshot.*Dataset.* | .*Dataset(ToTFRecord|FromGraph)""",
+    Trait.WRITES_FILE: "|".join([*WRITTEN_PATH_INPUT, "PrintV2"]),
     Trait.READS: r"ReadVariableOp | ResourceGather(Nd)? | LookupTable(Find|Size|Export)(V2)?",
     Trait.WRITES: rf"""Assign(Add|Sub)?(VariableOp)? | (Resource)?CountUpTo | (Resource)?StridedSliceAssign
         | (Resource)?Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update) | (Resource)?(Sparse)?Apply.+

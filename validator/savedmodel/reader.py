@@ -39,7 +39,7 @@ def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
     finder = NeedsFinder(graph, reach_loading(meta_graph, graph, reachability), list(reached.values()))
     found = (
         faults.variables_fault(folder, needed=finder.needs_checkpoint(), opened=finder.opens_checkpoint()),
-        faults.assets_fault(folder, finder.opened_assets()),
+        faults.assets_fault(folder, finder.opened_assets(), finder.opened_assets(by_op="InitializeTable")),
         faults.warmup_fault(folder, meta_graph.signature_def),
     )
     return SavedModel(

@@ -107,8 +107,8 @@ class CodeSummary:
 def _access(trait: Trait, body: Body, node: Node, tracer: Tracer) -> Access | None:
     if trait is Trait.STAGES:
         return Access(Trait.WRITES, Producer(ProducerKind.STATE, node.name, node.op))
-    if trait is Trait.FILES:
-        path = _path(body, node, tracer)
+    if trait in (Trait.FILES, Trait.WRITES_FILE):
+        path = _path(body, node, tracer) if trait is Trait.FILES else _written_path(body, node, tracer)
         return Access(trait, path) if path else None
     if trait not in (Trait.READS, Trait.WRITES, Trait.CHECKS):
         return None
@@ -126,6 +126,15 @@ def _path(body: Body, node: Node, tracer: Tracer) -> Producer | None:
     if node.op in ops.PATH_ATTRIBUTE:
         return None if _LOG_STREAMS.fullmatch(text_attribute(node, ops.PATH_ATTRIBUTE[node.op])) else UNKNOWN
     return UNKNOWN
+
+
+def _written_path(body: Body, node: Node, tracer: Tracer) -> Producer | None:
+    if node.op in ops.WRITTEN_PATH_INPUT:
+        return tracer.of_input(body, data_inputs(node), ops.WRITTEN_PATH_INPUT[node.op])
+    stream = text_attribute(node, "output_stream")
+    if not stream.startswith("file://"):
+        return None
+    return Producer(ProducerKind.CONSTANT, texts=(stream.removeprefix("file://"),))
 
 
 def _reaches_the_compiler(body: Body, node: Node) -> bool:

@@ -10,13 +10,20 @@ from validator.core.errors import UsageError
 from validator.core.tensors import Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
 from validator.core.text import did_you_mean, listing, shorten, size
 from validator.inputs.request import Request
-from validator.savedmodel.model import DEFAULT_SIGNATURE, Signature, TensorSpec
+from validator.savedmodel.model import DEFAULT_SIGNATURE, Method, Signature, TensorSpec
 
 Signatures = Mapping[str, Signature]
 
 MAX_DECODED_BYTES = 256 << 20  # of one file's tensors, each of which may be written as a single value
 MAX_REQUESTS = 10_000
 FORMS = "Give a REST body, JSON Lines, a NumPy .npz file or a TFRecord file."
+
+# The outputs that the Classify and Regress APIs can return.
+_API_OUTPUTS: dict[Method, set[tuple[str, str]]] = {
+    Method.PREDICT: set(),
+    Method.CLASSIFY: {("classes", "string"), ("scores", "float32")},
+    Method.REGRESS: {("outputs", "float32")},
+}
 
 
 class MisfitError(UsageError):
@@ -39,9 +46,9 @@ def for_best_signature(
 ) -> Request:
     """The request for the signature named, or else the default one, the only one, or the one that it fits."""
     if name or DEFAULT_SIGNATURE in signatures or not signatures:
-        return convert(signature_called(name or DEFAULT_SIGNATURE, signatures))
+        return _advising(convert, signature_called(name or DEFAULT_SIGNATURE, signatures))
     if len(signatures) == 1:
-        return convert(*signatures.values())
+        return _advising(convert, *signatures.values())
     fitting, reasons = [], []
     for signature in signatures.values():
         try:
@@ -56,6 +63,29 @@ def for_best_signature(
             f"it fits several signatures: {listing(request.signature for request in fitting)}", fix
         )
     raise MisfitError(f"it fits no signature: not {listing(reasons, 3)}", fix)
+
+
+def _advising(convert: Callable[[Signature], Request], signature: Signature) -> Request:
+    """Features sent as they are, to a signature that parses records, are a common mistake."""
+    try:
+        return convert(signature)
+    except MisfitError as error:
+        if signature.example_input and not error.fix:
+            error.fix = _example_advice(signature)
+        raise
+
+
+def _example_advice(signature: Signature) -> str:
+    advice = (
+        f"The input {signature.example_input} takes serialized tf.Example messages. "
+        'Clients must send each one as {"b64": "..."}.'
+    )
+    if len(signature.inputs) == 1:
+        advice += ' In this file you can write {"examples": [{"FEATURE": VALUE}]} instead.'
+    outputs = {(name, spec.dtype) for name, spec in signature.outputs.items()}
+    if signature.inputs.keys() == {"inputs"} and outputs and outputs <= _API_OUTPUTS[signature.method]:
+        advice += f" Clients can send that to :{signature.method} too."
+    return advice
 
 
 def signature_called(name: str, signatures: Signatures) -> Signature:
