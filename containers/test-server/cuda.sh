@@ -14,6 +14,12 @@ built_with() {
         "$tensorflow/python/platform/build_info.py" "$1"
 }
 
+# The version of one of NVIDIA's packages that TensorFlow asks for.
+wanted() {
+    "$python" -c 'from importlib.metadata import requires; print(*requires("tensorflow"), sep="\n")' |
+        grep -oP "^nvidia-$1-cu12 *[=>]= *\K\d+\.\d+\.\d+"
+}
+
 # The Python files of tensorflow and tensorflow-cpu are the same, but for the one that describes the build.
 add_tensorflow() {
     local target=$root/opt/packages/tensorflow
@@ -26,13 +32,11 @@ add_tensorflow() {
     "$python" -m compileall -q --invalidation-mode unchecked-hash -s "$root" -p / "$target"
 }
 
-# The real ptxas, libdevice and libcudart, at the versions that TensorFlow asks for.
+# The real ptxas, libdevice and libcudart.
 add_toolkit() {
-    "$python" -c 'from importlib.metadata import requires
-print(*(line.split(";")[0] for line in requires("tensorflow")), sep="\n")' |
-        grep -E '^nvidia-cuda-(nvcc|runtime)-cu12' >"$downloads/requirements.txt"
     "$python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --no-deps \
-        --target "$downloads" --requirement "$downloads/requirements.txt"
+        --target "$downloads" \
+        "nvidia-cuda-nvcc-cu12==$(wanted cuda-nvcc)" "nvidia-cuda-runtime-cu12==$(wanted cuda-runtime)"
     install -D -m 755 -t "$toolkit/bin" "$downloads/nvidia/cuda_nvcc/bin/ptxas"
     install -D -m 644 -t "$toolkit/nvvm/libdevice" "$downloads/nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc"
     install -D -m 644 -t "$libraries" "$downloads/nvidia/cuda_runtime/lib/libcudart.so.12"
@@ -44,10 +48,10 @@ print(*(line.split(";")[0] for line in requires("tensorflow")), sep="\n")' |
 
 # An empty library, in place of one of hundreds of megabytes. With no real GPU, none is ever called.
 add_placeholder() {
-    local folder=$1 soname=$2
+    local folder=$1 soname=$2 file=$3
     mkdir -p "$folder"
-    gcc -shared -nostdlib -x c /dev/null -Wl,-soname,"$soname" -o "$folder/$soname.0.0"
-    ln -s "$soname.0.0" "$folder/$soname"
+    gcc -shared -nostdlib -x c /dev/null -Wl,-soname,"$soname" -o "$folder/$file"
+    ln -s "$file" "$folder/$soname"
 }
 
 add_loader_cache() {
@@ -67,8 +71,9 @@ umask 022
 add_tensorflow
 add_toolkit
 for soname in libcublas.so.12 libcublasLt.so.12 libcufft.so.11 libcurand.so.10 libcusolver.so.11 libcusparse.so.12; do
-    add_placeholder "$libraries" "$soname"
+    add_placeholder "$libraries" "$soname" "$soname.0.0"
 done
-add_placeholder "$root/usr/lib/x86_64-linux-gnu" "libcudnn.so.$(built_with cudnn_version)"
+cudnn=$(wanted cudnn)
+add_placeholder "$root/usr/lib/x86_64-linux-gnu" "libcudnn.so.${cudnn%%.*}" "libcudnn.so.$cudnn"
 add_loader_cache
 echo "$version"

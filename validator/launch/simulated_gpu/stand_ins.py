@@ -21,6 +21,7 @@ DEFAULT_GPU = GpuModel("GPU", (8, 0), 80 << 30)
 
 # dso_loader names each library that cannot be opened, and bfc_allocator logs each new peak.
 _VERBOSE_MODULES = "dso_loader=1,bfc_allocator=2"
+_CUDNN_FILE = re.compile(r"/libcudnn\.so\.(\d+\.\d+\.\d+)$")
 _PEAK = re.compile(r"New Peak memory usage of (\d+) bytes for GPU_\d+_bfc")
 
 
@@ -47,10 +48,14 @@ def lay_out(folder: Path, sonames: Iterable[str]) -> None:
         (folder / soname).chmod(0o755)
 
 
-def environment(folder: str, gpu: GpuModel, env: Mapping[str, str], *, grow: bool = True) -> dict[str, str]:
+def environment(
+    folder: str, gpu: GpuModel, env: Mapping[str, str], *, grow: bool = True, cudnn_file: str = ""
+) -> dict[str, str]:
     """The variables to set so that a server finds `gpu`. `folder` is where it sees the stand-ins.
 
     `env` is what the server would have otherwise: the image's variables and the user's.
+    `cudnn_file` is the path of the image's cuDNN, with links resolved. If its name has the whole version,
+    the stand-in claims that one, so that a server that finds it too old says so.
 
     With `grow`, TensorFlow takes GPU memory as it needs it. Otherwise it takes nearly all at the start,
     unless `env` says not to, which costs time and `bookkeeping_memory(gpu)` of the container's own.
@@ -65,6 +70,8 @@ def environment(folder: str, gpu: GpuModel, env: Mapping[str, str], *, grow: boo
         "TF_CPP_MIN_LOG_LEVEL": "0",
         "TF_CPP_VMODULE": _prepend(_VERBOSE_MODULES, ",", env.get("TF_CPP_VMODULE")),
     }
+    if cudnn := _CUDNN_FILE.search(cudnn_file):
+        variables["SIMULATED_GPU_CUDNN_VERSION"] = cudnn[1]
     if grow:
         variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     return variables
@@ -76,7 +83,7 @@ def bookkeeping_memory(gpu: GpuModel) -> int:
 
 
 def peak_memory(log: Iterable[str]) -> int | None:
-    """The most GPU memory that tensors took at once, in bytes. A real GPU needs more, for workspaces.
+    """The most GPU memory in use at once, in bytes. A real GPU needs more, for cuDNN's workspaces.
 
     None if nothing was allocated, or TF_GPU_ALLOCATOR chose another allocator.
     """

@@ -1,17 +1,26 @@
 /* libcudnn: convolutions, normalization and pooling. There is one algorithm, and it needs no workspace. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "descriptor.h"
 
-/* TensorFlow refuses a cuDNN that is older than the one it was built with. */
-enum { MINOR = MAJOR == 8 ? 9 : 99, PATCH = 7 };
+enum part { MAJOR_PART, MINOR_PART, PATCH_PART };
 
-RETURN(MAJOR*(MAJOR == 8 ? 1000 : 10000) + MINOR * 100 + PATCH, cudnnGetVersion);
+/* TensorFlow refuses a cuDNN that is older than the one it was built with. So this has the version of the
+ * image's own, or one that is new enough where that is not known. */
+static int version(enum part part) {
+  const int newest[] = {MAJOR, MAJOR == 8 ? 9 : 99, 7};
+  int given[3];
+  const char* text = getenv("SIMULATED_GPU_CUDNN_VERSION");
+  bool is_given = text && sscanf(text, "%d.%d.%d", &given[0], &given[1], &given[2]) == 3;
+  return is_given && given[MAJOR_PART] == MAJOR ? given[part] : newest[part];
+}
 
-EXPORT int cudnnGetProperty(unsigned part, int* value) {
-  const int version[] = {MAJOR, MINOR, PATCH};
-  *value = version[part];
+RETURN(MAJOR*(MAJOR == 8 ? 1000 : 10000) + version(MINOR_PART) * 100 + version(PATCH_PART), cudnnGetVersion);
+
+EXPORT int cudnnGetProperty(enum part part, int* value) {
+  *value = version(part);
   return SUCCESS;
 }
 

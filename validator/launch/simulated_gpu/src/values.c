@@ -92,17 +92,17 @@ int simulated_gpu_copy(void* target, const void* source, size_t size) {
 }
 
 /* The target may be host memory that the GPU can reach. */
-SHARED int fill_words(uint32_t *target, uint32_t word, size_t count) {
+SHARED int fill_words(uint32_t* target, uint32_t word, size_t count) {
   uint32_t kept[LARGEST_KEPT / sizeof word];
   if (!is_on_device(target)) {
-    wmemset((wchar_t *)target, word, count);
+    wmemset((wchar_t*)target, word, count);
     return SUCCESS;
   }
-  wmemset((wchar_t *)kept, word, LARGEST_KEPT / sizeof word);
+  wmemset((wchar_t*)kept, word, LARGEST_KEPT / sizeof word);
   return simulated_gpu_copy(target, kept, count * sizeof word);
 }
 
-int simulated_gpu_fill(void *target, int byte, size_t size) {
+int simulated_gpu_fill(void* target, int byte, size_t size) {
   char kept[LARGEST_KEPT];
   if (!is_on_device(target)) {
     memset(target, byte, size);
