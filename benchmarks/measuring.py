@@ -1,5 +1,6 @@
 """Timing whole commands, and the memory of their first process."""
 
+import compileall
 import contextlib
 import json
 import re
@@ -15,6 +16,8 @@ from typing import Any
 
 VALIDATOR = (sys.executable, "-m", "validator")
 XLA = "--xla_cpu_compilation_enabled=true"
+
+compileall.compile_dir(Path(__file__).parents[1] / "validator", quiet=1)  # as installing does
 
 
 @dataclass(frozen=True)
