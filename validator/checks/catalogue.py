@@ -14,6 +14,7 @@ from validator.checks import (
     platform,
     probe,
     server,
+    upgrade,
     wiring,
     xla,
 )
@@ -23,7 +24,21 @@ from validator.core.text import did_you_mean
 
 CHECKS: tuple[Check, ...] = tuple(
     check
-    for family in (model, image, platform, xla, flags, env, server, wiring, probe, parity, performance, log)
+    for family in (
+        model,
+        image,
+        platform,
+        xla,
+        flags,
+        env,
+        server,
+        wiring,
+        probe,
+        parity,
+        upgrade,
+        performance,
+        log,
+    )
     for check in family.CHECKS
 )
 DECLARED: tuple[Check, ...] = (*CHECKS, *(Check(id, purpose) for id, purpose in backends.PURPOSES.items()))

@@ -59,6 +59,12 @@ def compare(
     return [mismatch for mismatch in found if mismatch]
 
 
+def are_identical(left: Tensors, right: Tensors) -> bool:
+    return left.keys() == right.keys() and all(
+        left[name] is right[name] or np.array_equal(left[name], right[name]) for name in left
+    )
+
+
 def coarsest_float(meta_graph: protos.Message) -> str:
     """The least precise float that the model computes in: its outputs are no finer, whatever their dtype."""
     graph = meta_graph.graph_def

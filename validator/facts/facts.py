@@ -10,7 +10,7 @@ from validator.core.findings import SERVER, Platform, Subject
 from validator.core.options import Options
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.facts.errors import StageError
-from validator.facts.job import Job
+from validator.facts.job import Answers, Job
 from validator.facts.models import ConfigFacts, ServedModel
 from validator.facts.run import Canary, CanaryResults, Run, Warmup
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
@@ -67,6 +67,7 @@ class Facts:
     wiring: Wiring | None = None
     canary_results: CanaryResults = field(default_factory=CanaryResults)
     references: Mapping[Exchange, ReferenceAnswer] = field(default_factory=dict)
+    answers: tuple[Answers, ...] = ()  # to be compared between images
     sample_requests: Mapping[Subject, Path] = field(default_factory=dict)  # files for the user to fill in
     warmup: Warmup | None = None
     errors: tuple[StageError, ...] = ()

@@ -29,6 +29,7 @@ from validator.pipeline.models import ModelReader, read_baseline, untrusted_mode
 from validator.pipeline.outputs import write_sample_requests, write_warmup
 from validator.pipeline.probing import probe_server
 from validator.pipeline.reference import ReferenceRunner, SharedReference
+from validator.pipeline.upgrade import gather_answers
 from validator.probes.wiring import probe_wiring
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.layout import find_layout
@@ -169,6 +170,10 @@ def _launch_stages(
             if workspace.declared and run.ready and run.exit is None:
                 workspace.progress("Trying the ports and health probes")
                 facts = replace(facts, wiring=probe_wiring(started, workspace.declared, workspace.view))
+                yield facts
+            if facts.job.several_images and not _should_stop(facts):
+                workspace.progress("Sending the requests that each image gets")
+                facts = replace(facts, answers=gather_answers(started.server, facts))
                 yield facts
             if not retry and not _should_stop(facts):
                 facts = replace(

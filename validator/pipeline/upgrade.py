@@ -1,0 +1,94 @@
+"""With several images: gathering each one's answers to the requests that the first one answered."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from validator.core.compare import are_identical
+from validator.facts.facts import Facts
+from validator.facts.job import Answers
+from validator.facts.models import ServedModel
+from validator.facts.trial import Call, Trial
+from validator.launch.server import Server
+from validator.probes.caller import Caller, ServerGoneError
+from validator.probes.sample import sample
+from validator.savedmodel.formats import GRAPH_FILES
+from validator.savedmodel.model import SavedModel
+
+_IDENTIFYING = (*GRAPH_FILES, "variables/variables.index")  # the index has a checksum of each variable
+
+
+def gather_answers(server: Server, facts: Facts) -> tuple[Answers, ...]:
+    """Call it after the probes: its requests then count towards no timing, and cannot disturb another check."""
+    gathered = []
+    for trial in facts.trials:
+        if not trial.answered or server.instance.exit():
+            continue
+        served = next(served for served in facts.models if served.subject.overlaps(trial.subject))
+        caller = Caller(server, trial.address, trial.signature)
+        if facts.first_image is None:
+            gathered.append(
+                Answers(trial, _checksum(trial.model), tuple(_first(caller, trial, served, facts)))
+            )
+        elif first := _counterpart(trial, facts, facts.first_image):
+            calls = _again(caller, trial, first.calls, may_send=not _has_been_written(served, facts))
+            gathered.append(Answers(trial, _checksum(trial.model), tuple(calls), first))
+    return tuple(gathered)
+
+
+def _first(caller: Caller, trial: Trial, served: ServedModel, facts: Facts) -> Iterator[Call]:
+    yield from (exchange.first for exchange in trial.answered)
+    if not _has_been_written(served, facts):
+        with suppress(ServerGoneError):  # of a request of ours, which then goes to no other image
+            yield from sample(caller, trial, served.batching)
+
+
+def _again(caller: Caller, trial: Trial, first: Sequence[Call], may_send: bool) -> Iterator[Call]:
+    """The same requests. One that the probes have sent already is not sent twice."""
+    sent = {exchange.request: exchange.first for exchange in trial.exchanges}
+    by_label = {request.label: call for request, call in sent.items()}
+    for request in (call.request for call in first):
+        known = sent.get(request) or by_label.get(request.label)
+        if known and are_identical(known.request.inputs, request.inputs):
+            yield known
+        elif not may_send:
+            return
+        else:
+            try:
+                yield caller.predict(request)
+            except ServerGoneError as gone:
+                yield gone.call
+                return
+
+
+def _has_been_written(served: ServedModel, facts: Facts) -> bool:
+    """After a signature that writes, the answers depend on how often each image was called."""
+    return any(
+        trial.signature.needs.writes for trial in facts.trials if served.subject.overlaps(trial.subject)
+    )
+
+
+def _counterpart(trial: Trial, facts: Facts, first: Facts) -> Answers | None:
+    """The same signature on the first image, which may serve the model under another name or number."""
+    ours = trial.subject
+    is_lone = all(len({served.name for served in each.models}) == 1 for each in (facts, first))
+    candidates = [
+        answers
+        for answers in first.answers
+        if answers.trial.subject.signature == ours.signature
+        and (is_lone or answers.trial.subject.model == ours.model)
+    ]
+
+    def likeness(answers: Answers) -> tuple[bool, int]:
+        version = answers.trial.subject.version
+        return version == ours.version, version or 0
+
+    return max(candidates, key=likeness, default=None)
+
+
+def _checksum(model: SavedModel) -> str:
+    digest = hashlib.sha256()
+    for name in _IDENTIFYING:
+        with suppress(OSError):
+            digest.update((model.path / name).read_bytes())
+    return digest.hexdigest()
