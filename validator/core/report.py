@@ -137,6 +137,16 @@ class BackendRow:
 
 
 @dataclass(frozen=True)
+class ModelRow:
+    """One model of a server, under the name that it is served by."""
+
+    name: str
+    verdict: Verdict
+    inputs: int = 0  # how many requests it got from --inputs
+    expected: int = 0  # and from --expect
+
+
+@dataclass(frozen=True)
 class Report:
     """`verdict` is what was found; `exit_code` is what `--strict` and waivers made of it."""
 
@@ -153,6 +163,7 @@ class Report:
     signatures: tuple[SignatureRow, ...] = ()
     backends: tuple[BackendRow, ...] = ()
     outputs: tuple[str, ...] = ()  # files and images that the run left behind on purpose
+    models: tuple[ModelRow, ...] = ()
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -162,9 +173,31 @@ class Report:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One model on several images."""
+    """Several models, several images, or both: a run of each model on the first image, then on the next."""
 
     runs: tuple[Report, ...]
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(run.target.model for run in self.runs if run.target.model))
+
+    @property
+    def by_image(self) -> list[list[Report]]:
+        """An image that was given twice has two lists."""
+        groups: list[list[Report]] = []
+        for run in self.runs:
+            others = [other.target for other in groups[-1]] if groups else []
+            is_repeat = any(other.model == run.target.model for other in others)
+            # A model that was never served may not know which image its runtime would have used.
+            images = {target.image for target in (*others, run.target) if target.image and target.runtime}
+            if not groups or is_repeat or len(images) > 1:
+                groups.append([])
+            groups[-1].append(run)
+        return groups
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        return tuple(failure for run in self.runs for failure in run.failures)
 
     @property
     def verdict(self) -> Verdict:

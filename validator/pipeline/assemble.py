@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from validator.checks.flag_table import flag_table
 from validator.checks.log import log_notes
+from validator.checks.model_table import model_table
 from validator.checks.performance import latency_of
 from validator.checks.platform_table import platform_table
 from validator.checks.verdict import exit_code, with_waivers
@@ -43,6 +44,8 @@ def assemble(
     if run and command != CommandName.INSPECT:
         latencies = tuple(filter(None, map(latency_of, run.trials)))
         report = replace(report, performance=Performance(run.load_seconds, run.peak_memory, latencies))
+    if command is CommandName.VALIDATE:
+        report = replace(report, models=model_table(facts, checks))
     return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
 
 

@@ -19,7 +19,7 @@ _IDENTIFYING = (*GRAPH_FILES, "variables/variables.index")  # the index has a ch
 
 
 def gather_answers(server: Server, facts: Facts) -> tuple[Answers, ...]:
-    """Call it after the probes: its requests then count towards no timing, and cannot disturb another check."""
+    """Call it after the probes: its requests then count towards no timing, and disturb no other check."""
     gathered = []
     for trial in facts.trials:
         if not trial.answered or server.instance.exit():

@@ -5,7 +5,7 @@ from collections import Counter
 from validator.core.findings import Status
 from validator.core.report import Comparison, Report
 from validator.core.text import listing
-from validator.reports import markdown, wording
+from validator.reports import markdown, runs, wording
 from validator.reports.text import plain
 from validator.reports.wording import FindingGroup
 
@@ -20,13 +20,13 @@ def annotations(result: Report | Comparison) -> str:
     """Workflow commands for standard output or error, a line each. Empty if there is nothing to say."""
     lines = []
     used: Counter[str] = Counter()
-    for name, run in wording.named_runs(result):
-        for group in wording.groups_of(run):
-            level = _level(group, run)
+    for run in runs.named(result):
+        for group in wording.groups_of(run.report):
+            level = _level(group, run.report)
             if level is None or used[level] == MOST_ANNOTATIONS:
                 continue
             used[level] += 1
-            where = [name] if isinstance(result, Comparison) else []
+            where = [run.name] if isinstance(result, Comparison) else []
             title = " ".join([*where, group.first.id, listing(group.subjects, 3)]).strip()
             message = "\n".join(map(plain, wording.details_of(group)))
             lines.append(f"::{level} title={_property(plain(title))}::{_message(message)}\n")

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from validator.core.report import Comparison, Report
 from validator.core.version import __version__
-from validator.reports import tables, wording
+from validator.reports import runs, tables, wording
 from validator.reports.chart import chart_of
 from validator.reports.text import command, plain
 
@@ -20,10 +20,9 @@ def render(result: Report | Comparison) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(tables=tables, wording=wording, chart_of=chart_of, command=command)
-    comparison = tables.comparison(result) if isinstance(result, Comparison) else None
+    environment.globals.update(runs=runs, tables=tables, wording=wording, chart_of=chart_of, command=command)
     page = environment.get_template("report.html.jinja")
-    return page.render(result=result, comparison=comparison, version=__version__)
+    return page.render(result=result, is_comparison=isinstance(result, Comparison), version=__version__)
 
 
 def _printable(value: object) -> object:

@@ -1,11 +1,11 @@
-"""JUnit XML as GitLab and Jenkins read it: a suite for each image and a case for each finding."""
+"""JUnit XML as GitLab and Jenkins read it: a suite for each run and a case for each finding."""
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from validator.core.findings import Finding, Status
-from validator.core.report import Comparison, Report
-from validator.reports import wording
+from validator.core.report import Comparison, ModelRow, Report, Verdict
+from validator.reports import runs, wording
 from validator.reports.text import plain
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}
@@ -13,9 +13,11 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}
 
 def render(result: Report | Comparison) -> str:
     root = Element("testsuites", name="validate-serving")
-    for name, run in wording.named_runs(result):
+    for run in runs.named(result):
         # GitLab drops cases with the same class and name, whatever their suite.
-        root.append(_suite(name, run, prefix=f"{name}." if isinstance(result, Comparison) else ""))
+        root.append(
+            _suite(run.name, run.report, prefix=f"{run.name}." if isinstance(result, Comparison) else "")
+        )
     _count(root, _COUNTS)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
@@ -27,6 +29,9 @@ def _suite(name: str, report: Report, prefix: str) -> Element:
         title = f"{finding.id} [{finding.subject}]" if finding.subject else finding.id
         case = SubElement(suite, "testcase", classname=plain(prefix + finding.family), name=plain(title))
         _outcome(case, finding, report)
+    for row in report.models if len(report.models) > 1 else ():
+        case = SubElement(suite, "testcase", classname=plain(prefix + "models"), name=plain(row.name))
+        _model_outcome(case, row, report)
     if report.exit_code and not any(wording.blocks(finding, report) for finding in report.checks):
         # The job fails although every finding is waived, so the tests must not all look fine.
         case = SubElement(suite, "testcase", classname=plain(prefix + "run"), name="verdict")
@@ -46,6 +51,15 @@ def _outcome(case: Element, finding: Finding, report: Report) -> None:
         SubElement(case, "skipped", message=plain(finding.waived or finding.summary)).text = text
     else:  # JUnit has no warnings
         SubElement(case, "system-out").text = f"Warning: {text}" if finding.status is Status.WARN else text
+
+
+def _model_outcome(case: Element, row: ModelRow, report: Report) -> None:
+    text = f"Verdict: {row.verdict}"
+    if row.verdict is Verdict.PASS:
+        SubElement(case, "system-out").text = text
+        return
+    blocking = "failure" if row.verdict is Verdict.FAIL else "error"
+    SubElement(case, blocking if report.exit_code else "skipped", message=text).text = text
 
 
 def _count(element: Element, tags: dict[str, str]) -> None:

@@ -1,11 +1,12 @@
 """Markdown, for merge-request comments and GitHub's step summary."""
 
+import html
 import re
 from collections.abc import Iterable, Iterator
 
 from validator.core.report import Comparison, Report, SignatureRow
 from validator.core.text import listing
-from validator.reports import tables, wording
+from validator.reports import runs, tables, wording
 from validator.reports.tables import Table
 from validator.reports.text import command, plain
 from validator.reports.wording import FindingGroup
@@ -25,16 +26,21 @@ def blocks(result: Report | Comparison) -> Iterator[str]:
     if isinstance(result, Report):
         yield from _report(result, "###")
         return
-    yield _table(tables.comparison(result))
-    for name, run in wording.named_runs(result):
-        yield f"### {_MARKS[run.verdict]} {_text(name)}"
-        yield from _report(run, "####")
+    yield from map(_table, runs.overview(result))
+    for run in sorted(runs.named(result), key=lambda run: run.is_folded):
+        mark, body = _MARKS[run.report.verdict], _report(run.report, "####")
+        if run.is_folded:
+            yield _fold(f"{mark} <code>{html.escape(plain(run.name))}</code>", "\n\n".join(body))
+        else:
+            yield f"### {mark} {_text(run.name)}"
+            yield from body
 
 
 def _report(report: Report, heading: str) -> Iterator[str]:
     facts = tables.target_facts(report) + tables.launch_facts(report) + tables.cost_facts(report)
     if listed := _facts([*facts, *(("Wrote", output) for output in report.outputs)]):
         yield listed
+    yield from map(_table, runs.overview(report))
     for group in wording.groups_of(report):
         if wording.is_shown(group.first, report):
             yield from _group(group, heading)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from validator.core.findings import Finding, Status
-from validator.core.report import Comparison, Compiler, Effect, FlagRow, Report, Source
+from validator.core.findings import Status
+from validator.core.report import Compiler, Effect, FlagRow, Report, Source
 from validator.core.text import size
 from validator.reports import wording
 
@@ -32,7 +32,7 @@ class Table:
     evidence: int | None = None  # the column that only supports the others
 
 
-def _table(
+def table(
     title: str,
     headings: Iterable[str],
     rows: Iterable[Iterable[object]],
@@ -88,7 +88,7 @@ def platforms(report: Report) -> Table:
         (name, row.compiler, enabled[row.enabled], row.basis, "; ".join(row.evidence))
         for name, row in report.platforms.items()
     )
-    return _table("XLA", ("Platform", "XLA compiler", "Enabled", "Basis", "Evidence"), rows, 1, evidence=4)
+    return table("XLA", ("Platform", "XLA compiler", "Enabled", "Basis", "Evidence"), rows, 1, evidence=4)
 
 
 def is_remarkable(row: FlagRow) -> bool:
@@ -98,7 +98,7 @@ def is_remarkable(row: FlagRow) -> bool:
 
 def flags(rows: Iterable[FlagRow]) -> Table:
     cells = ((row.flag, row.source, row.effect, "; ".join(row.evidence)) for row in rows)
-    return _table("Flags", ("Flag", "From", "Effect", "Evidence"), cells, 2, evidence=3)
+    return table("Flags", ("Flag", "From", "Effect", "Evidence"), cells, 2, evidence=3)
 
 
 def latencies(report: Report) -> Table:
@@ -106,7 +106,7 @@ def latencies(report: Report) -> Table:
         (row.subject, duration(row.first_ms), duration(row.p50_ms), duration(row.p95_ms), row.samples or None)
         for row in report.performance.latencies
     )
-    return _table("Latency", ("Signature", "First", "Median", "p95", "Samples"), rows)
+    return table("Latency", ("Signature", "First", "Median", "p95", "Samples"), rows)
 
 
 def backends(report: Report) -> Table:
@@ -114,47 +114,22 @@ def backends(report: Report) -> Table:
         (row.framework, row.version, ", ".join(row.registered), row.requested, row.ran_on)
         for row in report.backends
     )
-    return _table("Backends", ("Framework", "Version", "Registered", "Asked for", "Ran on"), rows)
+    return table("Backends", ("Framework", "Version", "Registered", "Asked for", "Ran on"), rows)
 
 
 def log(report: Report) -> Table:
     rows = ((_LOG_KINDS.get(n.status, n.status), n.count, n.line, n.explanation) for n in report.log)
-    return _table("Server log", ("Kind", "Times", "Line", "Meaning"), rows, 0)
+    return table("Server log", ("Kind", "Times", "Line", "Meaning"), rows, 0)
 
 
 def quiet(report: Report) -> Table:
     """The findings that a report does not spell out."""
     rows = [(each.status, each.id, each.subject, each.summary) for each in wording.not_shown(report)]
-    return _table(f"Other checks ({len(rows)})", ("Status", "Check", "Subject", "Summary"), rows, 0)
+    return table(f"Other checks ({len(rows)})", ("Status", "Check", "Subject", "Summary"), rows, 0)
 
 
 def tensors(named: Iterable[tuple[str, str]]) -> list[str]:
     return [f"{name}: {form}" for name, form in named]
-
-
-def comparison(result: Comparison, *, everything: bool = True) -> Table:
-    """Each check's worst outcome on each image. The short form has only the checks worth a look."""
-    runs = wording.named_runs(result)
-    rows = []
-    for check in dict.fromkeys(finding.id for run in result.runs for finding in run.checks):
-        worst = [_worst(finding for finding in run.checks if finding.id == check) for run in result.runs]
-        cells = [wording.label_of(finding) if finding else NONE for finding in worst]
-        is_trouble = any(finding and wording.needs_attention(finding) for finding in worst)
-        if everything or is_trouble or len(set(cells)) > 1:
-            rows.append([check, *cells])
-    if any(run.target.server_version for run in result.runs):
-        rows.insert(0, ["TF Serving", *(run.target.server_version or NONE for run in result.runs)])
-    rows.append(["Verdict", *(run.verdict for run in result.runs)])
-    headings = ("Check", *wording.short_names([name for name, _ in runs]))
-    return _table("Checks by image", headings, rows, *range(1, len(headings)))
-
-
-def _worst(findings: Iterable[Finding]) -> Finding | None:
-    def severity(finding: Finding) -> tuple[bool, bool, int]:
-        is_quiet = not wording.needs_attention(finding)
-        return is_quiet, bool(finding.waived), wording.WORST_FIRST.index(finding.status)
-
-    return min(findings, key=severity, default=None)
 
 
 def duration(milliseconds: float | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import TextIO
 from validator.core.findings import Status
 from validator.core.report import CommandName, Comparison, Report, SignatureRow, Source
 from validator.core.text import listing
-from validator.reports import tables, wording
+from validator.reports import runs, tables, wording
 from validator.reports.screen import STYLES, Screen
 from validator.reports.text import command
 from validator.reports.wording import FindingGroup
@@ -31,6 +31,8 @@ def print_report(result: Report | Comparison, file: TextIO, *, verbose: bool = F
 
 def _report(screen: Screen, report: Report, verbose: bool) -> None:
     _facts(screen, tables.target_facts(report) + (tables.launch_facts(report) if verbose else []))
+    for table in runs.overview(report):
+        screen.table(table)
     for signature in report.signatures:
         _signature(screen, signature)
     screen.table(tables.backends(report))
@@ -53,23 +55,26 @@ def _report(screen: Screen, report: Report, verbose: bool) -> None:
 
 
 def _comparison(screen: Screen, result: Comparison, verbose: bool) -> None:
-    runs = wording.named_runs(result)
-    _facts(screen, dict.fromkeys(("Model", run.target.model) for _, run in runs if run.target.model))
-    _facts(screen, (("Image", name) for name, _ in runs))
-    screen.table(tables.comparison(result, everything=verbose))
-    for name, run in runs:
-        groups = [group for group in wording.groups_of(run) if wording.needs_attention(group.first)]
-        if verbose or groups or run.target.notes:
-            screen.gap()
-            screen.line([], name, "bold underline")
-        if verbose:
-            _report(screen, run, verbose)
-            continue
-        _facts(screen, (("Note", note) for note in run.target.notes))
-        for group in groups:
-            _group(screen, group, run, verbose)
+    _facts(screen, runs.shared_facts(result))
+    for table in runs.overview(result, everything=verbose):
+        screen.table(table)
+    if verbose:
+        for run in runs.named(result):
+            _heading(screen, run.name)
+            _report(screen, run.report, verbose)
+        return
+    for section in runs.sections(result):
+        _heading(screen, section.title)
+        _facts(screen, (("Note", note) for note in section.notes))
+        for group in section.groups:
+            _group(screen, group, section.report, verbose)
     screen.gap()
-    _facts(screen, dict.fromkeys(("Wrote", output) for _, run in runs for output in run.outputs))
+    _facts(screen, dict.fromkeys(("Wrote", output) for run in result.runs for output in run.outputs))
+
+
+def _heading(screen: Screen, text: str) -> None:
+    screen.gap()
+    screen.line([], text, "bold underline")
 
 
 def _facts(screen: Screen, facts: Iterable[tuple[str, str]], indent: str = "", style: str = "") -> None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from validator.core.findings import Finding, Status
 from validator.core.report import CommandName, Comparison, Report, Verdict
@@ -126,7 +125,8 @@ def headline(result: Report | Comparison) -> str:
     """The sentence that follows the verdict."""
     if isinstance(result, Comparison):
         passed = sum(run.verdict is Verdict.PASS for run in result.runs)
-        return f"{passed} of {len(result.runs)} images passed."
+        counted = "images" if len(result.models) <= 1 else "models" if len(result.by_image) == 1 else "runs"
+        return f"{passed} of {len(result.runs)} {counted} passed."
     return _HEADLINES.get((result.command, result.verdict), "")
 
 
@@ -168,21 +168,3 @@ def quiet_summary(report: Report) -> list[tuple[str, str]]:
 
 def runs_of(result: Report | Comparison) -> tuple[Report, ...]:
     return result.runs if isinstance(result, Comparison) else (result,)
-
-
-def named_runs(result: Report | Comparison) -> list[tuple[str, Report]]:
-    """Each run with a name of its own, even if one image was given twice."""
-    runs = runs_of(result)
-    names = [run.target.image or run.target.runtime or run.command for run in runs]
-    return [
-        (name if names.count(name) == 1 else f"{name} ({place})", run)
-        for place, (name, run) in enumerate(zip(names, runs, strict=True), 1)
-    ]
-
-
-def short_names(names: list[str]) -> list[str]:
-    """Column headings: only the tags, or the file names, if those tell the images apart."""
-    for shorter in ([name.rpartition(":")[2] for name in names], [PurePath(name).name for name in names]):
-        if len(set(shorter)) == len(names):
-            return shorter
-    return names
