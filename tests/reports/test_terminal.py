@@ -62,7 +62,7 @@ def test_empty_sections_are_left_out():
         "Image     tensorflow/serving:2.20.0\n"
         "Server    TF Serving 2.20.0, docker runtime\n\n"
         "Passed    model (1), xla (1)\n\n"
-        "PASS  The model serves correctly. 2 passed. Exit 0.\n"
+        "PASS  No check failed. 2 passed. Exit 0.\n"
     )
 
 

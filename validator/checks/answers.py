@@ -3,11 +3,15 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from validator.core.compare import Mismatch, Tolerance, coarser, compare
 from validator.core.tensors import Tensors, dtype_of
+from validator.facts.changes import changed_outputs, random_outputs
 from validator.facts.facts import Facts
 from validator.facts.trial import Call, Trial
+
+TRAINING_FIX = "Export a function that calls the model with training=False."
 
 _MATRIX_OPS = re.compile(
     r"MatMul|Einsum|Conv[23]D|Conv$|XlaConv|XlaDot|XlaCallModule|RNN|LSTM|GRU|Matrix.*Solve|MatrixInverse"
@@ -50,17 +54,18 @@ def may_use_tf32(facts: Facts, trial: Trial) -> bool:
 
 def changes(facts: Facts, trial: Trial) -> dict[str, Mismatch]:
     """The outputs that changed when one request was repeated."""
-    found: dict[str, Mismatch] = {}
-    for call in trial.repeats:
-        if trial.chosen and call.reply.ok:
-            mismatches = differences(
-                facts, trial, call.reply.outputs, trial.chosen.first.reply.outputs, found
-            )
-            found |= {mismatch.output: mismatch for mismatch in mismatches}
-    return found
+    return changed_outputs(trial, partial(differences, facts, trial))
 
 
 def uncomparable(facts: Facts, trial: Trial) -> set[str]:
     """The outputs for which two answers to one request may rightly differ."""
-    needs = trial.signature.needs
-    return set(trial.signature.outputs) if needs.writes else {*needs.random_outputs, *changes(facts, trial)}
+    return {*random_outputs(trial), *changes(facts, trial)}
+
+
+def training_cause(trial: Trial) -> str | None:
+    if site := trial.signature.needs.batch_statistics:
+        return (
+            "The model was exported in training mode, so batch normalization uses the statistics "
+            f"of the request and not those that it learned: see {site}."
+        )
+    return None

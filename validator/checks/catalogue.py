@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from validator.checks import (
     backends,
+    changes,
     env,
     flags,
     image,
@@ -13,8 +14,10 @@ from validator.checks import (
     performance,
     platform,
     probe,
+    rows,
     server,
     upgrade,
+    weights,
     wiring,
     xla,
 )
@@ -26,6 +29,7 @@ CHECKS: tuple[Check, ...] = tuple(
     check
     for family in (
         model,
+        weights,
         image,
         platform,
         xla,
@@ -34,6 +38,8 @@ CHECKS: tuple[Check, ...] = tuple(
         server,
         wiring,
         probe,
+        changes,
+        rows,
         parity,
         upgrade,
         performance,

@@ -249,7 +249,7 @@ def baseline(facts: Facts) -> Iterator[Finding]:
                 evidence=breaks[3:10],
             )
         else:
-            yield passed(subject, "Takes the baseline's requests, and gives its outputs", MODEL)
+            yield passed(subject, "Has the baseline's interface; the answers were not compared", MODEL)
 
 
 def _successor(production: SavedModel, models: Sequence[ServedModel]) -> ServedModel:

@@ -1,6 +1,7 @@
 """Whether gRPC, REST and TensorFlow in Python give the same answer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from validator.checks.answers import differences, may_use_tf32, uncomparable
 from validator.checks.check import check, passed, problem, skipped
@@ -17,9 +18,16 @@ from validator.serving.reply import MALFORMED
 _CONTENT = "enable_serialization_as_tensor_content"
 
 
-def _not_compared(trial: Trial) -> Finding:
-    why = "it writes to variables" if trial.signature.needs.writes else "its outputs are random"
-    return skipped(trial.subject, f"Not compared: {why}")
+def _not_compared(trial: Trial, left_out: set[str]) -> Finding:
+    return skipped(trial.subject, f"Not compared: {_why_left_out(trial, left_out)}")
+
+
+def _why_left_out(trial: Trial, left_out: set[str]) -> str:
+    random = trial.signature.needs.random_outputs
+    reasons = {
+        name: "is random" if name in random else "changes from call to call" for name in sorted(left_out)
+    }
+    return listing((f"{name} {reason}" for name, reason in reasons.items()), 3) or "it has no outputs"
 
 
 def _pairs(trial: Trial) -> list[tuple[Call, Call]]:
@@ -63,14 +71,17 @@ def protocols(facts: Facts) -> Iterator[Finding]:
                 evidence=evidence,
             )
         elif pairs and skip >= set(trial.signature.outputs):
-            yield _tensor_content(Status.WARN, trial, content, []) if content else _not_compared(trial)
+            yield _tensor_content(Status.WARN, trial, content, []) if content else _not_compared(trial, skip)
         elif pairs:
             yield _agreement(trial, "gRPC and REST agree", skip)
 
 
 def _agreement(trial: Trial, summary: str, left_out: set[str]) -> Finding:
-    evidence = [f"not compared: {listing(sorted(left_out))}"] if left_out else []
-    return passed(trial.subject, summary, Basis.LIVE, evidence)
+    if not left_out:
+        return passed(trial.subject, summary, Basis.LIVE)
+    summary = f"{summary}, except that {_why_left_out(trial, left_out)}"
+    evidence = [f"not compared: {listing(sorted(left_out))}"]
+    return replace(passed(trial.subject, summary, Basis.LIVE, evidence), partial=True)
 
 
 def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list[str]) -> Finding:
@@ -103,7 +114,7 @@ def reference(facts: Facts) -> Iterator[Finding]:
 def _against_reference(facts: Facts, trial: Trial) -> Finding:
     skip = uncomparable(facts, trial)
     if skip >= set(trial.signature.outputs):
-        return _not_compared(trial)
+        return _not_compared(trial, skip)
     answers = {
         exchange: facts.references[exchange] for exchange in trial.answered if exchange in facts.references
     }
@@ -117,6 +128,17 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
     for exchange, answer in answers.items():
         if answer.outputs is not None:
             wrong += differences(facts, trial, exchange.first.reply.outputs, answer.outputs, skip)
+    if wrong and all(mismatch.output in trial.signature.needs.stateful_outputs for mismatch in wrong):
+        return problem(
+            Status.WARN,
+            trial.subject,
+            "The server's answer differs from TensorFlow's in Python",
+            Basis.LIVE,
+            cause="The model keeps state between requests, and the server may have had others first, "
+            "such as those of its warmup file.",
+            fix="Pass the state in and out: take it as an input, and return the new state as an output.",
+            evidence=[f"the server against Python: {mismatch.text}" for mismatch in wrong[:3]],
+        )
     if wrong:
         return _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
     return _agreement(trial, "The server agrees with TensorFlow in Python", skip)

@@ -1,12 +1,12 @@
 """Whether each signature answers, and the answers look like answers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from validator.checks.answers import changes, describe
+from validator.checks.answers import describe
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import has_inf, has_nan
 from validator.core.findings import Basis, Finding, Status, Subject
-from validator.core.tensors import dtype_of
+from validator.core.tensors import Tensor, dtype_of
 from validator.core.text import listing, size
 from validator.facts.facts import Facts
 from validator.facts.models import not_dense
@@ -186,71 +186,77 @@ def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
     return len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
 
 
-@check("probe.finite", "Answers hold no NaN or infinity.", ("probe.answer",))
+@check("probe.finite", "Answers hold no NaN or infinity.", ("probe.answer", "model.weights"))
 def finite(facts: Facts) -> Iterator[Finding]:
-    for trial in facts.trials:
-        if (chosen := trial.chosen) is None:
-            continue
-        given = chosen.request.origin is Origin.GIVEN
-        judged = trial.answered if given else [chosen]
-        nans = [
-            (name, e.request.label)
-            for e in judged
-            for name, value in e.first.reply.outputs.items()
-            if has_nan(value)
-        ]
-        infinite = [name for e in judged for name, value in e.first.reply.outputs.items() if has_inf(value)]
-        if nans:
-            tried = (
-                f"all {len(trial.answered)} inputs tried" if len(trial.answered) > 1 else "the input tried"
-            )
-            yield problem(
-                WARN if chosen.good else FAIL,
-                trial.subject,
-                f"NaN in {listing(dict.fromkeys(name for name, _ in nans))}, "
-                f"for {'some inputs' if chosen.good else tried}",
-                LIVE,
-                cause="The server returns it as a success. "
-                "The usual sources are NaN in the weights (a batch norm's "
-                "moving variance), or a log, root or division outside its domain.",
-                fix="Find the first NaN with tf.debugging.enable_check_numerics()."
-                + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
-                evidence=[f"{name} holds NaN for: {label}" for name, label in nans[:3]],
-            )
-        elif infinite:
-            yield problem(
-                WARN,
-                trial.subject,
-                f"Infinity in {listing(dict.fromkeys(infinite))}",
-                LIVE,
-                cause="It may be meant, as in masked scores. REST writes it as a bare Infinity, "
-                "which strict JSON parsers reject.",
-                fix="If it is not meant, look for a division by zero or an overflow.",
-            )
-        else:
-            yield passed(trial.subject, "Answers are finite", LIVE)
+    return (_finite(trial, chosen) for trial in facts.trials if (chosen := trial.chosen))
 
 
-@check("probe.repeat", "The same request gets the same answer.", ("probe.answer",))
-def repeat(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.repeats):
-        needs = trial.signature.needs
-        if changed := changes(facts, trial):
-            random = [needs.random_outputs[name] for name in changed if name in needs.random_outputs]
-            sites = random or needs.writes
-            yield problem(
-                WARN,
-                trial.subject,
-                f"The answer changes from call to call, in {listing(changed)}",
-                LIVE,
-                cause=f"It depends on the random or stateful op {sites[0]}."
-                if sites
-                else "We found no random or stateful op behind it.",
-                fix="If that is not meant, export with training=False, so that dropout and the like are off.",
-                evidence=[mismatch.text for mismatch in list(changed.values())[:2]],
-            )
-        else:
-            yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times", LIVE)
+def _finite(trial: Trial, chosen: Exchange) -> Finding:
+    given = chosen.request.origin is Origin.GIVEN
+    judged = [exchange.first for exchange in (trial.answered if given else [chosen])]
+    again = list(_sent_again(trial))
+    if later := _holding(has_nan, again):
+        return problem(
+            FAIL,
+            trial.subject,
+            f"NaN in {listing(later)}, for a request whose first answer had none",
+            LIVE,
+            cause="The model keeps state or draws random numbers, and some of those values lead to NaN. "
+            "The server returns it as a success.",
+            fix="Export a signature that keeps no state, with training=False. "
+            "Find the first NaN with tf.debugging.enable_check_numerics().",
+            evidence=[f"{name} holds NaN on repeating: {label}" for name, label in later.items()][:3],
+        )
+    if nans := _holding(has_nan, judged):
+        tried = f"all {len(trial.answered)} inputs tried" if len(trial.answered) > 1 else "the input tried"
+        return problem(
+            WARN if chosen.good else FAIL,
+            trial.subject,
+            f"NaN in {listing(nans)}, for {'some inputs' if chosen.good else tried}",
+            LIVE,
+            cause="The server returns it as a success. "
+            "The usual source is a log, root or division outside its domain.",
+            fix="Find the first NaN with tf.debugging.enable_check_numerics()."
+            + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
+            evidence=[f"{name} holds NaN for: {label}" for name, label in nans.items()][:3],
+        )
+    if infinite := _holding(has_inf, [*judged, *again]):
+        return problem(
+            WARN,
+            trial.subject,
+            f"Infinity in {listing(infinite)}",
+            LIVE,
+            cause="It may be meant, as in masked scores. REST writes it as a bare Infinity, "
+            "which strict JSON parsers reject.",
+            fix="If it is not meant, look for a division by zero or an overflow.",
+        )
+    # Values of our own making may lie outside what the model is meant for.
+    if ours := _holding(has_nan, [call for call in trial.calls() if not call.transport.is_rest]):
+        evidence = [f"{name} holds NaN for: {label}" for name, label in ours.items()][:3]
+        return passed(
+            trial.subject, "Answers are finite, but for some inputs that we made up", LIVE, evidence
+        )
+    return passed(trial.subject, "Answers are finite", LIVE)
+
+
+def _sent_again(trial: Trial) -> Iterator[Call]:
+    """The later calls with a request that first got no NaN. What REST alone garbles is parity's to report."""
+    first_calls = {exchange.request: exchange.first for exchange in trial.answered if exchange.good}
+    stateful = bool(trial.signature.needs.stateful_outputs)
+    for call in trial.calls():
+        first = first_calls.get(call.request)
+        if first and call is not first and (stateful or call.transport is first.transport):
+            yield call
+
+
+def _holding(holds: Callable[[Tensor], bool], calls: Sequence[Call]) -> dict[str, str]:
+    """Each such output, with the label of the first request that it came for."""
+    found: dict[str, str] = {}
+    for call in calls:
+        for name, value in call.reply.outputs.items():
+            if name not in found and holds(value):
+                found[name] = call.request.label
+    return found
 
 
 @check("probe.rest", "Each signature can be called over REST too.", ("probe.answer", "parity.protocols"))
@@ -322,4 +328,4 @@ def api(facts: Facts) -> Iterator[Finding]:
             yield passed(trial.subject, f"Answers through the {method} API", LIVE)
 
 
-CHECKS = (answer, outputs, finite, repeat, rest, api)
+CHECKS = (answer, outputs, finite, rest, api)

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Iterator
 
-from validator.checks.answers import describe, differences, uncomparable
+from validator.checks.answers import TRAINING_FIX, describe, differences, training_cause, uncomparable
 from validator.checks.check import Check, check, passed, problem, skipped
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import size
@@ -192,13 +192,16 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
         how = "as when the model reduces over the first axis"
         if calls.settings.pads:
             how = "or the model does not mask the batcher's padding"
+        training = training_cause(trial)
         return problem(
             FAIL,
             subject,
             "An answer changes when the request shares a batch",
             LIVE,
-            cause=f"One request's rows affect another's, {how}.",
-            fix="Make each row's answer depend on that row alone, or turn batching off.",
+            cause=training or f"One request's rows affect another's, {how}.",
+            fix=TRAINING_FIX
+            if training
+            else "Make each row's answer depend on that row alone, or turn batching off.",
             evidence=[f"{call.request.label}: {mismatch.text}" for call, mismatch in changed[:2]],
         )
     if wrong:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,6 +48,10 @@ class Mismatch:
     # The indices along the first axis that differ. None for a scalar, or if the shapes or dtypes differ.
     rows: Tensor | None = field(default=None, compare=False)
     distance: float = math.inf  # between the worst pair of elements, if they are floats
+
+
+Differ = Callable[[Tensors, Tensors], list[Mismatch]]
+"""`compare`, with the tolerance chosen."""
 
 
 def compare(

@@ -75,6 +75,7 @@ class Finding:
     waived: str | None = None  # why this finding does not count towards the exit code
     # `subject` as a value. A flag, a variable or a platform concerns the whole server.
     scope: Subject = field(default=SERVER, compare=False, metadata={"json": False})
+    partial: bool = field(default=False, metadata={"json": False})  # a pass that left some outputs out
 
     @property
     def family(self) -> str:

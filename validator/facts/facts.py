@@ -17,6 +17,7 @@ from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.facts.wiring import Wiring
 from validator.image.facts import ImageFacts
 from validator.savedmodel.model import SavedModel, Signature
+from validator.savedmodel.weights import Weights
 from validator.serving.environment import Clustering, clustering
 from validator.serving.flags import CommandLine
 from validator.serving.markers import Marker
@@ -63,6 +64,7 @@ class Facts:
     config: ConfigFacts = field(default_factory=ConfigFacts)
     models: tuple[ServedModel, ...] = ()
     observed_command_line: CommandLine | None = None  # of the launch that served the models, with our flags
+    weights: Mapping[Path, Weights] = field(default_factory=dict)  # by the folder of the version
     run: Run | None = None
     wiring: Wiring | None = None
     canary_results: CanaryResults = field(default_factory=CanaryResults)

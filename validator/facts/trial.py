@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from validator.core.compare import coarsest_float, has_nan
 from validator.core.findings import Subject, Word
 from validator.core.tensors import Tensors, dtype_of
 from validator.diagnosis.diagnosis import Diagnosis, Kind
+from validator.inputs.first_axis import Axis
 from validator.inputs.request import Origin, Request
 from validator.savedmodel.model import SavedModel, Signature
 from validator.serving.configs import Batching
@@ -95,6 +98,25 @@ class RestLimit:
 
 
 @dataclass(frozen=True, eq=False)
+class RowTrial:
+    """Rows sent together, and the first and the last of them alone. None stands for a call not needed."""
+
+    axis: Axis
+    inputs: tuple[str, ...]  # those that have rows; the others were the same in every call
+    together: Call
+    last: Call
+    first: Call | None = None
+    reversed: Call | None = None  # together, in the opposite order
+    copies: Call | None = None  # the last row, in every place
+
+    def size(self, call: Call) -> int:
+        return len(call.request.inputs[self.inputs[0]])
+
+    def calls(self) -> list[Call]:
+        return list(filter(None, (self.last, self.first, self.together, self.reversed, self.copies)))
+
+
+@dataclass(frozen=True, eq=False)
 class BatchingTrial:
     """Requests sent alone, and then all at once to a server that batches them."""
 
@@ -122,6 +144,8 @@ class Trial:
     repeats: tuple[Call, ...] = ()  # of the chosen request
     reshaped: Call | None = None
     compilations: tuple[int, ...] = ()  # the counter: at first, after the usual shape, after a new one
+    rows: RowTrial | None = None
+    others: tuple[Call, ...] = ()  # of other values, to see whether the answer changes with them
     batching: BatchingTrial | None = None
     labels: Mapping[str, Call] = field(default_factory=dict)
     finished: bool = False
@@ -141,12 +165,32 @@ class Trial:
         first = self.answered[0] if self.answered else None
         return next((exchange for exchange in self.answered if exchange.good), first)
 
+    def different_requests(self) -> list[Call]:
+        """Answered calls, all but the first with other values than the first."""
+        calls = [exchange.first for exchange in self.answered]
+        if self.rows:  # copies of a row say nothing new
+            calls += filter(None, (self.rows.last, self.rows.first))
+        answered = [call for call in dict.fromkeys((*calls, *self.others)) if call.reply.ok]
+        different = [call for call in answered[1:] if not _same_values(call.request, answered[0].request)]
+        return [*answered[:1], *different]
+
     def calls(self) -> Iterator[Call]:
         for exchange in self.exchanges:
             yield from filter(None, (exchange.first, exchange.rest))
         yield from filter(
             None, (self.as_rows, *self.api, *self.repeats, self.reshaped, *self.labels.values())
         )
+        yield from self.others
+        if self.rows:
+            yield from self.rows.calls()
         if self.batching:
             yield from self.batching.alone
             yield from (call for call, _ in self.batching.together)
+
+
+def _same_values(one: Request, other: Request) -> bool:
+    """Whether one request is the other, or copies of it."""
+    if one.inputs.keys() != other.inputs.keys():
+        return False
+    pairs = (sorted((value, other.inputs[name]), key=np.size) for name, value in one.inputs.items())
+    return all(np.array_equal(np.resize(small, large.shape), large) for small, large in pairs)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from validator.core.errors import ValidatorError
 from validator.core.findings import Word
 from validator.core.tensors import Tensors
@@ -26,3 +28,8 @@ class Request:
     origin: Origin
     label: str  # a few words that tell the reader which request this is: "line 3 of a.jsonl"
     row_format: bool = False  # the user wrote it with `instances`, so REST must take it that way
+
+    def same_inputs(self, other: "Request") -> bool:
+        if self.inputs.keys() != other.inputs.keys():
+            return False
+        return all(np.array_equal(value, other.inputs[name]) for name, value in self.inputs.items())

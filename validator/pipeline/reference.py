@@ -8,6 +8,7 @@ from pathlib import Path
 from validator.core.deadline import Deadline
 from validator.core.once import holding
 from validator.core.options import Options
+from validator.facts.changes import random_outputs
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.inputs.request import Origin
 from validator.pipeline.models import touches_other_files
@@ -108,8 +109,7 @@ class ReferenceRunner(ExitStack):
 
 def _worth_asking(trial: Trial) -> list[Exchange]:
     """Answers to compare, and refusals that may be the request's fault or the server's."""
-    needs = trial.signature.needs
-    comparable = not needs.writes and trial.signature.outputs.keys() - needs.random_outputs.keys()
+    comparable = trial.signature.outputs.keys() - random_outputs(trial)
 
     def wanted(exchange: Exchange) -> bool:
         given = exchange.request.origin is Origin.GIVEN

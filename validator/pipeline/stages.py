@@ -30,6 +30,7 @@ from validator.pipeline.outputs import write_sample_requests, write_warmup
 from validator.pipeline.probing import probe_server
 from validator.pipeline.reference import ReferenceRunner, SharedReference
 from validator.pipeline.upgrade import gather_answers
+from validator.pipeline.weights import reading_weights
 from validator.probes.wiring import probe_wiring
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.layout import find_layout
@@ -148,7 +149,10 @@ def _launch_stages(
 ) -> Iterator[Facts]:
     options = facts.options
     ops = canaries.write_canaries(workspace, image, facts)
-    with ReferenceRunner(options, workspace.deadline, shared) as reference:
+    with (
+        ReferenceRunner(options, workspace.deadline, shared) as reference,
+        reading_weights(facts.models, workspace.deadline) as weights_of,
+    ):
         # A model that is known to fail is unlikely to need it, and timings that count need the CPU.
         is_timed = options.max_latency_ms is not None or facts.job.several_images
         if facts.models and not is_timed and not _failures(facts):
@@ -160,6 +164,7 @@ def _launch_stages(
             if started.config is not config:
                 facts = _with_config(workspace, facts, image, started.config, reader)
             facts = replace(facts, image=image, observed_command_line=started.command_line)
+            facts = replace(facts, weights=weights_of(facts.models))
             run, error = probe_server(started, facts, workspace.progress)
             facts = replace(facts, run=run)
             if error:

@@ -1,17 +1,23 @@
 """Which requests a signature gets, and in what order."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from validator.core.compare import Tolerance, compare
+from validator.core.compare import Mismatch, Tolerance, compare, has_nan
+from validator.core.tensors import Tensors, is_inexact
+from validator.facts.changes import constant_floats
 from validator.facts.models import ServedModel
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError, Request
 from validator.launch.server import Server
-from validator.probes.batching import probe_batching, variations
+from validator.probes.batching import probe_batching
 from validator.probes.caller import Caller
+from validator.probes.rows import RowProber
+from validator.probes.variations import invented_requests, other_shapes, other_values
+from validator.savedmodel.influence import outputs_from_inputs
 from validator.savedmodel.model import Method
 from validator.serving.reply import MALFORMED, NO_CONNECTION
 
@@ -19,6 +25,10 @@ _QUICK = 2.0  # seconds; a slower request is not repeated for what is merely goo
 _SEARCH = 120.0  # seconds to go on looking for a request that the model accepts
 _WARMUP_REQUESTS = 3
 _LARGE_REPLY = 1 << 20
+_STATEFUL_REPEATS = 3
+_OTHER_STRATEGIES = 10  # the later ones make large requests
+_OTHER_SECONDS = 5.0
+_LOOPS = ("While", "StatelessWhile", "LoopCond")
 
 
 @dataclass(frozen=True)
@@ -33,12 +43,15 @@ class Sampling:
 class Prober:
     """Calls one signature. `trial` is what it has found so far, even after `probe` has raised."""
 
-    def __init__(self, server: Server, trial: Trial, sampling: Sampling, clustering: bool) -> None:
+    def __init__(
+        self, server: Server, trial: Trial, sampling: Sampling, clustering: bool, rest_timeout: float
+    ) -> None:
         self.trial = trial
         self._server = server
         self._caller = Caller(server, trial.address, trial.signature)
         self._sampling = sampling
         self._clustering = clustering  # the environment asks XLA to compile ordinary graphs
+        self._rest_timeout = rest_timeout  # in seconds
 
     def probe(self, served: ServedModel, warmup: Sequence[Request]) -> None:
         """Raises ServerGoneError or DeadlineError."""
@@ -49,8 +62,10 @@ class Prober:
             self._keep(self._send_given(given))
         else:
             self._keep(self._search([request for request in warmup if request.signature == name]))
-        if chosen := self.trial.chosen:
-            self._send_over_rest(self.trial.answered if given else [chosen])
+        if given:
+            self._send_over_rest(self.trial.answered)
+        elif (chosen := self.trial.chosen) and (served.batching or not self._send_rows_over_rest(chosen)):
+            self._send_over_rest([chosen])
         if chosen := self.trial.chosen:  # now with its REST call
             self._probe_further(chosen, served)
         self.trial = replace(self.trial, finished=True)
@@ -69,6 +84,14 @@ class Prober:
             self.trial = replace(self.trial, as_rows=caller.as_rows(request))
         if quick:
             self._send_another_shape()
+        if (quick or not self.trial.rows) and (
+            prober := RowProber.of(caller, self.trial, self._differences, served.batching)
+        ):
+            self.trial = replace(self.trial, rows=prober.probe(quick=quick))
+        if quick:
+            self._send_other_values(request)
+        if quick and caller.signature.needs.stateful_outputs:  # did the other requests change its answer?
+            self.trial = replace(self.trial, repeats=(*self.trial.repeats, caller.predict(request)))
         if served.batching:
             batching = probe_batching(caller, self.trial, served.batching, quick=quick)
             self.trial = replace(self.trial, batching=batching)
@@ -129,19 +152,64 @@ class Prober:
             both = tuple(Exchange(exchange.first, calls.get(exchange)) for exchange in self.trial.exchanges)
             self.trial = replace(self.trial, exchanges=both)
 
+    def _send_rows_over_rest(self, chosen: Exchange) -> bool:
+        """Save a slow signature one call. False if that does not suit it, or leaves a doubt."""
+        needs, seconds = self.trial.signature.needs, chosen.first.reply.seconds
+        has_time = seconds >= _QUICK and 3 * seconds < self._rest_timeout
+        is_plain = not (needs.xla or self._clustering or needs.stateful_outputs or needs.random_outputs)
+        if not (has_time and is_plain and self._server.grpc and self._server.rest):
+            return False
+        prober = RowProber.of(self._caller, self.trial, self._differences, None)
+        if prober is None or (found := prober.over_rest()) is None:
+            return False
+        rows, rest = found
+        exchanges = tuple(
+            Exchange(each.first, rest) if each is chosen else each for each in self.trial.exchanges
+        )
+        self.trial = replace(self.trial, exchanges=exchanges, rows=rows)
+        return True
+
+    def _send_other_values(self, request: Request) -> None:
+        """Send other values if none have been sent, and more for as long as a float stays the same."""
+        model, signature = self.trial.model, self.trial.signature
+        if not any(is_inexact(spec.dtype) for spec in signature.outputs.values()):
+            return
+        if len(self.trial.different_requests()) < 2 and (other := other_values(self.trial, request)):
+            self.trial = replace(self.trial, others=(self._caller.predict(other),))
+        may_never_end = any(op in signature.needs.ops for op in _LOOPS)  # on zeros, say
+        if may_never_end or not constant_floats(self.trial):
+            return
+        from_inputs = outputs_from_inputs(model, signature)
+        end = time.monotonic() + _OTHER_SECONDS
+        for other in itertools.islice(invented_requests(self.trial, seed=2), _OTHER_STRATEGIES):
+            if from_inputs.isdisjoint(constant_floats(self.trial)) or time.monotonic() > end:
+                return
+            self.trial = replace(self.trial, others=(*self.trial.others, self._caller.predict(other)))
+
+    def _differences(self, got: Tensors, expected: Tensors) -> list[Mismatch]:
+        """For deciding what to send next. The checks allow for the user's tolerances, and a GPU's."""
+        found = compare(got, expected, Tolerance())
+        return found and compare(got, expected, Tolerance(precision=self.trial.precision))
+
     def _repeat(self, chosen: Exchange) -> None:
         rest = chosen.rest.reply if chosen.rest else None
         # If the protocols disagree, only a repeat tells a changing answer from a wrong one.
         disputed = rest and rest.ok and compare(rest.outputs, chosen.first.reply.outputs, Tolerance())
-        once = disputed or self._steady_seconds(chosen) < _QUICK
-        least = max(self._sampling.at_least, 1 if once else 0)
+        quick = self._steady_seconds(chosen) < _QUICK
+        stateful = bool(self.trial.signature.needs.stateful_outputs)
+        needed = 1 if disputed or (stateful and not (rest and rest.ok)) else 0
+        if quick:
+            needed = _STATEFUL_REPEATS if stateful else 1
+        least = max(self._sampling.at_least, needed)
         spent = 0.0
         for done in range(self._sampling.count):
             if done >= least and spent + self._steady_seconds(chosen) > self._sampling.seconds:
                 return
             call = self._caller.predict(chosen.request)
             spent += call.reply.seconds
-            if done > 1 and call.reply.size > _LARGE_REPLY:  # two large answers are enough to keep
+            is_large = call.reply.size > _LARGE_REPLY
+            # Two large answers are enough to keep.
+            if done > 1 and is_large and not any(map(has_nan, call.reply.outputs.values())):
                 call = replace(call, reply=replace(call.reply, outputs=self.trial.repeats[-1].reply.outputs))
             self.trial = replace(self.trial, repeats=(*self.trial.repeats, call))
             if not call.reply.ok:
@@ -152,7 +220,7 @@ class Prober:
         self._count_compilations()
         counts = self.trial.compilations
         compiled = len(counts) == 2 and counts[1] > counts[0]
-        if compiled and (others := variations(self.trial, sizes=(1, 2), longer=True)):
+        if compiled and (others := other_shapes(self.trial, sizes=(1, 2), longer=True)):
             for _ in range(3 if self._clustering else 1):  # a cluster compiles only for a shape that recurs
                 self.trial = replace(self.trial, reshaped=self._caller.predict(others[0]))
             self._count_compilations()

@@ -18,8 +18,8 @@ _COUNTED = {
     Status.SKIP: "skipped",
 }
 _COUNTED_IN_A_LOG = {Status.PASS: "harmless", Status.UNVERIFIED: "unexplained", Status.SKIP: "knock-on"}
+_STANDARDS = {"parity.expected": "the expected ones", "parity.reference": "TensorFlow's in Python"}
 _HEADLINES = {
-    (CommandName.VALIDATE, Verdict.PASS): "The model serves correctly.",
     (CommandName.VALIDATE, Verdict.FAIL): "This deployment is broken.",
     (CommandName.VALIDATE, Verdict.UNVERIFIED): "Nothing failed, but not everything could be checked.",
     (CommandName.EXPLAIN, Verdict.PASS): "No fault in this text.",
@@ -127,7 +127,26 @@ def headline(result: Report | Comparison) -> str:
         passed = sum(run.verdict is Verdict.PASS for run in result.runs)
         counted = "images" if len(result.models) <= 1 else "models" if len(result.by_image) == 1 else "runs"
         return f"{passed} of {len(result.runs)} {counted} passed."
+    if (result.command, result.verdict) == (CommandName.VALIDATE, Verdict.PASS):
+        return _what_passed(result)
     return _HEADLINES.get((result.command, result.verdict), "")
+
+
+def _what_passed(report: Report) -> str:
+    """No more than the checks show: a model can agree with Python and still be badly trained."""
+    if not any(finding.id == "probe.answer" and finding.status is Status.PASS for finding in report.checks):
+        return "No check failed."
+    if any(finding.status is Status.WARN and not finding.waived for finding in report.checks):
+        return "The server answers, with warnings."
+    if any(finding.status is Status.WARN for finding in report.checks):
+        return "The server answers, with warnings that were waived."
+    for check, standard in _STANDARDS.items():
+        findings = [finding for finding in report.checks if finding.id == check]
+        agreed = [finding for finding in findings if finding.status is Status.PASS]
+        if agreed:
+            whole = len(agreed) == len(findings) and not any(finding.partial for finding in agreed)
+            return f"The server's answers match {standard}{'' if whole else ', where they were compared'}."
+    return "The server answers. Its answers were not compared with a reference."
 
 
 def tally(result: Report | Comparison) -> str:
@@ -155,13 +174,18 @@ def quiet_summary(report: Report) -> list[tuple[str, str]]:
     listed = not_shown(report)
     passed = Counter(finding.family for finding in listed if finding.status is Status.PASS)
     skipped: dict[str | None, dict[str, None]] = {}
+    reasons: dict[tuple[str, str], list[str]] = {}  # why answers were not compared -> the subjects
     for finding in listed:
-        if finding.status is Status.SKIP:
+        is_comparison = finding.family in ("parity", "probe") and not finding.blocked_by
+        if is_comparison and (finding.status is Status.SKIP or finding.partial):
+            reasons.setdefault((finding.id, finding.summary), []).append(finding.subject)
+        elif finding.status is Status.SKIP:
             skipped.setdefault(finding.blocked_by, {})[finding.id] = None
     skips = (listing(ids, 4) + (f" (blocked by {by})" if by else "") for by, ids in skipped.items())
     lines = [
         ("Passed", ", ".join(f"{family} ({count})" for family, count in passed.items())),
         ("Skipped", "; ".join(skips)),
+        *(("Skipped", f"{id} ({listing(subjects, 2)}): {why}") for (id, why), subjects in reasons.items()),
     ]
     return [(label, text) for label, text in lines if text]
 

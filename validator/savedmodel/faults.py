@@ -12,7 +12,6 @@ from validator.core.text import listing, size
 from validator.savedmodel import checkpoint, formats, warmup
 from validator.savedmodel.model import DEFAULT_SIGNATURE, FileFault
 
-_MAX_INDEX_BYTES = 256 << 20
 _MOST_FOLDERS = 10_000
 _COPY = "Copy the whole model again, under a name that is not a number, and rename it when it is complete."
 _REWRITE = "Write it again as a TFRecord file of PredictionLog records (see --write-warmup), or remove it."
@@ -20,7 +19,7 @@ _REWRITE = "Write it again as a TFRecord file of PredictionLog records (see --wr
 
 def variables_fault(folder: Path, *, needed: bool, opened: bool) -> FileFault | None:
     """`needed`: requests read variables. `opened`: the restore op reads the checkpoint, if there is one."""
-    index = folder / "variables" / "variables.index"
+    index = folder / checkpoint.INDEX_FILE
     if not index.exists():  # the server takes this for a model that has no weights, and loads it
         problem = _absence(folder, index) if needed else None
     else:
@@ -83,10 +82,8 @@ def _absence(folder: Path, path: Path) -> tuple[str, str] | None:
 def _checkpoint_problem(folder: Path, index: Path) -> tuple[str, str] | None:
     if problem := _absence(folder, index):
         return problem
-    if index.stat().st_size > _MAX_INDEX_BYTES:
-        return None
     try:
-        lengths = checkpoint.shard_lengths(index.read_bytes()) or {}
+        lengths = checkpoint.shard_lengths(folder)
     except ValueError as error:
         return f"variables/variables.index is truncated or damaged: {error}.", _COPY
     for name, length in lengths.items():

@@ -30,7 +30,7 @@ def reach_loading(meta_graph: protos.Message, graph: Graph, reachability: Reacha
     checkpoint = {Ref.parse(saver.filename_tensor_name): Producer(ProducerKind.CHECKPOINT)}
     return Loading(
         restore=reachability.run([f"^{saver.restore_op_name}"], {**assets, **checkpoint}),
-        init=reachability.run([f"^{name}" for name in _init_ops(meta_graph)], assets),
+        init=reachability.run([f"^{name}" for name in init_ops(meta_graph)], assets),
         placed=_foreign_nodes(graph),
     )
 
@@ -65,7 +65,7 @@ def _asset(filename: str) -> Producer:
     return UNKNOWN if is_outside else Producer(ProducerKind.ASSET, filename)
 
 
-def _init_ops(meta_graph: protos.Message) -> list[str]:
+def init_ops(meta_graph: protos.Message) -> list[str]:
     """The loader takes the first of three places that has one."""
     if INIT_SIGNATURE in meta_graph.signature_def:
         return [output.name for output in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]

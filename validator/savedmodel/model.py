@@ -102,6 +102,9 @@ class Needs:
     python_ops: tuple[Site, ...] = ()
     random_outputs: Mapping[str, Site] = field(default_factory=dict)  # output name -> random or clock op
     writes: tuple[Site, ...] = ()  # ops that change variables, tables or queues
+    # Of a signature that writes: output name -> the variable or table behind it that requests change.
+    stateful_outputs: Mapping[str, Site] = field(default_factory=dict)
+    batch_statistics: Site | None = None  # batch normalization in training mode, perhaps in a branch
     outside_files: tuple[Site, ...] = ()  # ops that may touch files, or hosts, other than the model's own
     fixed_paths: tuple[str, ...] = ()  # constant paths and URLs outside the model that those ops read
     written_paths: tuple[str, ...] = ()  # and those that they write
@@ -124,6 +127,8 @@ class Signature:
     needs: Needs
     # TensorProtos for the inputs that a gRPC request may leave out. REST demands every input.
     defaults: Mapping[str, protos.Message] = field(default_factory=dict, repr=False)
+    variables: frozenset[str] = field(default=frozenset(), repr=False)  # read, and not written
+    nodes: frozenset[str] = field(default=frozenset(), repr=False)  # those of the main graph that it runs
 
     @property
     def outputs_that_are_inputs(self) -> list[str]:
@@ -163,3 +168,5 @@ class SavedModel:
     has_warmup: bool
     meta_graph: protos.Message = field(repr=False, compare=False)
     graph: Graph = field(repr=False, compare=False)
+    restored: Mapping[str, str] = field(default_factory=dict, repr=False)  # variable -> key in the checkpoint
+    reassigned: Mapping[str, Site] = field(default_factory=dict)  # those that the init op then writes to

@@ -1,20 +1,23 @@
 """From summaries of code to what that code asks of a server."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from validator.core.tensors import dtype_name
 from validator.savedmodel import ops
 from validator.savedmodel.graph import Graph, Node, attribute, shape_from
+from validator.savedmodel.influence import from_state, from_traits
 from validator.savedmodel.loading import Loading
 from validator.savedmodel.model import Needs, Site
 from validator.savedmodel.ops import Trait
 from validator.savedmodel.producers import UNKNOWN, Producer, ProducerKind
-from validator.savedmodel.randomness import Randomness
 from validator.savedmodel.reach import Reach
 from validator.savedmodel.summary import CodeSummary, Mark
 
 _SETTERS = ("Assign", "LookupTableImport", "InitializeTable")
+_MOVING_STATISTICS = re.compile(r"moving_(mean|variance)(_\d+)?$")
 _OWN_FILES = (ProducerKind.ASSET, ProducerKind.CHECKPOINT)
 
 
@@ -25,8 +28,11 @@ class NeedsFinder:
         self._restore, self._init = loading.restore.summary, loading.init.summary
         self._placed = loading.placed
         self._signatures = [reach.summary for reach in signatures]
-        self._random = Randomness(graph, frozenset({Trait.RANDOM}))
-        self._reseeded = Randomness(graph, frozenset({Trait.RANDOM, Trait.SEEDED}))
+        self._graph = graph
+        self._random = from_traits(graph, Trait.RANDOM)
+        self._seeded = from_traits(graph, Trait.SEEDED)
+        changed = {target.name for summary in self._signatures for target, _ in _changes(summary)}
+        self._changed = from_state(graph, changed)
         self._values: dict[Producer, set[Producer]] = defaultdict(set)  # all that is written to each state
         for summary in (self._restore, self._init, *self._signatures):
             for access in summary.accesses:
@@ -45,18 +51,55 @@ class NeedsFinder:
         for summary in (self._restore, self._init, self._placed):
             both.include(summary, compiled_as=None)
             both.accesses.update(summary.accesses)
-        return self._needs(both, {}, _samples(site for _, site in _targets(Trait.WRITES, both)), ())
+        return self._needs(both, _samples(site for _, site in _targets(Trait.WRITES, both)), ())
 
     def signature(self, reach: Reach, outputs: Mapping[str, str]) -> Needs:
         summary = reach.summary
-        writes = [(target, site) for target, site in _targets(Trait.WRITES, summary) if _lasts(target, site)]
-        seeds = {target for target, _ in writes if _is_seed(target, summary)}
-        random: Mapping[str, Site] = {}
-        if seeds or summary.marks[Mark.RANDOM]:
-            random = (self._reseeded if seeds else self._random).outputs(outputs, reach.nodes)
-        changes = _samples(site for target, site in writes if target not in seeds)
+        changes = _changes(summary)
         unset = [state for state in _read(summary) if state.name not in self._provided]
-        return self._needs(summary, random, changes, [] if self._sets_unknown else unset)
+        needs = self._needs(
+            summary, _samples(site for _, site in changes), [] if self._sets_unknown else unset
+        )
+        return replace(
+            needs,
+            random_outputs=self._random_outputs(reach, outputs),
+            stateful_outputs=self._stateful_outputs(reach, outputs, changes),
+            batch_statistics=_batch_statistics(summary),
+        )
+
+    def _random_outputs(self, reach: Reach, outputs: Mapping[str, str]) -> dict[str, Site]:
+        summary = reach.summary
+        random = self._random.outputs(outputs, reach.nodes) if summary.marks[Mark.RANDOM] else {}
+        seeds = {target.name for target, _ in _targets(Trait.WRITES, summary) if _is_seed(target, summary)}
+        if seeds and summary.marks[Mark.SEEDED]:
+            from_seeds = from_state(self._graph, seeds).outputs(outputs, reach.nodes)
+            seeded = self._seeded.outputs(outputs, reach.nodes)
+            random = {name: site for name, site in seeded.items() if name in from_seeds} | random
+        return random
+
+    def _stateful_outputs(
+        self, reach: Reach, outputs: Mapping[str, str], changes: Sequence[tuple[Producer, Site]]
+    ) -> dict[str, Site]:
+        for target, site in changes:
+            if target.op not in ops.SHARED_STATE:  # we cannot tell what reads it
+                return dict.fromkeys(outputs, site)
+        return self._changed.outputs(outputs, reach.nodes) if changes else {}
+
+    def restored(self) -> dict[str, str]:
+        """Each variable that the restore op fills, with its key in the checkpoint."""
+        return {
+            access.target.name: access.value.name
+            for access in self._restore.accesses
+            if access.target.op in ops.VARIABLES and access.value.kind is ProducerKind.RESTORED
+        }
+
+    def reassigned(self) -> dict[str, Site]:
+        restored = self.restored()
+        return {
+            target.name: site
+            for target, site in _targets(Trait.WRITES, self._init)
+            if target.name in restored
+        }
 
     def needs_checkpoint(self) -> bool:
         """Whether anything reads a variable that only the checkpoint fills."""
@@ -85,13 +128,7 @@ class NeedsFinder:
         (value,) = values
         return UNKNOWN if value.content else value
 
-    def _needs(
-        self,
-        summary: CodeSummary,
-        random: Mapping[str, Site],
-        writes: tuple[Site, ...],
-        unset: Sequence[Producer],
-    ) -> Needs:
+    def _needs(self, summary: CodeSummary, writes: tuple[Site, ...], unset: Sequence[Producer]) -> Needs:
         paths = [(self._resolve(path), site) for path, site in _targets(Trait.FILES, summary)]
         outside = [(path, site) for path, site in paths if path.kind not in _OWN_FILES]
         written = [self._resolve(path) for path, _ in _targets(Trait.WRITES_FILE, summary)]
@@ -102,7 +139,6 @@ class NeedsFinder:
             xla_modules=tuple(summary.modules.values()),
             uncompilable=summary.sites(Mark.UNCOMPILABLE),
             python_ops=summary.sites(Mark.PYTHON),
-            random_outputs=random,
             writes=writes,
             outside_files=_samples(site for _, site in outside),
             fixed_paths=_constant_texts(path for path, _ in outside),
@@ -112,6 +148,12 @@ class NeedsFinder:
             unrestored_variables=tuple(sorted({state.name for state in unset if state.op in ops.VARIABLES})),
             uninitialized_tables=tuple(sorted({s.name for s in unset if s.op in ops.FIXED_TABLES})),
         )
+
+
+def variables_read(reach: Reach) -> frozenset[str]:
+    """Those that a signature reads and leaves as they are."""
+    read = {state.name for state in _read(reach.summary) if state.op in ops.VARIABLES}
+    return frozenset(read - {target.name for target, _ in _targets(Trait.WRITES, reach.summary)})
 
 
 def _targets(trait: Trait, *summaries: CodeSummary) -> Iterator[tuple[Producer, Site]]:
@@ -129,8 +171,20 @@ def _read(*summaries: CodeSummary) -> Iterator[Producer]:
             yield target
 
 
+def _changes(summary: CodeSummary) -> list[tuple[Producer, Site]]:
+    """The writes that could change a later answer, other than by drawing random numbers."""
+    writes = _targets(Trait.WRITES, summary)
+    return [
+        (target, site) for target, site in writes if _lasts(target, site) and not _is_seed(target, summary)
+    ]
+
+
+def _batch_statistics(summary: CodeSummary) -> Site | None:
+    updates = (site for target, site in _changes(summary) if _MOVING_STATISTICS.search(target.name))
+    return next(iter((*summary.sites(Mark.BATCH_STATISTICS), *updates)), None)
+
+
 def _lasts(target: Producer, site: Site) -> bool:
-    """Whether a write could change a later answer, other than by drawing random numbers."""
     fills_once = target.op in ops.FIXED_TABLES
     return not (target.kind is ProducerKind.TEMPORARY or fills_once or ops.GENERATORS.fullmatch(site.op))
 
@@ -138,7 +192,7 @@ def _lasts(target: Producer, site: Site) -> bool:
 def _is_seed(target: Producer, summary: CodeSummary) -> bool:
     """Keras keeps a seed and a counter in a variable, and hands them to stateless random ops."""
     node: Node | None = summary.state.get(target)
-    if node is None or not summary.marks[Mark.SEEDED]:
+    if node is None or not (summary.marks[Mark.SEEDED] or "seed" in target.name):
         return False
     is_pair = shape_from(attribute(node, "shape").shape) == (2,)
     return is_pair and "int" in dtype_name(attribute(node, "dtype").type)

@@ -33,6 +33,9 @@ SHARED_STATE = VARIABLES | FIXED_TABLES | names("""
 """)  # fmt: skip
 """They name something that outlives a request."""
 
+ASSIGNMENTS = names("Assign AssignVariableOp")
+CONDITIONALS = names("If StatelessIf Case StatelessCase Switch RefSwitch")
+
 GENERATORS = re.compile(r"Rng(ReadAnd)?Skip|Stateful(Uniform|Standard|Truncated|Random).*")
 """They draw from, and advance, the state in a variable."""
 

@@ -30,11 +30,12 @@ class ProducerKind(Enum):
     CONSTANT = auto()
     ASSET = auto()  # a path that the loader feeds
     CHECKPOINT = auto()  # another
+    RESTORED = auto()  # a tensor that was read from a checkpoint
 
 
 class Producer(NamedTuple):
     kind: ProducerKind
-    name: str = ""  # of the state or the asset
+    name: str = ""  # of the state or the asset, or the key in the checkpoint
     op: str = ""  # that made the state
     number: int = 0  # of the argument
     texts: tuple[str, ...] = ()  # of the constant
@@ -108,6 +109,8 @@ class Tracer:
             return state_of(node, body)
         if node.op.startswith(("Anonymous", "TemporaryVariable")):
             return Producer(ProducerKind.TEMPORARY)
+        if node.op == "RestoreV2" and len(inputs) > 1:
+            return _restored(body.nodes.get(Ref.parse(inputs[1]).node), ref.position)
         return _constant(node) if node.op == "Const" else UNKNOWN
 
     def _step_through_call(self, call: FunctionCall, ref: Ref, inputs: list[str]) -> _Step:
@@ -130,6 +133,13 @@ class Tracer:
         producer = self.of(callee, callee.results[number])
         self._active.remove(callee)
         return producer
+
+
+def _restored(keys: Node | None, position: int) -> Producer:
+    listed = attribute(keys, "value").tensor.string_val if keys is not None else ()
+    if position >= len(listed):
+        return UNKNOWN
+    return Producer(ProducerKind.RESTORED, listed[position].decode(errors="replace"))
 
 
 def _constant(node: Node) -> Producer:

@@ -11,7 +11,7 @@ from validator.savedmodel.graph import Graph, Ref, attribute, shape_from
 from validator.savedmodel.layout import unreadable
 from validator.savedmodel.loading import LOADER_SIGNATURES, reach_loading
 from validator.savedmodel.model import Encoding, Method, SavedModel, Signature, TensorSpec
-from validator.savedmodel.needs import NeedsFinder
+from validator.savedmodel.needs import NeedsFinder, variables_read
 from validator.savedmodel.parsing import load_meta_graph
 from validator.savedmodel.producers import UNKNOWN
 from validator.savedmodel.reach import Reach, Reachability
@@ -55,6 +55,8 @@ def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
         has_warmup=(folder / WARMUP_FILE).exists(),
         meta_graph=meta_graph,
         graph=graph,
+        restored=finder.restored(),
+        reassigned=finder.reassigned(),
     )
 
 
@@ -71,7 +73,9 @@ def _signature(
     outputs = {key: _spec(definition.outputs[key]) for key in sorted(definition.outputs)}
     needs = finder.signature(reach, {key: spec.tensor for key, spec in outputs.items()})
     method = _METHODS.get(definition.method_name, Method.PREDICT)
-    return Signature(name, method, inputs, outputs, needs, dict(definition.defaults))
+    return Signature(
+        name, method, inputs, outputs, needs, dict(definition.defaults), variables_read(reach), reach.nodes
+    )
 
 
 def _spec(info: protos.Message) -> TensorSpec:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from validator.core.tensors import dtype_name
 from validator.savedmodel import ops
-from validator.savedmodel.graph import Body, Node, attribute, data_inputs, text_attribute
+from validator.savedmodel.graph import Body, Node, Ref, attribute, data_inputs, text_attribute
 from validator.savedmodel.model import Site, XlaModule
 from validator.savedmodel.ops import Trait
 from validator.savedmodel.producers import UNKNOWN, Producer, ProducerKind, Tracer, state_of
 
 _DEVICE_TYPE = re.compile(r"(?:device:|/)(GPU|TPU|XLA_[A-Z]+|gpu|tpu)\b")
 _LOG_STREAMS = re.compile(r"|stdout|stderr|log\(\w+\)")
+_BATCH_MOMENTS = re.compile(
+    r"(batch_?norm|(^|[/_])bn(?![a-z]))[^/]*/(cond[^/]*/)?moments/variance$", re.IGNORECASE
+)
 _MOST_STEPS = 200  # back from a string op, in search of anything that is not a constant
 
 
@@ -29,6 +31,7 @@ class Mark(Enum):
     SEEDED = auto()
     PINNED = auto()
     CHANNELS_FIRST = auto()
+    BATCH_STATISTICS = auto()
 
 
 _MARKS = {
@@ -45,7 +48,7 @@ class Access(NamedTuple):
 
     trait: Trait
     target: Producer
-    value: Producer = UNKNOWN  # the string that it writes
+    value: Producer = UNKNOWN  # what it assigns
 
 
 def is_compiled(node: Node) -> bool:
@@ -80,6 +83,8 @@ class CodeSummary:
                     self._mark(Mark.XLA_CANNOT, body, node)
             elif (access := _access(trait, body, node, tracer)) and access not in self.accesses:
                 self.accesses[access] = Site.of(body, node)
+        if _uses_batch_statistics(body, node):
+            self._mark(Mark.BATCH_STATISTICS, body, node)
         if op == "XlaCallModule":
             module = _module(body, node)
             self.modules.setdefault((module.version, module.platforms), module)
@@ -114,9 +119,21 @@ def _access(trait: Trait, body: Body, node: Node, tracer: Tracer) -> Access | No
         return None
     inputs = data_inputs(node)
     target = tracer.of_input(body, inputs, 1 if node.op == "MakeIterator" else 0)
-    if node.op == "AssignVariableOp" and dtype_name(attribute(node, "dtype").type) == "string":
+    if node.op in ops.ASSIGNMENTS:
         return Access(trait, target, tracer.of_input(body, inputs, 1))
     return Access(trait, target)
+
+
+def _uses_batch_statistics(body: Body, node: Node) -> bool:
+    """Whether this is batch normalization in training mode."""
+    if node.op == "Mean":
+        return bool(_BATCH_MOMENTS.search(node.name))
+    if not node.op.startswith("FusedBatchNorm") or "Grad" in node.op or len(node.input) < 2:
+        return False
+    scale = body.nodes.get(Ref.parse(node.input[1]).node)
+    if scale is not None and scale.op in ("Fill", "Const"):  # layer normalization borrows the op this way
+        return False
+    return "is_training" not in node.attr or bool(node.attr["is_training"].b)
 
 
 def _path(body: Body, node: Node, tracer: Tracer) -> Producer | None:

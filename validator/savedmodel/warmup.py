@@ -29,7 +29,7 @@ class RecordLimitError(RecordError):
 
 
 def is_record_file(start: bytes) -> bool:
-    return len(start) >= _HEADER.size and _HEADER.unpack_from(start)[1] == _checksum(start[:8])
+    return len(start) >= _HEADER.size and _HEADER.unpack_from(start)[1] == masked_checksum(start[:8])
 
 
 def read_records(file: BinaryIO, limit: int = MAX_RECORD_FILE_BYTES) -> Iterator[bytes]:
@@ -49,7 +49,7 @@ def read_records(file: BinaryIO, limit: int = MAX_RECORD_FILE_BYTES) -> Iterator
         record, checksum = file.read(length), file.read(4)
         if len(checksum) < 4:
             raise RecordError(f"record {number} is cut short")
-        if int.from_bytes(checksum, "little") != _checksum(record):
+        if int.from_bytes(checksum, "little") != masked_checksum(record):
             raise RecordError(f"record {number} is damaged")
         yield record
 
@@ -58,7 +58,11 @@ def write_records(records: Iterable[bytes]) -> bytes:
     parts = []
     for record in records:
         length = len(record).to_bytes(8, "little")
-        parts += [_HEADER.pack(length, _checksum(length)), record, _checksum(record).to_bytes(4, "little")]
+        parts += [
+            _HEADER.pack(length, masked_checksum(length)),
+            record,
+            masked_checksum(record).to_bytes(4, "little"),
+        ]
     return b"".join(parts)
 
 
@@ -106,6 +110,6 @@ def calls_in(log: protos.Message) -> list[tuple[str, protos.Message]] | None:
     return [(task.model_spec.signature_name, request) for task in tasks]
 
 
-def _checksum(data: bytes) -> int:
+def masked_checksum(data: bytes) -> int:
     crc: int = google_crc32c.value(data)  # type: ignore[no-untyped-call,unused-ignore]
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

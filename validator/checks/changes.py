@@ -1,0 +1,171 @@
+"""Whether answers change with the request, and only with the request."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from validator.checks.answers import changes
+from validator.checks.check import check, passed, problem, skipped
+from validator.core.findings import Basis, Finding, Status
+from validator.core.tensors import dtype_name, is_inexact
+from validator.core.text import listing
+from validator.facts.changes import constant_floats
+from validator.facts.facts import Facts
+from validator.facts.trial import Trial
+from validator.savedmodel.graph import attribute
+from validator.savedmodel.influence import outputs_from_inputs, outputs_from_variables
+from validator.savedmodel.model import Site
+from validator.savedmodel.ops import CONDITIONALS
+from validator.savedmodel.weights import Weights
+
+WARN, LIVE = Status.WARN, Basis.LIVE
+
+_LAYERS = re.compile(r".*MatMul|Einsum|.*Conv")
+_STEPS = re.compile(  # ops that give one value for a wide range of inputs
+    r"""Less|Greater|Equal|NotEqual|Is(Nan|Inf|Finite)|Arg(Max|Min)|TopK|.*NonMaxSuppression|Bucketize
+    |.*Bound|Round|Rint|Floor|Ceil|Sign|Maximum|Minimum|ClipByValue|Relu6|Tanh|OneHot|LookupTableFind
+    |.*String|.*Regex|.*Quant|XlaCallModule""",
+    re.VERBOSE,
+)
+_SATURATED = 1e-6  # from 0 or from 1
+
+
+@check("probe.repeat", "The same request gets the same answer.", ("probe.answer", "probe.finite"))
+def repeat(facts: Facts) -> Iterator[Finding]:
+    for trial in (trial for trial in facts.trials if trial.answered):
+        changed = changes(facts, trial)
+        counters = _counters(trial, list(changed))
+        if names := [name for name in changed if name not in counters]:
+            summary = f"The answer changes from call to call, in {listing(names)}"
+            yield _unsteady(trial, names, summary, LIVE, [changed[name].text for name in names[:2]])
+        elif names := _hidden_by_labels(trial):
+            yield _unsteady(trial, names, f"The answer can change from call to call, in {listing(names)}")
+        elif trial.repeats:
+            but = f", but for the count of requests in {listing(counters)}" if counters else ""
+            yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times{but}", LIVE)
+
+
+def _unsteady(
+    trial: Trial, names: Sequence[str], summary: str, basis: Basis = Basis.MODEL, evidence: Sequence[str] = ()
+) -> Finding:
+    needs = trial.signature.needs
+    random = [needs.random_outputs[name] for name in names if name in needs.random_outputs]
+    state = [needs.stateful_outputs[name] for name in names if name in needs.stateful_outputs]
+    if state:
+        cause = (
+            f"The model keeps state between requests, in {state[0]}. "
+            "All clients share it, so they change each other's answers."
+        )
+        fix = "Pass the state in and out: take it as an input, and return the new state as an output."
+    elif random:
+        cause = f"It depends on the random op {random[0]}."
+        fix = "If that is not meant, the model is in training mode: export with training=False."
+    else:
+        cause = "We found no random op and no state behind it."
+        fix = "If the change is only rounding, raise --rtol or --atol, or set TF_DETERMINISTIC_OPS=1."
+    return problem(WARN, trial.subject, summary, basis, cause=cause, fix=fix, evidence=evidence)
+
+
+def _counters(trial: Trial, changed: Sequence[str]) -> list[str]:
+    """The outputs, beside the answer proper, that only count the requests or their rows."""
+    needs = trial.signature.needs
+    counters = [name for name in changed if name in needs.stateful_outputs and _counts_up(trial, name)]
+    if not counters or len(counters) == len(trial.signature.outputs):
+        return []
+    from_inputs = outputs_from_inputs(trial.model, trial.signature)
+    return [name for name in counters if name not in from_inputs]
+
+
+def _counts_up(trial: Trial, name: str) -> bool:
+    if (chosen := trial.chosen) is None:
+        return False
+    calls = [call for call in (chosen.first, chosen.rest, *trial.repeats) if call and call.reply.ok]
+    values = [np.unique(call.reply.outputs.get(name, ())) for call in calls]
+    if any(value.size != 1 or value.dtype.kind not in "iuf" or value[0] % 1 for value in values):
+        return False
+    steps = [later.item() - earlier.item() for earlier, later in itertools.pairwise(values)]
+    rows = {len(value) for value in chosen.request.inputs.values() if value.ndim}
+    return min(steps, default=0) > 0 and min(steps) in {1, *rows}
+
+
+def _hidden_by_labels(trial: Trial) -> list[str]:
+    """Labels behind dropout or recurrent state. Unlike floats, they can repeat by chance."""
+    signature, needs = trial.signature, trial.signature.needs
+    if not CONDITIONALS.isdisjoint(needs.ops):
+        return []
+    dropout = {name for name, site in needs.random_outputs.items() if _is_dropout(site)}
+    state = {name for name, site in needs.stateful_outputs.items() if _holds_floats(trial, site)}
+    names = sorted(dropout | state)
+    return [] if any(is_inexact(signature.outputs[name].dtype) for name in names) else names
+
+
+def _is_dropout(site: Site) -> bool:
+    """TensorFlow 1, whose ops are in no function, turns dropout off by its rate and not by a branch."""
+    return site.function is not None and "dropout" in site.node.lower()
+
+
+def _holds_floats(trial: Trial, site: Site) -> bool:
+    node = None if site.function else trial.model.graph.main.nodes.get(site.node)
+    if node is None or "dtype" not in node.attr:
+        return False
+    return is_inexact(dtype_name(attribute(node, "dtype").type)) and bool(attribute(node, "shape").shape.dim)
+
+
+@check("probe.varies", "Different requests get different numbers.", ("probe.answer", "model.init"))
+def varies(facts: Facts) -> Iterator[Finding]:
+    for trial in facts.trials:
+        count = len(trial.different_requests())
+        floats = [name for name, spec in trial.signature.outputs.items() if is_inexact(spec.dtype)]
+        if count < 2 or not floats:
+            continue
+        constant = constant_floats(trial)
+        if constant and (warning := _constant(facts, trial, constant, count)):
+            yield warning
+        elif len(constant) < len(floats):
+            yield passed(trial.subject, "Different requests get different numbers", LIVE)
+        else:
+            summary = f"The same numbers for {count} different requests, which the graph can explain"
+            yield skipped(trial.subject, summary)
+
+
+def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Finding | None:
+    """None if the outputs are constant by design, or may be so only for the inputs that were tried."""
+    model, signature = trial.model, trial.signature
+    from_inputs = outputs_from_inputs(model, signature)
+    values = facts.weights.get(model.path, Weights()).values
+    zeros = sorted(name for name in signature.variables & values.keys() if values[name].all_zero)
+    if len(zeros) < len(signature.variables):  # a bias may well be zero
+        zeros = [name for name in zeros if values[name].is_matrix]
+    from_zeros = outputs_from_variables(model, signature, zeros) if zeros else set()
+    has_layers = any(map(_LAYERS.match, signature.needs.ops))
+    floats = {name for name, spec in signature.outputs.items() if is_inexact(spec.dtype)}
+    fix = "Export the model after its trained weights have been loaded."
+    if zeroed := [name for name in names if name in from_zeros & from_inputs]:
+        names, cause = zeroed, f"Every weight is zero in {listing(zeros, 3)}."
+    elif floats - set(names) or signature.needs.batch_statistics:  # probe.rows names that cause
+        return None
+    elif not from_inputs and has_layers:
+        cause = "No output depends on an input: the graph computes on constants."
+        fix = "Export a function that uses its arguments, and not a sample that it has captured."
+    elif from_inputs & floats and not _may_saturate(trial, names, has_layers):
+        cause = "The weights cancel the input, as when every ReLU of a layer stays at zero."
+        fix = "Check the checkpoint in Python. If the model needs particular inputs, pass them with --inputs."
+    else:
+        return None
+    summary = f"The same numbers in {listing(names)} for all {count} different requests"
+    return problem(WARN, trial.subject, summary, LIVE, cause=cause, fix=fix)
+
+
+def _may_saturate(trial: Trial, names: Sequence[str], has_layers: bool) -> bool:
+    ops = trial.signature.needs.ops
+    if any(map(_STEPS.match, ops)) or ("Relu" in ops and not has_layers):
+        return True
+    outputs = trial.answered[0].first.reply.outputs
+    numbers = np.abs(np.concatenate([outputs[name].astype(complex).ravel() for name in names]))
+    at_the_ends = np.minimum(numbers, np.abs(numbers - 1)).max() < _SATURATED
+    return bool(at_the_ends) and not ops.keys().isdisjoint({"Sigmoid", "Softmax", "Exp"})
+
+
+CHECKS = (repeat, varies)

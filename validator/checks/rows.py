@@ -1,0 +1,100 @@
+"""Whether each row of a request gets the answer that it gets alone."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from validator.checks.answers import TRAINING_FIX, differences, training_cause, uncomparable
+from validator.checks.check import check, passed, problem, skipped
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import listing
+from validator.facts.facts import Facts
+from validator.facts.rows import RowEffect, RowResult, judge_rows
+from validator.facts.trial import RowTrial, Trial
+from validator.savedmodel.ops import CONDITIONALS
+
+_NO_BATCH = "The first axis was not taken for a batch"
+_REASONS = {
+    RowEffect.RANKED: f"{_NO_BATCH}: the model ranks the rows",
+    RowEffect.POSITIONAL: f"{_NO_BATCH}: a row's answer depends on its position",
+    RowEffect.POOLED: "Rows were not compared: no comparable output has a part for each row",
+}
+_IF_MEANT = "If the first axis is no batch, pass --ignore probe.rows."
+
+
+@check(
+    "probe.rows",
+    "A row among others gets the answer that it gets alone.",
+    ("probe.answer", "probe.finite", "server.batching"),
+)
+def rows(facts: Facts) -> Iterator[Finding]:
+    for trial in (trial for trial in facts.trials if trial.answered):
+        finding = None
+        if trial.rows and not trial.batching:  # server.batching judges those
+            finding = _from_answers(facts, trial, trial.rows)
+        if finding is None or finding.status is not Status.WARN:
+            finding = _from_graph(trial) or finding
+        if finding:
+            yield finding
+
+
+def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
+    differ = partial(differences, facts, trial)
+    result = judge_rows(calls, trial.signature, differ, uncomparable(facts, trial))
+    if result.suspect:
+        return _warning(trial, calls, result)
+    if result.effect is not RowEffect.INDEPENDENT:
+        other = f"{_NO_BATCH}: it may be that of a sound, an image or a sequence"
+        return skipped(trial.subject, _REASONS.get(result.effect, other))
+    shared = [name for name in calls.together.request.inputs if name not in calls.inputs]
+    evidence = [f"the same for all rows: {listing(shared)}"] if shared else []
+    return passed(
+        trial.subject, "A row among others gets the answer that it gets alone", Basis.LIVE, evidence
+    )
+
+
+def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
+    if result.effect is RowEffect.REFUSED:
+        answered, refused = calls.last, calls.together
+        if refused.reply.ok:
+            answered, refused = refused, answered
+        summary = f"The signature takes {_rows(calls.size(answered))}, and refuses {calls.size(refused)}"
+        cause = (
+            f"It declares any number of rows for {listing(calls.inputs)}, and the graph fixes that number."
+        )
+        fix = (
+            "Use -1 or tf.shape(x)[0] for the batch size in the graph, and give tf.squeeze an axis; "
+            "or declare the fixed size in the signature."
+        )
+    elif result.effect is RowEffect.IGNORED:
+        summary = "Several rows get the answer for only one"
+        cause = "The graph takes one row of its input, as x[0] does, and the server reports a success."
+        fix = (
+            "Compute on every row, with tf.map_fn if need be; or declare a batch size of 1 in the signature."
+        )
+    else:
+        summary = "A row's answer depends on the other rows in the request"
+        cause = training_cause(trial) or "An op, such as a mean or a softmax, runs along the first axis."
+        fix = f"Give that op the axis of the features, most often axis=-1. {_IF_MEANT}"
+        if trial.signature.needs.batch_statistics:
+            fix = TRAINING_FIX
+    return problem(
+        Status.WARN, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=[result.evidence]
+    )
+
+
+def _from_graph(trial: Trial) -> Finding | None:
+    """For a fixed batch size, or labels that happen to agree. In a branch, the op may never run."""
+    needs = trial.signature.needs
+    if needs.batch_statistics is None or not CONDITIONALS.isdisjoint(needs.ops):
+        return None
+    summary = "Batch normalization uses each request's own statistics"
+    return problem(
+        Status.WARN, trial.subject, summary, Basis.MODEL, cause=training_cause(trial), fix=TRAINING_FIX
+    )
+
+
+def _rows(count: int) -> str:
+    return "one row" if count == 1 else f"{count} rows"
+
+
+CHECKS = (rows,)

@@ -1,0 +1,99 @@
+"""Whether the weights that the server ends up with can give right answers."""
+
+from collections.abc import Iterator, Sequence
+
+from validator.checks.check import check, passed, problem
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import listing
+from validator.facts.facts import Facts
+from validator.facts.models import ServedModel
+from validator.savedmodel.loading import init_ops
+from validator.savedmodel.model import Signature
+from validator.savedmodel.reassignment import Reassignment
+from validator.savedmodel.weights import Values, Weights, behind_outputs
+
+FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
+
+_NEW_VALUES = {
+    Reassignment.RANDOM: "gets random values",
+    Reassignment.OTHER_CONSTANT: "gets a constant that is not the checkpoint's",
+    Reassignment.UNKNOWN_VALUE: "gets a value that we could not compare with the checkpoint's",
+}
+
+
+@check("model.weights", "No variable that an answer depends on holds NaN.", ("model.variables",))
+def nan(facts: Facts) -> Iterator[Finding]:
+    for subject, served, signature in facts.signatures():
+        weights = facts.weights.get(served.model.path, Weights())
+        values = {name: weights.values[name] for name in sorted(signature.variables & weights.values.keys())}
+        with_nan = [name for name, each in values.items() if each.nans and not _means_unset(each, signature)]
+        all_nan = [name for name in with_nan if values[name].nans == values[name].count]
+        if names := behind_outputs(served.model, signature, all_nan):
+            yield problem(
+                FAIL,
+                subject,
+                f"Every value is NaN in the {_variables(names)}",
+                MODEL,
+                cause="Training diverged before this checkpoint was saved. "
+                "A label or an id computed from NaN looks like any other answer.",
+                fix="Export a checkpoint from before the loss became NaN.",
+                evidence=[_nan_count(name, values[name]) for name in names[:3]],
+            )
+        elif names := behind_outputs(served.model, signature, with_nan):
+            yield problem(
+                WARN,
+                subject,
+                f"Some values are NaN in the {_variables(names)}",
+                MODEL,
+                cause="A request that reaches those values, such as one row of an embedding, gets NaN "
+                "or a label computed from NaN.",
+                fix="Export a checkpoint without NaN. If no request can reach them, set them to 0.",
+                evidence=[_nan_count(name, values[name]) for name in names[:3]],
+            )
+        elif values:
+            yield passed(subject, "No NaN in the variables that the answers depend on", MODEL)
+
+
+def _means_unset(values: Values, signature: Signature) -> bool:
+    """A graph may keep NaN in an optional setting, and test for it."""
+    return values.count == 1 and not signature.needs.ops.keys().isdisjoint({"IsNan", "IsFinite"})
+
+
+def _nan_count(name: str, values: Values) -> str:
+    return f"{name}: {values.nans:,} of {values.count:,} values are NaN"
+
+
+def _variables(names: Sequence[str]) -> str:
+    return f"variable{'s' if len(names) > 1 else ''} {listing(names, 3)}"
+
+
+@check("model.init", "The init op leaves the restored weights as they are.", ("model.variables",))
+def init(facts: Facts) -> Iterator[Finding]:
+    for subject, served, signature in facts.signatures():
+        found = facts.weights.get(served.model.path, Weights()).reassignments
+        proven = [name for name in sorted(found) if found[name] is not Reassignment.UNKNOWN_VALUE]
+        names = behind_outputs(served.model, signature, proven)
+        status = FAIL if names else WARN
+        if names := names or behind_outputs(served.model, signature, sorted(found)):
+            yield problem(
+                status,
+                subject,
+                f"The init op {_init_op(served)} overwrites the restored {_variables(names)}",
+                MODEL,
+                cause="The server runs the init op after it has restored the checkpoint, "
+                "so it does not answer with the weights that were saved.",
+                fix="Export with main_op=tf.group(tf.tables_initializer(), "
+                "tf.local_variables_initializer()). Leave out tf.global_variables_initializer(), "
+                "which tf.saved_model.main_op.main_op() includes.",
+                evidence=[
+                    f"{name} {_NEW_VALUES[found[name]]}, from {served.model.reassigned[name]}"
+                    for name in names[:3]
+                ],
+            )
+
+
+def _init_op(served: ServedModel) -> str:
+    return listing(f"`{name}`" for name in init_ops(served.model.meta_graph))
+
+
+CHECKS = (nan, init)

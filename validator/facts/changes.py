@@ -1,0 +1,71 @@
+"""Which outputs differ between answers to one request, and which stay the same for every request."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from validator.core.compare import Differ, Mismatch
+from validator.core.tensors import Tensor, dtype_of, is_inexact
+from validator.facts.trial import Call, Trial
+
+_PROOF_OF_STEADY = 10  # identical repeats, for an output with a random op behind it
+
+
+def changed_outputs(trial: Trial, differ: Differ) -> dict[str, Mismatch]:
+    """Those that changed when a request was repeated.
+
+    Where the graph shows state behind an output, the request over REST counts as a repeat too.
+    """
+    found: dict[str, Mismatch] = {}
+    for later, earlier, names in _repeats(trial):
+        if later.reply.ok:
+            before = {name: earlier.reply.outputs[name] for name in names - found.keys()}
+            found |= {mismatch.output: mismatch for mismatch in differ(later.reply.outputs, before)}
+    return dict(sorted(found.items()))
+
+
+def _repeats(trial: Trial) -> Iterator[tuple[Call, Call, set[str]]]:
+    if chosen := trial.chosen:
+        for call in trial.repeats:
+            yield call, chosen.first, set(chosen.first.reply.outputs)
+    for exchange in trial.answered:
+        stateful = trial.signature.needs.stateful_outputs.keys() & exchange.first.reply.outputs.keys()
+        if exchange.rest and stateful:
+            yield exchange.rest, exchange.first, stateful
+
+
+def random_outputs(trial: Trial) -> set[str]:
+    """Those with a random op behind them, unless repeats show that it is off, as dropout in a branch is."""
+    names = set(trial.signature.needs.random_outputs)
+    answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
+    if trial.chosen is None or len(answers) < _PROOF_OF_STEADY:
+        return names
+    first = trial.chosen.first.reply.outputs
+    steady = {
+        name
+        for name in names & first.keys()
+        if is_inexact(dtype_of(first[name]))
+        and all(np.array_equal(answer.get(name, ()), first[name]) for answer in answers)
+    }
+    return names - steady
+
+
+def constant_floats(trial: Trial) -> list[str]:
+    """The float outputs that held the very same numbers for different requests."""
+    calls = trial.different_requests()
+    if len(calls) < 2:
+        return []
+    first, *others = (call.reply.outputs for call in calls)
+    return [
+        name
+        for name, value in first.items()
+        if is_inexact(dtype_of(value))
+        and value.size
+        and all(name in other and _same_numbers(other[name], value) for other in others)
+    ]
+
+
+def _same_numbers(one: Tensor, other: Tensor) -> bool:
+    if one.shape == other.shape:
+        return bool(np.array_equal(one, other))
+    return bool(np.array_equal(np.unique(one), np.unique(other)))

@@ -1,0 +1,164 @@
+"""What the answers to rows, sent together and alone, say of a signature."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from validator.core.compare import Differ
+from validator.core.tensors import Tensor, dtype_of, is_inexact
+from validator.facts.trial import Call, RowTrial
+from validator.inputs.first_axis import Axis
+from validator.savedmodel.model import Signature
+
+_SORTS = re.compile(r"TopK|.*NonMaxSuppression|Unique")
+_SELECTS = re.compile(r"Where|.*Segment")
+_SUM_TOLERANCE = 0.02
+
+
+class RowEffect(Enum):
+    """What becomes of a row that is not alone, the most telling first."""
+
+    REFUSED = auto()  # several rows are, or else a single row is
+    RANKED = auto()  # the rows are one list, which the model sorts or scores as a whole
+    MIXED = auto()  # its answer depends on the others
+    IGNORED = auto()
+    POSITIONAL = auto()  # its answer depends on its place, and not on the others
+    INDEPENDENT = auto()
+    POOLED = auto()  # no output has a part for each row
+
+
+@dataclass(frozen=True)
+class RowResult:
+    effect: RowEffect
+    evidence: str = ""
+    suspect: bool = False  # false if that is to be expected of this kind of first axis
+
+
+def judge_rows(rows: RowTrial, signature: Signature, differ: Differ, skip: Collection[str]) -> RowResult:
+    """Further calls in `rows` can only clear a suspicion. The outputs in `skip` count only by their shape."""
+    if refused := next((call for call in (rows.together, rows.last) if not call.reply.ok), None):
+        return RowResult(RowEffect.REFUSED, str(refused), _should_take_any_number(rows, signature))
+    outputs = [
+        _Output(name, rows, signature, differ, comparable=name not in skip)
+        for name in signature.outputs
+        if name in rows.together.reply.outputs and name in rows.last.reply.outputs
+    ]
+    any_has_rows = any(output.has_rows for output in outputs)
+    results = [output.result(any_has_rows) for output in outputs]
+    return min(results, key=lambda result: result.effect.value, default=RowResult(RowEffect.POOLED))
+
+
+def _should_take_any_number(rows: RowTrial, signature: Signature) -> bool:
+    shapes = [signature.inputs[name].shape for name in rows.inputs]
+    if None in shapes:
+        return False
+    if rows.last.reply.ok and rows.size(rows.last) == 1:
+        return True
+    # A free axis further on may have to match the first, and a list may have a least length.
+    has_fixed_rows = all(None not in shape[1:] for shape in shapes if shape)
+    return rows.axis is Axis.BATCH and has_fixed_rows and not _has(signature, _SORTS)
+
+
+def _has(signature: Signature, pattern: re.Pattern[str]) -> bool:
+    return any(map(pattern.match, signature.needs.ops))
+
+
+class _Output:
+    """One output's value in each of the calls. None stands for a call that was not made, or was refused."""
+
+    def __init__(
+        self, name: str, rows: RowTrial, signature: Signature, differ: Differ, *, comparable: bool
+    ) -> None:
+        def value(call: Call | None) -> Tensor | None:
+            return call.reply.outputs.get(name) if call else None
+
+        self._name, self._rows, self._signature, self._differ = name, rows, signature, differ
+        self._comparable = comparable
+        self._whole, self._last = rows.together.reply.outputs[name], rows.last.reply.outputs[name]
+        self._first, self._reversed, self._copies = (
+            value(rows.first),
+            value(rows.reversed),
+            value(rows.copies),
+        )
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether it grows along its first axis as the request does."""
+        whole, last, rows = self._whole, self._last, self._rows
+        if not (whole.ndim == last.ndim > 0 and len(last)):
+            return False
+        return len(whole) * rows.size(rows.last) == len(last) * rows.size(rows.together)
+
+    def result(self, any_has_rows: bool) -> RowResult:
+        if self.has_rows:
+            return self._row_by_row() if self._comparable else RowResult(RowEffect.POOLED)
+        if self._is_one_rows_answer() or (not any_has_rows and self._lacks_declared_rows()):
+            count = self._rows.size(self._rows.together)
+            shape = list(self._whole.shape)
+            evidence = f"{self._name} has shape {shape} for {count} rows, as it has for one"
+            return RowResult(RowEffect.IGNORED, evidence, self._rows.axis is not Axis.ONE_EXAMPLE)
+        return RowResult(RowEffect.POOLED)
+
+    def _row_by_row(self) -> RowResult:
+        count = len(self._last)
+        in_last = self._difference(self._whole[-count:], self._last)
+        in_first = None
+        if self._first is not None and self._first.shape[:1] == (count,):
+            in_first = self._difference(self._whole[:count], self._first)
+        if not (difference := in_first or in_last):
+            return RowResult(RowEffect.INDEPENDENT)
+        if self._is_ranking():
+            return RowResult(RowEffect.RANKED)
+        if not in_first and self._depends_only_on_place(count):
+            return RowResult(RowEffect.POSITIONAL)
+        evidence = f"a row among others, against that row alone: {difference}"
+        return RowResult(RowEffect.MIXED, evidence, self._rows.axis is Axis.BATCH)
+
+    def _difference(self, among_others: Tensor, alone: Tensor) -> str | None:
+        """A row may be padded to the longest, or have a column for each row."""
+        if among_others.shape != alone.shape:
+            return None
+        found = self._differ({self._name: among_others}, {self._name: alone})
+        return found[0].text if found else None
+
+    def _same(self, one: Tensor | None, other: Tensor | None) -> bool:
+        if one is None or other is None:
+            return False
+        return not self._differ({self._name: one}, {self._name: other})
+
+    def _is_ranking(self) -> bool:
+        sorts = _has(self._signature, _SORTS)
+        if sorts and self._same(self._whole, self._reversed):
+            return True
+        if self._last.size != 1 or self._last.dtype.kind in "Oc":
+            return False
+        alone, together = float(self._last.flat[0]), self._whole.astype(float).ravel()
+        if sorts and alone in (0, 1) and np.array_equal(np.sort(together), alone + np.arange(together.size)):
+            return True
+        shares = np.exp(np.minimum(together, 1)) if alone == 0 else together  # of log_softmax
+        return min(abs(alone), abs(alone - 1)) < _SUM_TOLERANCE and abs(shares.sum() - 1) < _SUM_TOLERANCE
+
+    def _depends_only_on_place(self, count: int) -> bool:
+        if self._copies is None or self._reversed is None:
+            return False
+        in_place = self._whole[-count:]
+        ignores_its_row = is_inexact(dtype_of(in_place)) and self._same(in_place, self._reversed[-count:])
+        return self._same(in_place, self._copies[-count:]) and not ignores_its_row
+
+    def _is_one_rows_answer(self) -> bool:
+        """The best of the rows is one row's answer too, but it is the same in either order."""
+        if not self._comparable or self._first is None or self._same(self._first, self._last):
+            return False
+        is_one = self._same(self._whole, self._first) or self._same(self._whole, self._last)
+        return is_one and not self._same(self._whole, self._reversed)
+
+    def _lacks_declared_rows(self) -> bool:
+        """For answers that cannot be told apart, such as two rows with one label."""
+        declared = self._signature.outputs[self._name].shape or ()
+        if declared[:1] != (None,) or _has(self._signature, _SORTS) or _has(self._signature, _SELECTS):
+            return False
+        one_row = self._whole.shape[:1] == self._last.shape[:1] == (1,)
+        return one_row and (not self._comparable or self._same(self._whole, self._last))
