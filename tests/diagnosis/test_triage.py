@@ -145,6 +145,7 @@ def test_an_unknown_error_is_one_entry_through_every_layer_that_repeats_it():
         "W moon.cc:1] Failed precondition: the moon is full",
         '{"error": "the moon is full"}',
         '\tdetails = "the moon is full"',
+        'AbortionError(code=StatusCode.INTERNAL, details="the moon is full',
         "ValueError: the moon is full",
         "FATAL:   the moon is full",
     ],

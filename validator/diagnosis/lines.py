@@ -62,7 +62,7 @@ _SIGNS = {
     b"Error": re.compile(r"Error(?:: | response| parsing)"),
     b"ERROR": re.compile(r"ERROR\b"),
     b"FATAL": re.compile(r"FATAL\b"),
-    b"details": re.compile(r'details = "'),
+    b"details": re.compile(r'details ?= ?"'),
     b"terminate": re.compile(r"terminate called"),
     b"REQUIRES": re.compile(r"OP_REQUIRES failed"),
 }
