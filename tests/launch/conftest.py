@@ -60,6 +60,6 @@ def configured(tmp_path, saved):
             workspace = stack.enter_context(opening)
             command = ServerCommand(flags=deployment.flags, before=before, forwards=forwards, certain=True)
             image = ImageFacts(workspace.info, command, ServerFacts("2.19.1"))
-            return workspace, image, deployment, read_config(workspace, image.command_line, deployment.model)
+            return workspace, image, deployment, read_config(workspace, image, deployment.model)
 
         yield make

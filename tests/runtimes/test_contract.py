@@ -121,10 +121,26 @@ def test_a_server_can_be_watched_and_reached(runtime, tmp_path):
         assert sorted(lines) == ["err", "out"]
         assert instance.new_lines() == []
         assert ("httpd", "-f", "-p", str(port), "-h", home) in [
-            line[-6:] for line in instance.command_lines()
+            line[-6:] for line in instance.processes().values()
         ]
-        assert (*launch.entrypoint, *launch.args) in instance.command_lines()
+        assert (*launch.entrypoint, *launch.args) in instance.processes().values()
         assert 10_000 < instance.peak_memory() < 200 << 20
+
+
+@everywhere
+def test_what_a_running_program_wrote_can_be_read(runtime, engine, tmp_path):
+    folder = str(tmp_path) if runtime.shares_files else "/tmp"
+    script = 'cd "$1"; echo made >config; LATE=1 busybox sh -c "echo up; busybox sleep 600; :" child; exit'
+    with runtime.start(shell(runtime, script, folder), Deadline(60)) as instance:
+        await_line(instance, "up")
+        with instance.files() as files:
+            assert b"".join(files.read(f"{folder}/config")) == b"made\n"
+            assert files.stat(f"{folder}/absent") is None
+        pid = next(pid for pid, words in instance.processes().items() if words[-1] == "child")
+        seen = instance.surroundings(pid)
+    assert (seen.workdir, seen.env and seen.env["LATE"]) == (
+        (None, None) if engine == "remote-docker" and seen.env is None else (folder, "1")
+    )
 
 
 @everywhere
@@ -133,7 +149,7 @@ def test_the_log_is_complete_once_there_is_an_exit(runtime):
     with runtime.start(shell(runtime, f"exec 2>/dev/null; {script}"), Deadline(60)) as instance:
         assert eventually(instance.exit) == Exit(132)
         assert instance.new_lines() == [*map(str, range(1, 5001)), "no newline \ufffd"]
-        assert instance.command_lines() == []
+        assert instance.processes() == {}
 
 
 @everywhere

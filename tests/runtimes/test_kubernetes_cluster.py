@@ -176,7 +176,7 @@ def test_the_example_serves_at_the_restricted_level_and_gets_no_traffic(namespac
             with socket.create_connection(instance.address(9999)) as nobody:
                 assert nobody.recv(1) == b""
             assert is_serving(instance, "ranker")
-            assert instance.command_lines()[-1][-2:] == (info.entrypoint[-1], *launch.args)
+            assert [*instance.processes().values()][-1][-2:] == (info.entrypoint[-1], *launch.args)
             assert instance.peak_memory() > 10 << 20
             assert all("app" not in pod["metadata"]["labels"] for pod in namespace.pods())
 

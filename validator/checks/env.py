@@ -1,6 +1,7 @@
 """Whether the server's environment, the image's own included, does what its author meant."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from validator.checks.check import check, failed_load, passed, problem
@@ -14,6 +15,8 @@ from validator.facts.run import Route
 from validator.serving import environment
 
 _UNREAD = {"PJRT_DEVICE": "PyTorch/XLA", "JAX_PLATFORMS": "JAX", "JAX_PLATFORM_NAME": "JAX"}
+_FLAG_PREFIX = re.compile(r"^(TENSORFLOW_SERVING|TF_SERVING|TFS|TF)_")
+_OFF = ("", "0", "false", "no", "off")
 
 
 def _setting(facts: Facts, name: str) -> str:
@@ -155,7 +158,7 @@ def model(facts: Facts) -> Iterator[Finding]:
     )
 
 
-@check("env.unread", "No device is chosen through a variable that TF Serving does not read.")
+@check("env.unread", "No device or flag is set through a variable that nothing reads.")
 def unread(facts: Facts) -> Iterator[Finding]:
     for name in (name for name in _UNREAD if name in facts.env):
         yield problem(
@@ -169,6 +172,36 @@ def unread(facts: Facts) -> Iterator[Finding]:
             "run `validate-serving backends`.",
             evidence=[_setting(facts, name)],
         )
+    for name, flag in _meant_as_flags(facts):
+        yield problem(
+            Status.WARN,
+            name,
+            f"Nothing reads {name}",
+            _basis(facts, name),
+            cause=f"TF Serving takes no setting from a variable, and the entrypoint does not make --{flag} "
+            "of this one.",
+            fix=f"Pass --{flag}={facts.env[name]} to the server, or unset {name}.",
+            evidence=[_setting(facts, name)],
+        )
+
+
+def _meant_as_flags(facts: Facts) -> Iterator[tuple[str, str]]:
+    """Each variable that is named like a flag and that no script mentions, with that flag."""
+    if facts.image is None or not facts.image.command.is_known:
+        return
+    image, scripts = facts.image, "\n".join(facts.image.command.scripts)
+    for name, value in facts.env.items():
+        flag = _FLAG_PREFIX.sub("", name).lower()
+        is_inherited = name in ("MODEL_NAME", "MODEL_BASE_PATH") and name not in facts.deployment.env
+        # A name of one word, such as PORT or VERSION, means other things too.
+        if "_" not in flag or flag not in image.server.known_flags or is_inherited or value.lower() in _OFF:
+            continue
+        is_used = any(
+            value in text for text in (image.command_line.given(flag), *facts.config.texts.values())
+        )
+        is_switched_on = image.server.known_flags[flag] == "bool" and image.command_line.on(flag)
+        if not (is_used or is_switched_on or re.search(rf"\b{name}\b", scripts)):
+            yield name, flag
 
 
 @check("env.leak", "No variable of this machine would change the server if it were started by hand.")

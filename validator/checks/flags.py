@@ -33,7 +33,7 @@ def _rejected_flag(fault: Fault, facts: Facts) -> bool:
 @check(
     "flags.effect",
     "Every flag takes effect, the image's own included.",
-    ("image.server",),
+    ("image.server", "image.entrypoint"),
     explains=_rejected_flag,
 )
 def effect(facts: Facts) -> Iterator[Finding]:

@@ -1,5 +1,7 @@
 """Whether the image holds a server that can run here, and has the model's ops."""
 
+import json
+import shlex
 import signal
 from collections.abc import Iterator
 
@@ -8,6 +10,8 @@ from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import listing
 from validator.diagnosis.match import diagnose_missing_op
 from validator.facts.facts import Facts
+from validator.image.command import SERVER as SERVER_NAME
+from validator.image.facts import ImageFacts
 from validator.savedmodel.packages import is_core_op, package_of
 
 _NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL
@@ -56,10 +60,12 @@ def server(facts: Facts) -> Iterator[Finding]:
     if found.version:
         yield passed(SERVER, f"TensorFlow ModelServer {found.version}", Basis.LIVE)
         return
-    if run is None or run.ready or run.exit is None:
+    if run is None or run.ready or run.exit is None or run.server_logged:
         return
-    if run.exit.code in (0, _NOT_EXECUTABLE, _NOT_FOUND) or not facts.image.command.program:
-        started = " ".join((*facts.image.info.entrypoint, *facts.image.command.lead))
+    command = facts.image.command
+    named = command.program or any(SERVER_NAME in script for script in command.scripts)
+    if run.exit.code in (0, _NOT_EXECUTABLE, _NOT_FOUND) or not named:
+        started = " ".join((*facts.image.info.entrypoint, *command.lead))
         yield problem(
             Status.FAIL,
             SERVER,
@@ -71,6 +77,49 @@ def server(facts: Facts) -> Iterator[Finding]:
             "give the whole command after --, starting with tensorflow_model_server.",
             evidence=run.tail[-3:],
         )
+
+
+@check(
+    "image.entrypoint",
+    "The entrypoint reaches the server, and the CMD is not a command that it never runs.",
+    ("image.architecture", "image.server", "server.memory"),
+)
+def entrypoint(facts: Facts) -> Iterator[Finding]:
+    if facts.image is None or facts.command_line is None:
+        return
+    command, run = facts.image.command, facts.run
+    ignored = {argument.text for argument in facts.command_line.arguments if argument.mistake}
+    if command.second_command and command.second_command[0] in ignored:
+        yield _never_run(facts.image)
+    elif run and run.exit and not (run.ready or run.server_logged or command.is_known):
+        started = shlex.join((*facts.image.info.entrypoint, *command.lead, *command.flags))
+        yield problem(
+            Status.FAIL,
+            SERVER,
+            "The entrypoint ends before it starts the server",
+            Basis.LIVE,
+            cause=f"Its command ({started}) ended with code {run.exit.code}, and we saw no server process.",
+            fix="Read its last lines below, and give it what it lacks: "
+            "arguments after --, variables with --env, or files with --mount.",
+            evidence=run.tail[-3:],
+        )
+
+
+def _never_run(image: ImageFacts) -> Finding:
+    words = image.command.second_command
+    is_cmd = words == image.info.cmd
+    return problem(
+        Status.FAIL,
+        SERVER,
+        f"{'The CMD' if is_cmd else 'The command'} {words[0]} never runs",
+        Basis.BINARY,
+        cause=f"With an ENTRYPOINT ({shlex.join(image.info.entrypoint)}), the container's command is only "
+        "more arguments for it. This one hands them to the server, which ignores the name of a program.",
+        fix=f"Make it the ENTRYPOINT: in the Dockerfile, replace the CMD with ENTRYPOINT {json.dumps(words)}."
+        if is_cmd
+        else f"Make it the entrypoint: --entrypoint {shlex.quote(words[0])}, `entrypoint` in Compose, "
+        "or `command` in Kubernetes.",
+    )
 
 
 @check("image.ops", "The server has every op that the model can reach.")
@@ -106,4 +155,4 @@ def _origin(op: str) -> str:
     )
 
 
-CHECKS = (available, build, architecture, server, ops)
+CHECKS = (available, build, architecture, server, entrypoint, ops)

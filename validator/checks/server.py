@@ -10,7 +10,7 @@ from validator.core.text import size
 from validator.facts.facts import Facts
 from validator.facts.run import Run
 from validator.facts.trial import BatchingTrial, Trial
-from validator.runtimes.interface import Exit
+from validator.runtimes.interface import UNSEEN_EXIT, Exit
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
 _BEFORE_START = (
@@ -21,6 +21,7 @@ _BEFORE_START = (
     "image.build",
     "image.architecture",
     "image.server",
+    "image.entrypoint",
     "env.model",
     "server.memory",
 )
@@ -30,6 +31,8 @@ finished = Check("server.finished", "The validation ran to its end within --time
 
 
 def _ending(exit: Exit) -> str:
+    if exit == UNSEEN_EXIT:
+        return "an exit code that only its parent process saw (the container runs on)"
     number = exit.code - 128
     named = f" ({signal.Signals(number).name})" if number in set(signal.Signals) else ""
     return f"exit code {exit.code}{named}"

@@ -65,6 +65,7 @@ class Run:
     tail: tuple[str, ...] = ()
     markers: Mapping[Marker, str] = field(default_factory=dict)  # the first line of each kind
     has_rest: bool = False
+    server_logged: bool = True  # false if the log holds only the entrypoint's lines
     load_seconds: float | None = None
     peak_memory: int | None = None
     trials: tuple[Trial, ...] = ()

@@ -9,7 +9,7 @@ from typing import Any
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError
 from validator.core.report import Effect, Source
-from validator.image.command import ServerCommand, real_binary, which
+from validator.image.command import Passing, ServerCommand, real_binary, which
 from validator.image.cuda import CudaFiles
 from validator.image.scan import MAX_FILE_BYTES, Scan, scan
 from validator.image.view import ImageView
@@ -63,14 +63,35 @@ def parse_command(command: ServerCommand, known: Mapping[str, str], added: Seque
     ours = [(word, Source.VALIDATOR) for word in added]
     users = [(word, Source.USER) for word in command.flags]
     after = [(word, Source.IMAGE) for word in command.after]
-    if command.forwards:
+    if command.passing is Passing.JOINED and len(users) > 1:
+        reason = 'the image\'s entrypoint joins its arguments into one word, with "$*" in place of "$@"'
+    elif command.forwards:
         return parse([*before, *ours, *users, *after], known)
-    reason = "the image's entrypoint does not pass its arguments on to the server"
-    dropped = [
-        Argument(word, Source.USER, mistake=Effect.IGNORED, reason=reason, words=(word,))
-        for word in command.flags
+    else:
+        reason = "the image's entrypoint does not pass its arguments on to the server"
+    words = [(word, Source.USER if word in command.flags else source) for word, source in (*before, *after)]
+    absent = [word for word in command.flags if (word, Source.USER) not in words]
+    kept_back = [
+        Argument(word, Source.USER)
+        if _is_for_the_entrypoint(word, command, known)
+        else Argument(word, Source.USER, mistake=Effect.IGNORED, reason=reason, words=(word,))
+        for word in absent
     ]
-    return CommandLine((*parse([*before, *after], known).arguments, *dropped))
+    return CommandLine((*parse(words, known).arguments, *kept_back))
+
+
+def _is_for_the_entrypoint(word: str, command: ServerCommand, known: Mapping[str, str]) -> bool:
+    """Whether it is an option of the entrypoint's own, or one whose value it has put somewhere else."""
+    if command.passing is not Passing.UNKNOWN:
+        return False
+    (argument,) = parse([(word, Source.USER)], known).arguments
+    if argument.guess:
+        return True
+    if known.get(word.lstrip("-").partition("=")[0]) == "bool":
+        return f"--{argument.name}={argument.value}" in command.before
+    value = word.partition("=")[2]
+    texts = command.startup.texts.values() if command.startup else ()
+    return not argument.unknown and any(value in text for text in (*command.before, *texts))
 
 
 def ask_server(

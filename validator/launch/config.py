@@ -11,6 +11,8 @@ from validator.core.findings import Subject
 from validator.core.report import Source
 from validator.core.text import listing
 from validator.facts.errors import StageError, model_error
+from validator.image.command import Startup
+from validator.image.facts import ImageFacts
 from validator.image.view import MAX_TEXT_BYTES
 from validator.launch.placement import Placement, is_placed, place_listed, place_one
 from validator.launch.workspace import Workspace
@@ -31,21 +33,23 @@ class ServerConfig:
     errors: tuple[StageError, ...]
 
 
-def read_config(workspace: Workspace, line: CommandLine, model: Path | None) -> ServerConfig:
-    texts, mounts = _config_files(workspace, line, model)
+def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> ServerConfig:
+    line, startup = image.command_line, image.command.startup
+    texts, mounts = config_files(workspace, image, model)
     listed = bool(line.text("model_config_file"))
     if listed:
         entries = configs.model_entries(texts.get("model_config_file", ""))
     else:
         entries = [_single_entry(workspace, line, model)]
+    is_canary = model is not None and model.is_relative_to(workspace.support)  # it stands in for every model
     placements: list[Placement] = []
     errors: list[StageError] = []
     for entry in entries:
         try:
             if listed:
-                placement = place_listed(workspace, entry, model, alone=len(entries) == 1)
+                placement = place_listed(workspace, entry, model, is_canary or len(entries) == 1, startup)
             else:
-                placement = place_one(workspace, entry, model)
+                placement = place_one(workspace, entry, model, startup)
         except (ModelError, UnavailableError) as error:
             errors.append(model_error(error, "model.layout", Subject(entry.name)))
             continue
@@ -84,16 +88,17 @@ def _absent_versions(placement: Placement) -> Iterator[StageError]:
         yield StageError("flags.config", error, Subject(entry.name))
 
 
-def _config_files(
-    workspace: Workspace, line: CommandLine, model: Path | None
+def config_files(
+    workspace: Workspace, image: ImageFacts, model: Path | None
 ) -> tuple[dict[str, str], tuple[Mount, ...]]:
     """A file of this machine that a flag names is mounted where the flag, unchanged, finds it."""
+    line, startup = image.command_line, image.command.startup or Startup(workspace.info.workdir)
     texts, mounts = {}, {}
     for flag in FILE_FLAGS:
         argument, value = line.last(flag), line.text(flag)
         if argument is None or not value or "://" in value:
             continue
-        inside = posixpath.normpath(posixpath.join(workspace.info.workdir, value))
+        inside = posixpath.normpath(posixpath.join(startup.workdir, value))
         text = None  # if there is no such file, the server will say so
         if beside := _beside_the_versions(inside, line.text("model_base_path"), model):
             text = _read(beside)
@@ -102,11 +107,11 @@ def _config_files(
         elif argument.source is Source.USER and workspace.may_mount(value):
             mounts[inside] = Mount(Path(value).resolve(), inside)
             text = _read(Path(value))
-        else:
+        elif flag not in startup.texts:
             workspace.require_reachable(inside, f"Mount a local copy, with --mount FILE:{inside}.")
         if text is not None:
             texts[flag] = text
-    return texts, tuple(mounts.values())
+    return {**texts, **startup.texts}, tuple(mounts.values())
 
 
 def _beside_the_versions(inside: str, base: str, model: Path | None) -> Path | None:

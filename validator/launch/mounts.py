@@ -22,7 +22,7 @@ def mount_model(
     `warmups` maps a version's folder to a file that is to replace its warmup file.
     """
     files, layout = workspace.files, placement.layout
-    target = posixpath.normpath(placement.entry.base_path)
+    target = posixpath.normpath(placement.target)
     if layout.base and not warmups.keys() & layout.versions.values():
         return layout.base.resolve(), plain_mounts(files, placement)
     # A folder of mount points hides any version that the image has.
@@ -52,7 +52,7 @@ def _contents(layout: Layout, warmups: Mapping[Path, Path]) -> Iterator[tuple[Pu
 
 def plain_mounts(files: FileAccess, placement: Placement) -> tuple[Mount, ...]:
     """How a person would mount the model."""
-    layout, target = placement.layout, posixpath.normpath(placement.entry.base_path)
+    layout, target = placement.layout, posixpath.normpath(placement.target)
     if layout.base:
         return files.mounts_for(layout.base.resolve(), target)
     ((number, folder),) = layout.versions.items()

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
 from validator.facts.models import MisplacedModel
+from validator.image.command import Startup
 from validator.image.view import ImageView
 from validator.launch.workspace import Workspace
 from validator.savedmodel.layout import find_layout
@@ -20,37 +21,77 @@ class Placement:
     entry: ModelEntry
     layout: Layout  # on this machine; a copy, for a model inside the image
     supplied: bool  # by us; otherwise the image or the user's mounts have it at the base path
+    taken_from: str | None = None  # the folder from which the entrypoint copies or links it to the base path
+    made_at_start: bool = False  # by the entrypoint
+
+    @property
+    def target(self) -> str:
+        """Where it has to be mounted."""
+        return self.taken_from or self.entry.base_path
 
     @property
     def versions(self) -> dict[int, Path]:
         return {number: self.layout.versions[number] for number in self.entry.served(self.layout.versions)}
 
 
-def place_one(workspace: Workspace, entry: ModelEntry, model: Path | None) -> Placement:
+def place_one(
+    workspace: Workspace, entry: ModelEntry, model: Path | None, startup: Startup | None = None
+) -> Placement:
     if model is None:
-        return _already_there(workspace, entry)
+        return _already_there(workspace, entry, startup)
     layout = find_layout(model)
     named_versions = {*entry.specific, *entry.labels.values()}
     if layout.base is None and len(named_versions) == 1:  # a lone SavedModel is ours to number
         (folder,) = layout.versions.values()
         layout = Layout(None, {named_versions.pop(): folder})
-    there = workspace.view.on_host(entry.base_path)
+    taken_from = startup.taken_from.get(entry.base_path) if startup else None
+    there = workspace.view.on_host(taken_from or entry.base_path)
     mounted = there is not None and layout.base is not None and there.resolve() == layout.base.resolve()
-    return Placement(entry, layout, supplied=not mounted)
+    return Placement(entry, layout, supplied=not mounted, taken_from=taken_from)
 
 
-def place_listed(workspace: Workspace, entry: ModelEntry, model: Path | None, alone: bool) -> Placement:
+def place_listed(
+    workspace: Workspace, entry: ModelEntry, model: Path | None, alone: bool, startup: Startup | None = None
+) -> Placement:
     """A config file's model: from `--model`, a mount, the image, or the same path on this machine."""
     names = [name for name in (PurePosixPath(entry.base_path).name, entry.name) if name]
     if model is not None:
         inside = next((model / name for name in names if (model / name).is_dir()), None)
         base = model.absolute().parent if model.absolute().name.isdigit() else model.absolute()
         if inside or alone or base.name in names:
-            return place_one(workspace, entry, inside or model)
-    is_here = workspace.declared is None and Path(entry.base_path).is_dir()  # a file names all its mounts
-    if is_here and not _version_names(workspace.view, entry.base_path):
+            _refuse_path_of_host(workspace.view, entry)
+            return place_one(workspace, entry, inside or model, startup)
+    _refuse_path_of_host(workspace.view, entry)
+    names_its_mounts = workspace.declared or workspace.view.mounts
+    if not names_its_mounts and _is_only_on_host(workspace.view, entry.base_path):
         return place_one(workspace, entry, Path(entry.base_path))
-    return _already_there(workspace, entry)
+    return _already_there(workspace, entry, startup)
+
+
+def _is_only_on_host(view: ImageView, base: str) -> bool:
+    return Path(base).is_dir() and not version_names(view, base)
+
+
+def _refuse_path_of_host(view: ImageView, entry: ModelEntry) -> None:
+    """Raises ModelError if the config names the source of a mount, where it should name the target."""
+    if not _is_only_on_host(view, entry.base_path):
+        return
+    folder = Path(entry.base_path).resolve()
+    for mount in view.mounts:
+        source = mount.source.resolve()
+        if folder.is_relative_to(source):
+            inside = PurePosixPath(mount.target, folder.relative_to(source))
+        elif source.parent == folder and source.name.isdigit():
+            inside = PurePosixPath(mount.target).parent
+        else:
+            continue
+        raise ModelError(
+            "model.layout",
+            f"The config looks for model {entry.name} in {entry.base_path}, which is a path on this machine.",
+            f'In the config, write base_path: "{inside}".',
+            cause=f"The container has that folder at {inside}. "
+            'The server logs "Could not find base path" for ever, and never opens its ports.',
+        )
 
 
 def is_placed(model: Path, placements: Sequence[Placement]) -> bool:
@@ -59,13 +100,15 @@ def is_placed(model: Path, placements: Sequence[Placement]) -> bool:
     return any(root == path.resolve() for folder in folders for path in (folder, *folder.parents))
 
 
-def _already_there(workspace: Workspace, entry: ModelEntry) -> Placement:
+def _already_there(workspace: Workspace, entry: ModelEntry, startup: Startup | None) -> Placement:
     view, base = workspace.view, entry.base_path
+    if startup and base in startup.made:
+        return Placement(entry, find_layout(startup.made[base]), supplied=False, made_at_start=True)
     if "://" in base:
         raise UnavailableError(
             f"Model {entry.name} is at {base}, which we cannot read.", "Validate a local copy, with --model."
         )
-    names = {int(name): name for name in _version_names(view, base)}
+    names = {int(name): name for name in version_names(view, base)}
     if not names:
         workspace.require_reachable(base, "Give a local copy of the model with --model.")
         raise ModelError(
@@ -86,7 +129,7 @@ def _already_there(workspace: Workspace, entry: ModelEntry) -> Placement:
     return Placement(entry, Layout(view.on_host(base), versions), supplied=False)
 
 
-def _version_names(view: ImageView, base: str) -> list[str]:
+def version_names(view: ImageView, base: str) -> list[str]:
     base = posixpath.normpath(base)
     targets = [posixpath.split(mount.target) for mount in view.mounts]
     mounted = [name for parent, name in targets if parent == base]
@@ -96,16 +139,24 @@ def _version_names(view: ImageView, base: str) -> list[str]:
 def placement_notes(view: ImageView, placement: Placement, on_host: bool) -> Iterator[str]:
     """What the reader of the report must know about how the model got to the server."""
     base, layout = placement.entry.base_path, placement.layout
+    if placement.made_at_start:
+        yield f"Model {placement.entry.name} was read from {base}, which the entrypoint fills at start-up."
+        return
+    if placement.taken_from:
+        yield f"The model was mounted at {placement.taken_from}; the entrypoint takes it to {base}."
+        return
     if not placement.supplied:
         if view.on_host(base) is None:
             yield f"Model {placement.entry.name} was read from {base} in the image."
         return
+    if not on_host and layout.base and layout.base.resolve() == Path(base).resolve():
+        yield f"We mounted {base} from the same path on this machine. The deployment needs that mount too."
     if layout.base is None and not all(folder.name.isdigit() for folder in layout.versions.values()):
         yield (
             "We supplied the version folder: "
             "TF Serving needs the SavedModel in a numbered one, such as model/1."
         )
-    if not on_host and _version_names(view, base):
+    if not on_host and version_names(view, base):
         yield f"--model covered the model that was already at {base}."
 
 
@@ -114,7 +165,7 @@ def find_misplaced_model(
 ) -> MisplacedModel | None:
     """Look in the container for a model beside the place where the server will find none."""
     view = workspace.view
-    if not base.startswith("/") or _version_names(view, base):
+    if not base.startswith("/") or version_names(view, base):
         return None
     base = posixpath.normpath(base)
     parents = {posixpath.dirname(base), workspace.info.env.get("MODEL_BASE_PATH", "/models"), "/models"} - {
@@ -134,7 +185,7 @@ def find_misplaced_model(
 
 def _graph_sizes(view: ImageView, base: str) -> set[int]:
     graphs = (
-        f"{base}/{name}/saved_model.{kind}" for name in _version_names(view, base) for kind in ("pb", "pbtxt")
+        f"{base}/{name}/saved_model.{kind}" for name in version_names(view, base) for kind in ("pb", "pbtxt")
     )
     return {info.size for path in graphs if (info := view.stat(path))}
 

@@ -45,7 +45,7 @@ def plan_launch(
     claims = []
     moved = {}  # base path -> where the server has to look instead
     for placement in config.placements:
-        base = placement.entry.base_path
+        base = placement.target
         if deployment.cluster.model_claim and placement.supplied and not warmups:
             name, _, subpath = deployment.cluster.model_claim.partition(":")
             claims.append(Claim(name, base, subpath or None))
@@ -60,7 +60,8 @@ def plan_launch(
     entries = tuple(
         replace(entry, base_path=moved.get(entry.base_path, entry.base_path)) for entry in config.entries
     )
-    added = tuple(_added_flags(workspace, image.command_line, entries)) if image.command.forwards else ()
+    adds = image.command.takes_our_flags
+    added = tuple(_added_flags(workspace, image.command_line, entries)) if adds else ()
     passed = (*added, *_redirected_flags(workspace, image, config, moved))
     ports = _ports(image.command_line_with(added), config.texts)
     launch = Launch(
@@ -86,7 +87,7 @@ def plain_launch(
     for placement in config.placements:
         if placement.supplied:
             mounts += plain_mounts(workspace.files, placement)
-    if config.placements and not _names_a_model(line):
+    if config.placements and image.command.takes_our_flags and not _names_a_model(line):
         entry, layout = config.placements[0].entry, config.placements[0].layout
         folder = layout.base or next(iter(layout.versions.values())).parent
         base = workspace.files.path_of(folder.resolve(), entry.base_path)

@@ -1,6 +1,7 @@
 """A launched server: waiting for it, talking to it, and reading its log."""
 
 import collections
+import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -9,7 +10,8 @@ from validator.core.background import in_background, result_of
 from validator.core.deadline import Deadline
 from validator.diagnosis.triage import Triage
 from validator.facts.run import Ports
-from validator.runtimes.interface import Exit, Instance
+from validator.launch.process import ProcessWatch
+from validator.runtimes.interface import UNSEEN_EXIT, Exit, Instance
 from validator.serving.markers import Marker, find_marker
 from validator.serving.metrics import Metrics
 
@@ -25,23 +27,32 @@ _CHECK_GAP = 2  # seconds between attempts to read the server's command line
 _REST_GRACE = 10  # seconds that REST may open after gRPC
 _EXIT_GRACE = 0.5  # seconds that a server gets to exit, once its log shows that it cannot start
 _TAIL_LINES = 40
+_OWN_LINE = re.compile(r"tensorflow_serving/[\w/]+\.cc:\d+\]")
 
 
 class Server:
-    def __init__(self, instance: Instance, ports: Ports, deadline: Deadline) -> None:
+    def __init__(
+        self, instance: Instance, ports: Ports, deadline: Deadline, *, watched: bool = False
+    ) -> None:
+        """A `watched` server may die while its container lives on."""
         self.instance, self.ports, self.deadline = instance, ports, deadline
+        self._watch = ProcessWatch(instance) if watched else None
         self.grpc: GrpcClient | None = None
         self.rest: RestClient | None = None
         self.triage = Triage()
         self.tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
         self.markers: dict[Marker, str] = {}
         self.load_seconds: float | None = None
+        self.has_logged = False  # the server itself, as opposed to the entrypoint
         self._cannot_start = self._no_rest = False
 
     def close(self) -> None:
         for client in (self.grpc, self.rest):
             if client:
                 client.close()
+
+    def exit(self) -> Exit | None:
+        return self.instance.exit() or (UNSEEN_EXIT if self._watch and self._watch.has_died() else None)
 
     def read_log(self) -> None:
         for line in self.instance.new_lines():
@@ -53,6 +64,7 @@ class Server:
                 self._cannot_start = True
             if found := find_marker(line):
                 self.markers.setdefault(*found)
+            self.has_logged |= bool(found) or self._cannot_start or _OWN_LINE.search(line) is not None
 
     def wait_until_ready(self, model: str, is_worth_waiting: Callable[[], bool | None]) -> bool:
         """False as soon as it exits, logs that it never will be ready, or `is_worth_waiting` says no.
@@ -64,7 +76,7 @@ class Server:
         next_check = start + _CHECK_GAP
         ready, worth_waiting = False, None
         while not ready:
-            exited = self.instance.exit()
+            exited = self.exit()
             self.read_log()
             if exited:
                 return False
@@ -80,12 +92,14 @@ class Server:
                 self.wait_for_exit(_EXIT_GRACE)
                 return False
             self.deadline.sleep(0 if ready else _POLL)
+        if self._watch:
+            self._watch.note_ready()
         self._wait_for_rest(model)
         return True
 
     def wait_for_exit(self, seconds: float) -> Exit | None:
         end = time.monotonic() + seconds
-        while (exited := self.instance.exit()) is None and time.monotonic() < end:
+        while (exited := self.exit()) is None and time.monotonic() < end:
             self.deadline.sleep(_POLL)
         self.read_log()
         return exited

@@ -1,4 +1,4 @@
-"""Starting a server as planned, and planning again if its real command line is another."""
+"""Starting a server as planned, and planning again if its real command line or config is another."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -9,10 +9,11 @@ from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
 from validator.core.report import Source
 from validator.facts.run import Run
-from validator.image.command import server_arguments
 from validator.image.facts import ImageFacts
 from validator.launch.config import DEFAULT_NAME, ServerConfig, read_config
+from validator.launch.observe import observe
 from validator.launch.plan import LaunchPlan, plan_launch
+from validator.launch.process import find_server
 from validator.launch.server import Server
 from validator.launch.workspace import Workspace
 from validator.serving.flags import FILE_FLAGS, CommandLine
@@ -39,7 +40,7 @@ class Started:
     def snapshot(self) -> Run:
         """The launch as it stands, without what was asked of it."""
         server = self.server
-        exited = server.instance.exit()
+        exited = server.exit()
         server.read_log()
         return Run(
             self.ready,
@@ -48,6 +49,7 @@ class Started:
             tuple(server.triage.entries()),
             tuple(server.tail),
             dict(server.markers),
+            server_logged=server.has_logged,
             has_rest=server.rest is not None,
             load_seconds=server.load_seconds,
         )
@@ -70,45 +72,49 @@ def start_server(
                 "Add --rest_api_port=8501 for this run.",
                 cause="It has no REST port, and its gRPC is off or behind TLS.",
             )
+        watched = not (image.command.certain or workspace.runtime.shares_files)
         with (
             workspace.runtime.start(plan.launch, workspace.deadline) as instance,
-            closing(Server(instance, plan.ports, workspace.deadline)) as server,
+            closing(Server(instance, plan.ports, workspace.deadline, watched=watched)) as server,
         ):
-            ready, observed = _wait(server, image, plan, is_last)
-            started = Started(server, ready, observed, config, plan)
-            as_planned = _same_plan(image, observed, plan)
-            if is_last or (as_planned and not _port_was_taken(started)):
+            planned = Started(server, False, image, config, plan)
+            started = _wait(workspace, planned, deployment.model, is_last)
+            if is_last or (_same_plan(planned, started) and not _port_was_taken(started)):
                 yield started
                 return
-        if not as_planned:
-            image = observed
-            config = read_config(workspace, image.command_line, deployment.model)
+        image, config = started.image, started.config
 
 
-def _wait(server: Server, predicted: ImageFacts, plan: LaunchPlan, is_last: bool) -> tuple[bool, ImageFacts]:
-    """Whether the server got ready, and the image with its real command, where that can be read."""
-    observed = predicted
+def _wait(workspace: Workspace, planned: Started, model: Path | None, is_last: bool) -> Started:
+    """Whether the server got ready, with its real command and config where those can be read."""
+    server, plan, observed = planned.server, planned.plan, planned
 
     def is_worth_waiting() -> bool | None:
         nonlocal observed
-        arguments = server_arguments(server.instance.command_lines())
-        if arguments is None:
+        has_started = server.has_logged or server.load_seconds is not None
+        process = find_server(server.instance.processes(), by_flags=has_started)
+        if process is None:
             return None
-        observed = replace(predicted, command=predicted.command.as_observed(arguments, plan.passed))
-        return is_last or _same_plan(predicted, observed, plan)
+        image = observe(workspace, planned.image, planned.config, plan, server.instance, process)
+        observed = replace(planned, image=image)
+        if not _same_plan(planned, observed) or image.command.startup != planned.image.command.startup:
+            observed = replace(observed, config=read_config(workspace, image, model))
+        return is_last or _same_plan(planned, observed)
 
     ready = server.wait_until_ready(plan.entries[0].name if plan.entries else DEFAULT_NAME, is_worth_waiting)
-    return ready, observed
+    return replace(observed, ready=ready)
 
 
-def _same_plan(predicted: ImageFacts, observed: ImageFacts, plan: LaunchPlan) -> bool:
+def _same_plan(planned: Started, observed: Started) -> bool:
     """Whether both have the same ports and paths, with our flags and without them."""
 
-    def values(image: ImageFacts) -> list[str]:
-        lines = (image.command_line, image.command_line_with(plan.added))
-        return [line.text(flag) for line in lines for flag in _PLANNED_FLAGS]
+    def values(started: Started) -> list[str]:
+        lines = (started.image.command_line, started.command_line)
+        flags = [line.text(flag) for line in lines for flag in _PLANNED_FLAGS]
+        names = [entry.name for entry in started.config.entries]
+        return [*flags, *names, *(placement.target for placement in started.config.placements)]
 
-    return values(predicted) == values(observed)
+    return values(planned) == values(observed)
 
 
 def _port_was_taken(started: Started) -> bool:

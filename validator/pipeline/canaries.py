@@ -72,7 +72,7 @@ def canaries_alone(
 def canaries_without_xla_flags(workspace: Workspace, image: ImageFacts, facts: Facts) -> CanaryResults:
     """The results so far, with the launch that shows whether the flags are what turns XLA on."""
     off = [f"--{flag}=false" for flag in XLA_FLAGS if image.command_line.on(flag)]
-    if not (off and image.command.forwards and any(canary.works for canary in facts.canaries)):
+    if not (off and image.command.takes_our_flags and any(canary.works for canary in facts.canaries)):
         return facts.canary_results
     workspace.progress("Running canaries without the XLA flag")
     return replace(facts.canary_results, without_xla_flags=_xla_canary_alone(workspace, image, facts, off))
@@ -107,7 +107,7 @@ def _load(workspace: Workspace, started: Started, names: Sequence[str]) -> bool:
     server, line, grpc = started.server, started.command_line, started.server.grpc
     polls_soon = line.number("file_system_poll_wait_seconds") in (1, 2)
     rereads_config = line.number("model_config_file_poll_wait_seconds") > 0  # and would unload them
-    if grpc is None or not started.ready or not polls_soon or rereads_config or server.instance.exit():
+    if grpc is None or not started.ready or not polls_soon or rereads_config or server.exit():
         return False
     entries = [*started.plan.entries, *(ModelEntry(name, workspace.support_path(name)) for name in names)]
     return server.call(lambda timeout: grpc.load(entries, min(timeout, _LOAD_TIMEOUT))).ok
@@ -118,13 +118,13 @@ def _start_alone(
 ) -> AbstractContextManager[Started]:
     """A launch with the deployment's flags and environment, and then `flags`, that serves one canary."""
     folder, command = workspace.support / name, image.command
-    if command.forwards:
+    if command.takes_our_flags:
         no_config = ["--model_config_file="] if image.command_line.text("model_config_file") else []
         base = workspace.files.path_of(folder, f"/{name}")
         command = replace(command, flags=(*command.flags, *no_config, f"--model_base_path={base}", *flags))
     image = replace(image, command=command)
     deployment = replace(deployment, model=folder, cluster=replace(deployment.cluster, model_claim=None))
-    return start_server(workspace, image, deployment, read_config(workspace, image.command_line, folder))
+    return start_server(workspace, image, deployment, read_config(workspace, image, folder))
 
 
 def _name_in(started: Started) -> str:

@@ -8,9 +8,10 @@ from validator.core.deployment import Deployment
 from validator.core.findings import Platform
 from validator.facts.facts import PlatformChoice
 from validator.image import cuda
-from validator.image.command import ServerCommand, predict_command
+from validator.image.command import Passing, ServerCommand, predict_command
 from validator.image.facts import ImageFacts, ask_server, scan_server
 from validator.image.scan import Scan
+from validator.launch.discovery import discover_command
 from validator.launch.workspace import Workspace
 
 
@@ -21,12 +22,26 @@ def inspect_image(workspace: Workspace, deployment: Deployment, *, will_scan: bo
     """
     workspace.progress("Reading the image")
     info, view = workspace.info, workspace.view
-    command = predict_command(info, deployment.flags, {**info.env, **deployment.env}, view)
+    command = _server_command(workspace, deployment)
     meanwhile = partial(_scan, workspace, command) if will_scan else None
     server = ask_server(workspace.runtime, info, command, view, workspace.deadline, meanwhile)
     # The host's CUDA libraries say nothing of where a program on it is meant to run.
     runtime = None if workspace.runtime.shares_files else cuda.find_runtime(command.env, view)
     return ImageFacts(info, command, server, cuda.CudaFiles(runtime))
+
+
+def _server_command(workspace: Workspace, deployment: Deployment) -> ServerCommand:
+    info, view = workspace.info, workspace.view
+    command = predict_command(info, deployment.flags, {**info.env, **deployment.env}, view)
+    if workspace.runtime.shares_files:  # the program was given as the server, and we make its command line
+        return replace(command, passing=Passing.UNTOUCHED)
+    if command.certain:
+        return command
+    key = f"command {deployment.model} {deployment.flags} {deployment.env}"
+    seen: ServerCommand = view.remember_this_run(
+        key, lambda: discover_command(workspace, deployment, command)
+    )
+    return seen
 
 
 def scan_image(workspace: Workspace, image: ImageFacts, platform: Platform | None) -> ImageFacts:

@@ -40,7 +40,7 @@ def _has_fixed_ports(workspace: Workspace, image: ImageFacts) -> bool:
         return False
     ports = (image.command_line.last(flag) for flag in ("port", "rest_api_port"))
     from_user = any(port and port.source is Source.USER and port.value != "0" for port in ports)
-    return from_user or not image.command.forwards
+    return from_user or not image.command.takes_our_flags
 
 
 def _bytes_of(facts: Facts) -> int:

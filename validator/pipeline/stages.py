@@ -118,7 +118,7 @@ def serving_stages(
     facts = replace(facts, image=image, target=choose_platform(deployment, image))
     yield facts
 
-    config = read_config(workspace, image.command_line, deployment.model)
+    config = read_config(workspace, image, deployment.model)
     facts = _with_config(workspace, facts, image, config, reader)
     yield facts
     if facts.errors or (facts.config.misplaced_model and not config.placements):
@@ -212,7 +212,8 @@ def _with_config(
     """The facts with the models that this config has the server load."""
     line, deployment, on_host = image.command_line, facts.deployment, facts.runtime.on_host
     misplaced = None
-    if not on_host and not line.text("model_config_file"):
+    by_entrypoint = any(each.taken_from or each.made_at_start for each in config.placements)
+    if not on_host and not by_entrypoint and not line.text("model_config_file"):
         layout = config.placements[0].layout if deployment.model and config.placements else None
         misplaced = find_misplaced_model(workspace, config.entries[0].base_path, deployment, layout)
     notes = [
@@ -221,7 +222,10 @@ def _with_config(
         for note in placement_notes(workspace.view, placement, on_host)
     ]
     models, errors = reader.read(config.placements, line, config.texts, workspace.files)
-    if config.placements or not misplaced:  # otherwise the misplaced model is why none was found
+    is_guess = not (on_host or image.command.is_known or deployment.model)  # of where the model should be
+    if is_guess:
+        misplaced = None
+    elif config.placements or not misplaced:  # otherwise the misplaced model is why none was found
         errors = (*config.errors, *errors)
     return replace(
         facts, config=ConfigFacts(config.texts, misplaced, tuple(notes)), models=models, errors=errors
@@ -239,6 +243,6 @@ def _should_stop(facts: Facts) -> bool:
 
 def _fails_before_launch(facts: Facts, image: ImageFacts) -> bool:
     """While the server's command line is a guess, only a failure in the model's files stops the run."""
-    if facts.runtime.on_host or image.command.certain:
+    if facts.runtime.on_host or image.command.is_known:
         return _should_stop(facts)
     return facts.options.fail_fast and any(failure.family == "model" for failure in _failures(facts))

@@ -22,7 +22,7 @@ def gather_answers(server: Server, facts: Facts) -> tuple[Answers, ...]:
     """Call it after the probes: its requests then count towards no timing, and disturb no other check."""
     gathered = []
     for trial in facts.trials:
-        if not trial.answered or server.instance.exit():
+        if not trial.answered or server.exit():
             continue
         served = next(served for served in facts.models if served.subject.overlaps(trial.subject))
         caller = Caller(server, trial.address, trial.signature)

@@ -78,7 +78,7 @@ def _command(workspace: Workspace, deployment: Deployment) -> str | None:
     workspace = replace(workspace, info=started_as(workspace.info, deployment))
     try:
         image = inspect_image(workspace, deployment)
-        config = read_config(workspace, image.command_line, deployment.model)
+        config = read_config(workspace, image, deployment.model)
         return workspace.runtime.command_line(plain_launch(workspace, image, deployment, config))
     except ValidatorError:  # the engine or the time has run out; the fix's own words still stand
         return None

@@ -28,7 +28,7 @@ _MAY_CHANGE = (Outcome.FAILED, Outcome.PORT_CLOSED)
 
 
 def probe_wiring(started: Started, declared: Declared, view: ImageView) -> Wiring:
-    has_others = len(started.server.instance.command_lines()) > _SERVER_AND_SCRIPT
+    has_others = len(started.server.instance.processes()) > _SERVER_AND_SCRIPT
     end = time.monotonic() + (_OTHERS_GRACE if has_others else 0)
     while True:
         wiring = _WiringProber(started).probe(declared, view)
@@ -67,7 +67,7 @@ class _WiringProber:
                 numbers = {int(port, 16) for port in _LISTENER.findall(table.stdout)}
                 found |= {port: port in numbers for port in others}
             else:
-                alone = 0 < len(self._server.instance.command_lines()) <= _SERVER_AND_SCRIPT
+                alone = 0 < len(self._server.instance.processes()) <= _SERVER_AND_SCRIPT
                 found |= dict.fromkeys(
                     others, False if alone and self._started.image.command.certain else None
                 )

@@ -68,6 +68,10 @@ class Exit:
     out_of_memory: bool = False
 
 
+UNSEEN_EXIT = Exit(-1)
+"""Of a process whose parent lives on, and keeps the exit code to itself."""
+
+
 @dataclass(frozen=True)
 class Completed:
     exit: Exit
@@ -80,6 +84,14 @@ class FileInfo:
     path: str  # with every symbolic link resolved
     is_dir: bool
     size: int
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """A process's working folder and variables. None where they cannot be read, as on a remote daemon."""
+
+    workdir: str | None = None
+    env: Mapping[str, str] | None = None
 
 
 class Instance(ABC):
@@ -102,8 +114,15 @@ class Instance(ABC):
         """
 
     @abstractmethod
-    def command_lines(self) -> list[tuple[str, ...]]:
-        """The arguments of each of the program's processes; empty where they cannot be read."""
+    def processes(self) -> dict[int, tuple[str, ...]]:
+        """The id and the arguments of each process, parents first; empty where they cannot be read."""
+
+    @abstractmethod
+    def surroundings(self, pid: int) -> Surroundings: ...
+
+    @abstractmethod
+    def files(self) -> "AbstractContextManager[ImageFiles]":
+        """The files as the running program has them, with what it has written. Needs no shell on Docker."""
 
     @abstractmethod
     def peak_memory(self) -> int | None:

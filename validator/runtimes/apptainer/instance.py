@@ -20,11 +20,10 @@ _RELAY = (sys.executable, "-I", "-S", relay.__file__)
 
 class ApptainerInstance(HostInstance):
     def __init__(self, child: Child, launch: Launch, engine: str, isolated: bool, deadline: Deadline) -> None:
-        super().__init__(child)
+        super().__init__(child, deadline)
         self._launch = launch
         self._engine = engine
         self._isolated = isolated
-        self._deadline = deadline
         self._relays = ExitStack()
         self._relayed: dict[int, tuple[str, int]] = {}
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""An image's files, read through a container that is never started."""
+"""A container's files, read by the daemon. An image's are those of a container that is never started."""
 
 import posixpath
 import tarfile

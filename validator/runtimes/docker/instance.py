@@ -5,7 +5,7 @@ import socket
 import struct
 import time
 from concurrent.futures import wait
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,17 @@ from validator.core.deadline import Deadline
 from validator.core.errors import ServerLostError, UnavailableError
 from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
+from validator.runtimes.docker.files import ContainerFiles
 from validator.runtimes.host import machine, procfs
-from validator.runtimes.interface import NOT_FOUND, Completed, Exit, Instance, Launch
+from validator.runtimes.interface import (
+    NOT_FOUND,
+    Completed,
+    Exit,
+    ImageFiles,
+    Instance,
+    Launch,
+    Surroundings,
+)
 from validator.runtimes.launches import KILLED
 from validator.runtimes.output import STDERR, STDOUT, Capture, Log, Output
 
@@ -122,13 +131,19 @@ class ContainerInstance(Instance):
             f"Set {OVERRIDE} to an address at which this machine reaches the daemon's.",
         )
 
-    def command_lines(self) -> list[tuple[str, ...]]:
+    def processes(self) -> dict[int, tuple[str, ...]]:
         if pids := self._visible_pids():
             return procfs.command_lines(pids)
-        columns = "args" if self._engine.is_podman else "-ww -o pid,args"
+        columns = "pid,args" if self._engine.is_podman else "-ww -o pid,args"
         listing = self._ask("list the container's processes", partial(self._engine.api.top, ps_args=columns))
         known = (*(self._launch.entrypoint or ()), *(self._launch.args or ()))
-        return [split_command(row[-1], known) for row in listing.get("Processes") or ()]
+        return {int(row[0]): split_command(row[-1], known) for row in listing.get("Processes") or ()}
+
+    def surroundings(self, pid: int) -> Surroundings:
+        return procfs.surroundings(pid) if pid in self._visible_pids() else Surroundings()
+
+    def files(self) -> AbstractContextManager[ImageFiles]:
+        return closing(ContainerFiles(self._engine, self._id, self._deadline))
 
     def peak_memory(self) -> int | None:
         peak = procfs.peak_memory(self._visible_pids())

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from validator.runtimes.interface import Surroundings
+
 PROC = Path("/proc")
 _LISTENING = "0A"
 
@@ -60,9 +62,18 @@ def nested(pids: Iterable[int]) -> list[int]:
     return [pid for pid in pids if len(_pids_by_namespace(pid)) > depth]
 
 
-def command_lines(pids: Iterable[int]) -> list[tuple[str, ...]]:
-    lines = (read(pid, "cmdline") for pid in pids)
-    return [tuple(line.removesuffix("\0").split("\0")) for line in lines if line]
+def command_lines(pids: Iterable[int]) -> dict[int, tuple[str, ...]]:
+    lines = {pid: read(pid, "cmdline") for pid in pids}
+    return {pid: tuple(line.removesuffix("\0").split("\0")) for pid, line in lines.items() if line}
+
+
+def surroundings(pid: int) -> Surroundings:
+    try:
+        workdir = str((PROC / str(pid) / "cwd").readlink())
+    except OSError:
+        return Surroundings()
+    pairs = (word.partition("=") for word in read(pid, "environ").split("\0") if word)
+    return Surroundings(workdir, {name: value for name, _, value in pairs} or None)
 
 
 def peak_memory(pids: Iterable[int]) -> int | None:

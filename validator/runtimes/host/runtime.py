@@ -16,7 +16,7 @@ from validator.runtimes.gpus import visible_devices
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.host.child import Child, python_module, start_child
 from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
-from validator.runtimes.interface import Exit, ImageFiles, ImageInfo, Instance, Launch
+from validator.runtimes.interface import Exit, ImageFiles, ImageInfo, Instance, Launch, Surroundings
 from validator.runtimes.launches import check_launch, command_of
 from validator.runtimes.output import Output
 from validator.runtimes.streaming import StreamingRuntime
@@ -24,11 +24,16 @@ from validator.runtimes.streaming import StreamingRuntime
 
 class HostInstance(Instance):
     def __init__(
-        self, child: Child, entrypoint: tuple[str, ...] = (), executed: tuple[str, ...] = ()
+        self,
+        child: Child,
+        deadline: Deadline,
+        entrypoint: tuple[str, ...] = (),
+        executed: tuple[str, ...] = (),
     ) -> None:
         """A command line that begins with `executed` is shown with `entrypoint` in its place."""
         self._entrypoint, self._executed = entrypoint, executed
         self._child = child
+        self._deadline = deadline
         self._peak = 0
 
     def exit(self) -> Exit | None:
@@ -44,9 +49,17 @@ class HostInstance(Instance):
             listening = machine.accepts(port)
         return (machine.LOOPBACK, port) if listening else None
 
-    def command_lines(self) -> list[tuple[str, ...]]:
+    def processes(self) -> dict[int, tuple[str, ...]]:
         lines = procfs.command_lines(self._program_pids())
-        return [_swap(line, self._executed, self._entrypoint) for line in lines]
+        return {pid: _swap(line, self._executed, self._entrypoint) for pid, line in lines.items()}
+
+    def surroundings(self, pid: int) -> Surroundings:
+        return procfs.surroundings(pid)
+
+    @contextmanager
+    def files(self) -> Iterator[ImageFiles]:
+        eldest = next(iter(self._program_pids()), self._child.pid)
+        yield FolderFiles(procfs.PROC / str(eldest) / "root", self._deadline)
 
     def peak_memory(self) -> int | None:
         self._peak = max(self._peak, procfs.peak_memory(self._program_pids()) or 0)
@@ -113,7 +126,7 @@ class HostRuntime(StreamingRuntime):
             except OSError as error:
                 raise _cannot_run(command[0], error) from error
             record_group(scratch, child.pid)
-            yield HostInstance(child, self._entrypoint, self._executed)
+            yield HostInstance(child, deadline, self._entrypoint, self._executed)
 
     def _command(self, launch: Launch) -> tuple[str, ...]:
         return command_of(launch, ImageInfo(None, self._entrypoint))

@@ -21,7 +21,7 @@ from validator.runtimes.kubernetes.manifest import (
     secret_names,
 )
 from validator.runtimes.kubernetes.pod import Pod
-from validator.runtimes.kubernetes.shell import Process, Shell, words
+from validator.runtimes.kubernetes.shell import Process, Shell
 from validator.runtimes.kubernetes.spec import Json, expand
 from validator.runtimes.kubernetes.template import PodTemplate
 
@@ -60,7 +60,7 @@ def inspect(pod: Pod, factory: PodFactory, deadline: Deadline) -> ImageInfo:
             raise UnavailableError(
                 f"The Kubernetes runtime needs {listing(missing.split(), 9)} in the image.", _ADD_TOOLS
             )
-        env = _environment(shell, "$$", deadline)
+        env = shell.environment("$$", deadline)
         own = ((), ()) if template.container.get("command") else _own_command(pod, shell, deadline)
     hidden = secret_names(template)
     env = {
@@ -106,17 +106,12 @@ def _has_settled(pod: Json, container: str) -> bool:
     return status.has_started(pod, container) or status.start_failure(pod, container) is not None
 
 
-def _environment(shell: Shell, pid: int | str, deadline: Deadline) -> dict[str, str]:
-    pairs = (word.partition("=") for word in words(shell.ask(f"cat /proc/{pid}/environ", deadline)))
-    return {name: value for name, _, value in pairs}
-
-
 def _own_command(pod: Pod, shell: Shell, deadline: Deadline) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The image's ENTRYPOINT and CMD, from the two containers that are held at their start."""
     for container in (WITH_MARKER, WITH_CMD):
         pod.wait_for(container, deadline, settled=_has_settled)
     firsts = [process for process in shell.processes(deadline) if process.parent == 0]
-    held = {_environment(shell, process.pid, deadline).get(HELD): process for process in firsts}
+    held = {shell.environment(process.pid, deadline).get(HELD): process for process in firsts}
     lines = []
     for container in (WITH_MARKER, WITH_CMD):
         failure = status.start_failure(pod.current(), container) or ""

@@ -3,13 +3,14 @@
 import re
 import threading
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError
-from validator.runtimes.interface import NOT_FOUND, Completed, Exit, Instance
+from validator.runtimes.interface import NOT_FOUND, Completed, Exit, ImageFiles, Instance, Surroundings
 from validator.runtimes.kubernetes import status
+from validator.runtimes.kubernetes.files import PodFiles
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.shell import Process, Shell, run_program
 from validator.runtimes.kubernetes.stream import KubectlStream
@@ -85,8 +86,18 @@ class PodInstance(Instance):
     def address(self, port: int) -> tuple[str, int] | None:
         return self._tunnels[port].address if port in self._tunnels else None
 
-    def command_lines(self) -> list[tuple[str, ...]]:
-        return [process.argv for process in self._processes()]
+    def processes(self) -> dict[int, tuple[str, ...]]:
+        return {process.pid: process.argv for process in self._processes()}
+
+    def surroundings(self, pid: int) -> Surroundings:
+        with suppress(UnavailableError):  # it has just ended
+            workdir = self._shell.ask(f"readlink /proc/{pid}/cwd", self._deadline).removesuffix(b"\n")
+            env = self._shell.environment(pid, self._deadline)
+            return Surroundings(workdir.decode(errors="surrogateescape") or None, env or None)
+        return Surroundings()
+
+    def files(self) -> AbstractContextManager[ImageFiles]:
+        return closing(PodFiles(self._pod, self._container, self._deadline))
 
     def peak_memory(self) -> int | None:
         self._peak = max(self._peak, sum(process.peak_memory for process in self._processes()))

@@ -65,6 +65,10 @@ class Shell:
                 found.append(Process(int(head[1]), int(head[3]), head[2], words(line), peak_memory))
         return sorted(found, key=lambda process: process.pid)
 
+    def environment(self, pid: int | str, deadline: Deadline) -> dict[str, str]:
+        pairs = (word.partition("=") for word in words(self.ask(f"cat /proc/{pid}/environ", deadline)))
+        return {name: value for name, _, value in pairs}
+
     def close(self) -> None:
         self._pipe = None
         self._stack.close()
