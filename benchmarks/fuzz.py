@@ -17,14 +17,14 @@ import atheris
 
 with atheris.instrument_imports(include=["validator"]):
     from validator.commands.explain import explain
-    from validator.core import values
+    from validator.core import shell, values
     from validator.core.deployment import Change
     from validator.core.errors import ValidatorError
     from validator.core.report import Source
     from validator.definitions.deployments import edits, env_files
     from validator.definitions.deployments.reader import read_workload
     from validator.definitions.deployments.workload import Overrides
-    from validator.image import elf, shell
+    from validator.image import elf
     from validator.inputs.given.files import read_request_file
     from validator.inputs.invent import invent
     from validator.savedmodel.reader import read_model

@@ -16,11 +16,15 @@ from validator.core.declared import (
     Section,
     TcpConnect,
 )
-from validator.core.deployment import Cluster, Deployment, ManifestPod
+from validator.core.deployment import Cluster, Deployment, ManifestPod, Resources
 from validator.core.options import Options
 from validator.facts.facts import Facts
 from validator.facts.run import Ports, Run
 from validator.facts.wiring import HealthResult, Outcome, Wiring
+from validator.image.command import ServerCommand
+from validator.image.facts import ImageFacts, ServerFacts
+from validator.probes.wiring import listening_ports
+from validator.runtimes.interface import ImageInfo
 
 PLACE = Place(Path("f.yaml"), 7)
 READY = HttpGet(8501, "/v1/models/m")
@@ -123,3 +127,32 @@ def probe(role, action=READY, **times):
 )
 def test_giving_up_early_is_proven_only_on_a_cluster(results, load_seconds, on_cluster, statuses):
     assert [one.status for one in judged(checks.startup, results, load_seconds, on_cluster)] == statuses
+
+
+@pytest.mark.parametrize(
+    ("image_user", "option", "fails"),
+    [
+        (None, None, True),
+        ("0:5", None, True),
+        ("serving", None, True),
+        ("1001:0", None, False),
+        (None, "5", False),
+    ],
+)
+def test_run_as_non_root_needs_a_number_that_is_not_zero(image_user, option, fails):
+    section = Section("args", PLACE)
+    declared = Declared("s", PLACE, section, section, non_root=PLACE)
+    image = ImageFacts(ImageInfo(None, user=image_user), ServerCommand(), ServerFacts())
+    facts = Facts(Deployment(declared=declared, resources=Resources(user=option)), Options(), image=image)
+    assert [finding.status for finding in checks.user.judge(facts)] == ["fail"] * fails
+
+
+def test_only_sockets_that_listen_beyond_loopback_count():
+    table = """
+       0: 00000000:1F90 00000000:0000 0A 00000000:00000000
+       1: 0100007F:1F91 00000000:0000 0A 00000000:00000000
+       2: 020011AC:1F92 010011AC:C000 01 00000000:00000000
+       0: 00000000000000000000000000000000:1F93 00000000000000000000000000000000:0000 0A 00000000:00000000
+       1: 00000000000000000000000001000000:1F94 00000000000000000000000000000000:0000 0A 00000000:00000000
+    """
+    assert listening_ports(table) == {8080, 8083}

@@ -39,6 +39,11 @@ def probe_wiring(started: Started, declared: Declared, view: ImageView) -> Wirin
         started.server.deadline.sleep(1)
 
 
+def listening_ports(table: str) -> set[int]:
+    """The ports in /proc/net/tcp that can be reached from outside the container."""
+    return {int(port, 16) for port in _LISTENER.findall(table)}
+
+
 class _WiringProber:
     def __init__(self, started: Started) -> None:
         self._started, self._server = started, started.server
@@ -64,7 +69,7 @@ class _WiringProber:
         if others := ports - own:
             table = self._execute(_SOCKETS)
             if table and "local_address" in table.stdout:
-                numbers = {int(port, 16) for port in _LISTENER.findall(table.stdout)}
+                numbers = listening_ports(table.stdout)
                 found |= {port: port in numbers for port in others}
             else:
                 alone = 0 < len(self._server.instance.processes()) <= _SERVER_AND_SCRIPT
