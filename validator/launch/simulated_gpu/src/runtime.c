@@ -203,5 +203,15 @@ DO_NOTHING(cudaStreamBeginCapture, cudaStreamUpdateCaptureDependencies, cudaThre
            cudaGraphLaunch, cudaGraphDestroy, cudaGraphExecDestroy, cudaGraphRetainUserObject,
            cudaGraphEventWaitNodeSetEvent, cudaGraphMemcpyNodeSetParams1D, cudaGraphMemsetNodeSetParams);
 
+/* TensorFlow does not call these, but a library of custom ops links to libcudart, and may. */
+EXPORT_AS(allocate, cudaMallocAsync);
+EXPORT_AS(cudaFree, cudaFreeAsync);
+EXPORT_AS(cudaHostAlloc, cudaMallocHost);
+MAKE_HANDLE(cudaStreamCreateWithPriority);
+ANSWER(1, int, 1, cudaOccupancyMaxActiveBlocksPerMultiprocessor);
+DO_NOTHING(cudaDeviceReset, cudaFuncSetCacheConfig, cudaMemcpy2D, cudaMemcpy2DAsync, cudaMemcpyToSymbolAsync,
+           cudaMemcpyFromSymbol, cudaMemcpyFromSymbolAsync);
+RETURN(NOT_SUPPORTED, cudaMallocManaged);
+
 /* Sharing between processes. */
 RETURN(NOT_SUPPORTED, cudaIpcGetMemHandle, cudaIpcOpenMemHandle, cudaIpcCloseMemHandle);

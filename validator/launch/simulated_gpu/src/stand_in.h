@@ -2,6 +2,7 @@
  *
  * A stand-in has the name and the functions of one CUDA library, and computes nothing. It defines
  * only the functions that TensorFlow calls. Most of them just succeed, or fill in one result.
+ * Any other function is absent: TensorFlow's call of it fails, and a program that links to it cannot start.
  * build.py compiles each with MAJOR set to the version in its name.
  */
 #pragma once

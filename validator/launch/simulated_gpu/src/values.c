@@ -34,7 +34,7 @@ static int compare(const void* first, const void* second) {
   return (left->address > right->address) - (left->address < right->address);
 }
 
-/* The caller of this and the next two holds the lock. */
+/* Only simulated_gpu_copy leads here, and it holds the lock. */
 static struct value* find(const void* address) {
   struct value** node = tfind(&(struct value){address}, &values, compare);
   return node ? *node : NULL;
