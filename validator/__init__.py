@@ -3,7 +3,17 @@
 from validator.api import format_report, validate
 from validator.core.errors import UsageError
 from validator.core.findings import Finding, Status
-from validator.core.report import Report, Verdict
+from validator.core.report import Comparison, Report, Verdict
 from validator.core.version import __version__
 
-__all__ = ["Finding", "Report", "Status", "UsageError", "Verdict", "__version__", "format_report", "validate"]
+__all__ = [
+    "Comparison",
+    "Finding",
+    "Report",
+    "Status",
+    "UsageError",
+    "Verdict",
+    "__version__",
+    "format_report",
+    "validate",
+]

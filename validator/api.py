@@ -15,8 +15,8 @@ PathLike = str | os.PathLike[str]
 
 
 def validate(
-    model: PathLike | None = None,
-    image: PathLike | None = None,
+    model: PathLike | Iterable[PathLike] | None = None,
+    image: PathLike | Iterable[PathLike] | None = None,
     *,
     flags: Iterable[str] = (),
     env: Mapping[str, str] | None = None,
@@ -56,8 +56,9 @@ def validate(
     timeout: float = Options.timeout,
     progress: Progress = silent,
 ) -> Report | Comparison:
-    """Validate one deployment. Each argument is the option of the same name; no configuration file is read.
+    """Each argument is the option of the same name; no configuration file is read.
 
+    One model on one image gives a Report. Several of either give a Comparison, whose `runs` are Reports.
     Raises UsageError where the command would exit with 2. Every other outcome is a report.
     """
     arguments = dict(locals())
@@ -68,7 +69,8 @@ def validate(
     for setting in VALIDATION:
         if (argument := arguments[setting.argument_name]) is not None:
             given[setting.name] = _read(setting, argument)
-    return run(filled(Deployment, given), filled(Options, given), progress)
+    models, images = given.get("model", ()), given.get("image", ())
+    return run(filled(Deployment, given), filled(Options, given), progress, models=models, images=images)
 
 
 def format_report(
@@ -94,9 +96,12 @@ def _read(setting: Setting, argument: Any) -> Any:
         return [(name, str(value)) for name, value in argument.items()]
     if setting.collect is None:
         return _value(setting, argument)
-    is_lone = setting.collect is first or isinstance(argument, str | os.PathLike)
+    is_lone = isinstance(argument, str | os.PathLike)
     items = [argument] if is_lone else argument
-    return [_value(setting, item) for item in items]
+    values = [_value(setting, item) for item in items]
+    if setting.collect is first and not values:  # an empty search for models must not pass for the default
+        raise UsageError(f"Bad {setting.argument_name}: it is empty.")
+    return values
 
 
 def _value(setting: Setting, item: object) -> Any:

@@ -26,7 +26,7 @@ TEXTS = {"K=V": "A=1", "SRC:DST": "/a:/b", "SIZE": "1g", "N": "2", "SECONDS": "2
 @pytest.fixture
 def through_api(monkeypatch):
     """What `validator.validate` would go on to validate."""
-    monkeypatch.setattr("validator.commands.validate.run", lambda *given: given[:2])
+    monkeypatch.setattr("validator.commands.validate.run", lambda *given, **_: given[:2])
     return validator.validate
 
 

@@ -188,7 +188,7 @@ def test_an_engine_that_hangs_and_then_goes_away(tmp_path_factory):
 def test_archive_entries_that_point_outside_are_refused(name, tmp_path):
     with (
         tarfile.open(fileobj=io.BytesIO(tar({name: b"x"}))) as archive,
-        pytest.raises(UnavailableError, match="outside its folder"),
+        pytest.raises(UnavailableError, match="outside it"),
     ):
         unpack(archive, Extraction(tmp_path / "a/b"), ())
     assert not list(tmp_path.rglob("escaped"))

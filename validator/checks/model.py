@@ -12,9 +12,27 @@ from validator.serving.releases import name_of, release_of
 
 FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
 
-layout = Check("model.layout", "The path holds a SavedModel, or numbered versions of one.")
 tags = Check("model.tags", "The model has a graph with the tags that the server asks for.")
 permissions = Check("model.permissions", "The server's user may read the model.")
+
+
+@check("model.layout", "The path holds a SavedModel, or numbered versions of one.")
+def layout(facts: Facts) -> Iterator[Finding]:
+    given = facts.job.model
+    if given is None or given.enclosing is None or "model_config_file" in facts.config.texts:
+        return
+    for served in facts.models[:1]:
+        has_versions = served.model.path != given.path.resolve()
+        where = "at the base path" if has_versions else "as a numbered folder under the base path, such as 1"
+        yield problem(
+            WARN,
+            Subject(served.name),
+            f"The server cannot load {given.enclosing} itself",
+            MODEL,
+            cause=f"The model is further down, in {given.path.relative_to(given.enclosing)}, and that is "
+            "what was validated. The server looks only in the numbered folders directly under its base path.",
+            fix=f"Deploy {given.path} {where}, and give that folder with --model.",
+        )
 
 
 @check("model.format", "saved_model.pb is a whole SavedModel.")

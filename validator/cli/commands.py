@@ -34,7 +34,9 @@ def _validate(given: Values) -> int:
     from validator.commands.validate import run
 
     with progress_on(sys.stderr) as progress:
-        result = run(deployment, options, progress, images=given.get("image", ()))
+        result = run(
+            deployment, options, progress, models=given.get("model", ()), images=given.get("image", ())
+        )
     return deliver(result, given)
 
 
@@ -54,7 +56,7 @@ def _inspect(given: Values) -> int:
             "inspect takes either --model or --image.",
             f"To check one against the other, run {PROGRAM} with both.",
         )
-    _one_image(given)
+    _one_of_each(given)
     require_writable(given)
     from validator.commands.inspect import inspect
 
@@ -113,7 +115,7 @@ def _build(given: Values) -> int:
 
 
 def _backends(given: Values) -> int:
-    _one_image(given)
+    _one_of_each(given)
     require_writable(given)
     from validator.checks.verdict import exit_code
     from validator.commands.backends import backends
@@ -130,15 +132,16 @@ def _backends(given: Values) -> int:
     return deliver(replace(report, exit_code=exit_code(report.checks, options)), given)
 
 
-def _one_image(given: Values) -> None:
-    if len(given.get("image", ())) > 1:
-        raise UsageError("This command takes one --image.")
+def _one_of_each(given: Values) -> None:
+    for name in ("model", "image"):
+        if len(given.get(name, ())) > 1:
+            raise UsageError(f"This command takes one --{name}.")
 
 
 def _spec(given: Values) -> "Spec":
     from validator.definitions.spec import Spec
 
-    _one_image(given)
+    _one_of_each(given)
     if "image" not in given:
         raise UsageError("The base image is missing.", "Give --image, such as tensorflow/serving:2.19.1.")
     return filled(Spec, given, base=given["image"][0])

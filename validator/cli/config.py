@@ -9,6 +9,7 @@ from typing import Any
 from validator.core.deployment import Mount
 from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, read_text
+from validator.core.values import url_of
 from validator.settings.setting import Setting, Values
 from validator.settings.table import FLAGS, REPORTS, VALIDATION
 
@@ -130,4 +131,4 @@ def _relative_to(folder: Path, setting: Setting, text: str, parsed: Any) -> Any:
         return str(folder.absolute() / text) if is_path and ":" not in text else text
     if setting.name == "server-binary" and "/" not in text and not (folder / parsed).exists():
         return parsed  # a program to look for on PATH
-    return folder / parsed if isinstance(parsed, Path) else parsed
+    return folder / parsed if isinstance(parsed, Path) and not url_of(parsed) else parsed

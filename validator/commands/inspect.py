@@ -13,8 +13,10 @@ from validator.core.errors import UsageError
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import CommandName, Report, SignatureRow
+from validator.core.text import listing
 from validator.definitions.deployments.resolve import resolved
 from validator.facts.facts import Facts
+from validator.facts.job import Job
 from validator.inputs.given.files import warmup_requests
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError
@@ -25,6 +27,7 @@ from validator.savedmodel.model import Encoding, Needs, SavedModel, Signature
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.serving import rest
 from validator.serving.reply import Address
+from validator.storage.store import Store
 
 _URL = f"http://localhost:8501{rest.path_of(Address('model'))}:predict"
 _MOST_LISTED = 100  # elements; a larger tensor is made by a line of Python instead
@@ -32,15 +35,26 @@ _MOST_LISTED = 100  # elements; a larger tensor is made by a line of Python inst
 
 def inspect(deployment: Deployment, options: Options, progress: Progress = silent) -> Report:
     """Of the model if the deployment has one, or else of its server."""
-    with resolved(deployment) as deployment:
-        return _inspect(deployment, options, progress)
+    with resolved(deployment) as deployment, Store(progress) as store:
+        refuse_misuse(deployment, options)
+        if deployment.model is None:
+            return _inspect(Facts(deployment, options), progress)
+        model, *others = store.find([deployment.model]).separate
+        if others:
+            names = listing(each.name for each in (model, *others))
+            raise UsageError(
+                f"{deployment.model} holds several models: {names}.", "inspect takes one of them."
+            )
+        if model.error:
+            raise model.error
+        facts = Facts(replace(deployment, model=model.path), options, Job(model))
+        return store.relabelled(_inspect(facts, progress))
 
 
-def _inspect(deployment: Deployment, options: Options, progress: Progress) -> Report:
-    refuse_misuse(deployment, options)
+def _inspect(facts: Facts, progress: Progress) -> Report:
+    deployment, options = facts.deployment, facts.options
     if deployment.definition:
         raise UsageError("inspect does not build an image.", "Run docker compose build, and give --image.")
-    facts = Facts(deployment, options)
     if deployment.model:
         facts = gather(facts, model_stages(facts, ModelReader(options, progress)), "model.format")
     else:

@@ -14,13 +14,14 @@ from validator.core.findings import Basis
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import Comparison, Report
+from validator.core.values import url_of
 from validator.definitions.deployments.resolve import resolved
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
-from validator.facts.job import GivenModel
 from validator.pipeline.assemble import assemble
-from validator.pipeline.job import validate_job
+from validator.pipeline.job import lists_models, validate_job
 from validator.pipeline.outputs import is_inside
+from validator.storage.store import GivenModel, GivenModels, Store
 
 
 def run(
@@ -35,22 +36,24 @@ def run(
 
     Raises UsageError for a request that makes no sense. Every other ending is a report.
     """
-    with resolved(deployment) as deployment:
-        paths = list(dict.fromkeys(models or filter(None, [deployment.model])))
+    with resolved(deployment) as deployment, Store(progress, every_version=lists_models(deployment)) as store:
+        paths = list(models or filter(None, [deployment.model]))
         refuse_misuse(deployment, options)
         for path in paths[1:]:
             refuse_misuse(replace(deployment, model=path), options)
         _require_a_model(deployment)
-        given = [GivenModel(path, path.name) for path in paths]
-        _refuse_with_several(deployment, options, given, images)
-        reports = _on_images(deployment, options, given, images, progress)
+        given = store.find(paths)
+        _refuse_with_several(deployment, options, given.separate, images)
+        baselines = store.find([options.baseline] if options.baseline else []).separate
+        reports = _on_images(deployment, options, replace(given, baselines=baselines), images, progress)
+        reports = [store.relabelled(report) for report in reports]
     return reports[0] if len(reports) == 1 else Comparison(tuple(reports))
 
 
 def _on_images(
     deployment: Deployment,
     options: Options,
-    models: Sequence[GivenModel],
+    models: GivenModels,
     images: Sequence[str],
     progress: Progress,
 ) -> list[Report]:
@@ -94,9 +97,9 @@ def _refuse_with_several(
     for option, value in (("--write-warmup", options.write_warmup),):
         if value and len(images) > 1:
             raise UsageError(f"{option} works with one image at a time.")
-        if value and len(models) > 1:
+        if value and len(models) > 1 and not lists_models(deployment):
             raise UsageError(f"{option} works with one model at a time.")
-    if deployment.cluster.model_claim and len(models) > 1:
+    if deployment.cluster.model_claim and len(models) > 1 and not lists_models(deployment):
         raise UsageError(
             "--model-claim works with one model at a time.", "Leave it out to copy each model in."
         )
@@ -123,7 +126,8 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         *(("--mount", mount.source) for mount in deployment.mounts),
     ]
     for option, path in paths:
-        if path is not None and not os.path.lexists(path):
+        may_be_remote = option in ("--model", "--baseline")
+        if path is not None and not os.path.lexists(path) and not (may_be_remote and url_of(path)):
             raise UsageError(f"{option} {path} does not exist.")
     if deployment.definition and (deployment.image is not None or deployment.server_binary):
         raise UsageError(

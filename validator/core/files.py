@@ -25,3 +25,10 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("VALIDATE_SERVING_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "validate-serving"
+
+
+def open_to_all(folder: Path) -> None:
+    """Let a container's user, whoever that is, read a tree that we made."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o755 if path.is_dir() else 0o644)

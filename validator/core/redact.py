@@ -1,6 +1,6 @@
 """Keeping secrets out of reports."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from enum import Enum
 from typing import Any
@@ -19,7 +19,17 @@ def redact(report: Report, env: Mapping[str, str], flags: Sequence[str] = ()) ->
     return masked
 
 
-def _masked(value: Any, mask: Masker, in_quotes: Masker, key: str = "") -> Any:
+def with_texts(report: Report, change: Callable[[str], str]) -> Report:
+    """The report with `change` applied to each text that is for people."""
+
+    def changed(text: str, _key: str = "") -> str:
+        return change(text)
+
+    result: Report = _masked(report, changed, changed)
+    return result
+
+
+def _masked(value: Any, mask: Callable[..., str], in_quotes: Callable[..., str], key: str = "") -> Any:
     if isinstance(value, str) and not isinstance(value, Enum):
         return mask(value, key)
     if is_dataclass(value) and not isinstance(value, type):

@@ -50,6 +50,12 @@ def path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on an unknown user
 
 
+def url_of(location: Path) -> str | None:
+    """The URL that `path` was given, if it was: a Path keeps only one of its two slashes."""
+    found = re.fullmatch(r"([a-z][a-z0-9]+):/(.+)", str(location), re.DOTALL)
+    return f"{found[1]}://{found[2]}" if found and not os.path.lexists(location) else None
+
+
 def path_or_dash(text: str) -> Path | str:
     return text if text == "-" else path(text)
 

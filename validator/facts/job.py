@@ -1,21 +1,9 @@
 """What one run knows of its job: the model as it was given, and the other runs."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from validator.core.errors import ValidatorError
 from validator.facts.trial import Call, Trial
-
-
-@dataclass(frozen=True)
-class GivenModel:
-    """One model that `--model` names, or that was found under what it names."""
-
-    path: Path  # on this machine
-    name: str  # short, safe as a file name, and unique in the job
-    enclosing: Path | None = None  # the folder that stands for it, if the model is further down
-    notes: tuple[str, ...] = ()
-    error: ValidatorError | None = None  # why it could not be fetched or unpacked
+from validator.storage.store import GivenModel
 
 
 @dataclass(frozen=True)

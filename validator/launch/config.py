@@ -14,7 +14,7 @@ from validator.facts.errors import StageError, model_error
 from validator.image.command import Startup
 from validator.image.facts import ImageFacts
 from validator.image.view import MAX_TEXT_BYTES
-from validator.launch.placement import Placement, is_placed, place_listed, place_one
+from validator.launch.placement import Placement, place_listed, place_one, unplaced
 from validator.launch.workspace import Workspace
 from validator.savedmodel.model import ModelError
 from validator.serving import configs
@@ -55,9 +55,9 @@ def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> 
             continue
         placements.append(placement)
         errors += _absent_versions(placement)
-    if listed and model and placements and not errors and not is_placed(model, placements):
+    if listed and model and placements and not errors and (unused := unplaced(model, placements)):
         raise UsageError(
-            f"--model {model} is none of the models in the config file: "
+            f"--model {unused} is none of the models in the config file: "
             f"{listing(entry.name for entry in entries)}.",
             "Name its folder like one of them, or give the folder that holds them all.",
         )

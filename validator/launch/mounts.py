@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Mount
+from validator.core.files import open_to_all
 from validator.launch.file_access import FileAccess
 from validator.launch.placement import Placement
-from validator.launch.workspace import Workspace, open_to_all
+from validator.launch.workspace import Workspace
 from validator.savedmodel.model import Layout, SavedModel
 from validator.savedmodel.warmup import WARMUP_FILE
 

@@ -94,10 +94,18 @@ def _refuse_path_of_host(view: ImageView, entry: ModelEntry) -> None:
         )
 
 
-def is_placed(model: Path, placements: Sequence[Placement]) -> bool:
+def unplaced(model: Path, placements: Sequence[Placement]) -> Path | None:
+    """`model`, if no placement comes from it. A folder of links stands for each of its models."""
+    folders = [folder for placement in placements for folder in placement.layout.versions.values()]
+    used = {path.resolve() for folder in folders for path in (folder, *folder.parents)}
     root = (model.parent if model.is_file() else model).resolve()
-    folders = (folder for placement in placements for folder in placement.layout.versions.values())
-    return any(root == path.resolve() for folder in folders for path in (folder, *folder.parents))
+    if root in used:
+        return None
+    entries = sorted(root.iterdir())
+    given = entries if entries and all(entry.is_symlink() for entry in entries) else [model]
+    return next(
+        (path for path in given if (path.parent if path.is_file() else path).resolve() not in used), None
+    )
 
 
 def _already_there(workspace: Workspace, entry: ModelEntry, startup: Startup | None) -> Placement:

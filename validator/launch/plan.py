@@ -8,13 +8,14 @@ from pathlib import Path, PurePosixPath
 
 from validator.core.declared import GrpcHealth, HttpGet
 from validator.core.deployment import Deployment, Mount
+from validator.core.files import open_to_all
 from validator.core.report import Source
 from validator.core.secrets import hidden_variables
 from validator.facts.run import Ports
 from validator.image.facts import ImageFacts
 from validator.launch.config import ServerConfig
 from validator.launch.mounts import mount_model, plain_mounts
-from validator.launch.workspace import SUPPORT_TARGET, Workspace, open_to_all
+from validator.launch.workspace import SUPPORT_TARGET, Workspace
 from validator.runtimes.interface import Claim, Launch
 from validator.runtimes.launches import missing_mount_points
 from validator.serving import configs, metrics

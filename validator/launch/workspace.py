@@ -84,10 +84,3 @@ def started_as(info: ImageInfo, deployment: Deployment) -> ImageInfo:
     if deployment.entrypoint is not None:
         info = replace(info, entrypoint=deployment.entrypoint, overridden=True)
     return replace(info, cmd=()) if drops_cmd else info
-
-
-def open_to_all(folder: Path) -> None:
-    """Let a container's user, whoever that is, read a tree that we made."""
-    for path in (folder, *folder.rglob("*")):
-        if not path.is_symlink():
-            path.chmod(0o755 if path.is_dir() else 0o644)

@@ -61,6 +61,9 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image = facts.deployment, facts.image
     arguments = facts.command_line.arguments if facts.command_line else ()
     notes = [*deployment.notes, *(image.info.notes if image else ()), *facts.config.notes]
+    given = facts.job.model
+    notes += given.notes if given else ()
+    model = (given.enclosing if given else None) or deployment.model
     if declared := deployment.declared:
         notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.not_applied]
     if facts.runtime.name == "embedded":
@@ -74,7 +77,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
         server_version=_without_suffix(image.server.version) if image else None,
         platform=facts.platform,
         platform_reason=facts.target.reason,
-        model=str(deployment.model) if deployment.model else None,
+        model=str(model) if model else None,
         added=tuple(argument.text for argument in arguments if argument.source is Source.VALIDATOR),
         notes=tuple(notes),
     )

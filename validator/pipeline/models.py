@@ -1,5 +1,6 @@
 """Reading the models that are served, and the requests that the user has for them."""
 
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -12,16 +13,17 @@ from validator.core.progress import Progress
 from validator.core.text import did_you_mean, listing
 from validator.facts.errors import StageError, model_error
 from validator.facts.models import ServedModel
+from validator.image.view import ImageView
 from validator.inputs.given.files import read_request_file
 from validator.inputs.request import Request
 from validator.launch.file_access import FileAccess
 from validator.launch.mounts import lost_links
 from validator.launch.placement import Placement
-from validator.savedmodel.layout import find_layout
+from validator.savedmodel.layout import find_layout, has_graph, no_model_in, version_number
 from validator.savedmodel.model import ModelError, SavedModel
 from validator.savedmodel.reader import read_model
 from validator.serving import configs
-from validator.serving.configs import Batching
+from validator.serving.configs import Batching, ModelEntry
 from validator.serving.flags import CommandLine
 
 
@@ -34,6 +36,12 @@ class ModelReader:
         self._model = cache(self._read_model)
         self._requests = cache(self._fit_requests)
         self._request_file = cache(read_request_file)
+
+    def with_options(self, options: Options) -> "ModelReader":
+        """A reader that knows the models that this one has read."""
+        other = ModelReader(options, self._progress)
+        other._model = self._model
+        return other
 
     def read(
         self, placements: Sequence[Placement], line: CommandLine, texts: Mapping[str, str], files: FileAccess
@@ -55,7 +63,7 @@ class ModelReader:
                         entry.name, number, model, labels, batching, lost_links(files, placement, model)
                     )
                 )
-        _require_signatures(models, self._options.signatures)
+        require_signatures(models, self._options.signatures)
         for path in self._options.inputs:
             models = self._with_requests(models, path, line.tags)
         return tuple(models), tuple(errors)
@@ -118,12 +126,28 @@ def read_baseline(path: Path, tags: frozenset[str]) -> SavedModel:
         raise UsageError(f"Cannot read --baseline: {error.message}", error.fix) from error
 
 
-def _require_signatures(models: Sequence[ServedModel], wanted: Sequence[str]) -> None:
+def require_signatures(models: Sequence[ServedModel], wanted: Sequence[str]) -> None:
     known = sorted({name for served in models for name in served.model.signatures})
     for name in wanted:
         if known and name not in known:
             fix = did_you_mean(name, known) or f"It has {listing(known, 20)}."
             raise UsageError(f"The model has no signature {name!r}.", fix)
+
+
+def mounted_too_high(view: ImageView, entries: Sequence[ModelEntry], model: Path | None) -> list[StageError]:
+    """We look further down in `--model`. The server does not, if the deployment gives it that same folder."""
+    errors = []
+    for entry in entries:
+        base = posixpath.normpath(entry.base_path)
+        versions = [mount.target for mount in view.mounts if posixpath.dirname(mount.target) == base]
+        for inside in (base, *(path for path in versions if posixpath.basename(path).isdigit())):
+            there = view.on_host(inside)
+            if model is None or there is None or there.resolve() not in model.resolve().parents:
+                continue
+            has_versions = any(version_number(name) is not None for name in view.names(inside))
+            if not has_graph(there) and not (inside == base and has_versions):
+                errors.append(StageError("model.layout", no_model_in(there), Subject(entry.name)))
+    return errors
 
 
 def touches_other_files(model: SavedModel) -> str | None:

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from validator.core.errors import UsageError
-from validator.core.files import cache_folder, write_whole
+from validator.core.files import cache_folder, open_to_all, write_whole
 from validator.core.findings import Subject
 from validator.facts.facts import Facts
 from validator.facts.models import ServedModel
@@ -14,7 +15,7 @@ from validator.facts.run import Warmup
 from validator.inputs.given.files import warmup_file
 from validator.inputs.request import Origin, Request
 from validator.launch.start import Started, start_server
-from validator.launch.workspace import Workspace, open_to_all
+from validator.launch.workspace import Workspace
 from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.rest import request_body
 
@@ -33,12 +34,15 @@ def write_sample_requests(facts: Facts) -> dict[Subject, Path]:
         valid = any(facts.reference_for(exchange).outputs is not None for exchange in ours)
         if not ours or needs_gpu or valid:
             continue
-        if path := _write_sample(trial.subject, ours[0].request, facts.deployment.model):
+        if path := _write_sample(trial.subject, ours[0].request, facts):
             paths[trial.subject] = path
     return paths
 
 
-def _write_sample(subject: Subject, request: Request, model: Path | None) -> Path | None:
+def _write_sample(subject: Subject, request: Request, facts: Facts) -> Path | None:
+    model, given = facts.deployment.model, facts.job.model
+    if given and facts.job.several_models:  # they are all served under one name
+        subject = replace(subject, model=given.name)
     name = "request-" + re.sub(r"[^\w.-]+", "-", str(subject)) + ".json"
     body = json.dumps(request_body(request.signature, request.inputs)) + "\n"
     for folder in (Path.cwd(), cache_folder() / "requests"):

@@ -25,7 +25,7 @@ from validator.launch.start import start_server
 from validator.launch.workspace import Workspace, open_workspace
 from validator.pipeline import canaries
 from validator.pipeline.image import choose_platform, inspect_image, scan_image
-from validator.pipeline.models import ModelReader, read_baseline, untrusted_models
+from validator.pipeline.models import ModelReader, mounted_too_high, read_baseline, untrusted_models
 from validator.pipeline.outputs import write_sample_requests, write_warmup
 from validator.pipeline.probing import probe_server
 from validator.pipeline.reference import ReferenceRunner, SharedReference
@@ -227,6 +227,7 @@ def _with_config(
         misplaced = None
     elif config.placements or not misplaced:  # otherwise the misplaced model is why none was found
         errors = (*config.errors, *errors)
+    errors = (*errors, *mounted_too_high(workspace.view, config.entries, deployment.model))
     return replace(
         facts, config=ConfigFacts(config.texts, misplaced, tuple(notes)), models=models, errors=errors
     )

@@ -11,6 +11,8 @@ from validator.reports import tables, wording
 from validator.reports.tables import NONE, Table, duration, table
 from validator.reports.wording import FindingGroup
 
+_MOST_NAMES = 5  # in a heading; the table has them all
+
 
 @dataclass(frozen=True)
 class NamedRun:
@@ -65,10 +67,18 @@ def shared_facts(result: Comparison) -> list[tuple[str, str]]:
     else:
         facts = [("Model", model) for model in result.models]
     if len(result.by_image) > 1:
-        return [*facts, *dict.fromkeys(("Image", run.image) for run in named(result))]
-    about_the_server = (tables.target_facts(run) for run in result.runs)
-    each = [[fact for fact in found if fact[0] not in ("Model", "Note")] for found in about_the_server]
-    return facts + max(each, key=len)
+        facts += dict.fromkeys(("Image", run.image) for run in named(result))
+    else:
+        about_the_server = (tables.target_facts(run) for run in result.runs)
+        each = [[fact for fact in found if fact[0] not in ("Model", "Note")] for found in about_the_server]
+        facts += max(each, key=len)
+    return [*facts, *(("Note", note) for note in _shared_notes(result))]
+
+
+def _shared_notes(result: Comparison) -> list[str]:
+    """Those of every run that got as far as a runtime."""
+    notes = [run.target.notes for run in result.runs if run.target.runtime]
+    return [note for note in notes[0] if all(note in each for each in notes)] if len(notes) > 1 else []
 
 
 def overview(result: Report | Comparison, *, everything: bool = True) -> list[Table]:
@@ -80,18 +90,21 @@ def overview(result: Report | Comparison, *, everything: bool = True) -> list[Ta
         return [_checks_by_image(runs, everything)]
     if len(result.by_image) == 1:
         return [_models(runs)]
-    rows = ((run.model, run.image, *(measure(run.report) for measure in _COSTS.values())) for run in runs)
-    by_model = sorted(rows, key=lambda row: [run.model for run in runs].index(row[0]))
+    models = list(dict.fromkeys(run.model for run in runs))
+    in_order = sorted(runs, key=lambda run: models.index(run.model))
+    by_model = ((run.model, run.image, *(cost(run.report) for cost in _COSTS.values())) for run in in_order)
     return [_models_by_image(runs), table("Costs", ("Model", "Image", *_COSTS), by_model)]
 
 
 def sections(result: Comparison) -> list[Section]:
     """What needs attention. What several runs say alike is said once, under all their names."""
     runs = named(result)
+    shared = _shared_notes(result)
     found: dict[object, tuple[str | FindingGroup, list[int]]] = {}
     for place, run in enumerate(runs):
         for note in run.report.target.notes:
-            found.setdefault(note, (note, []))[1].append(place)
+            if note not in shared:
+                found.setdefault(note, (note, []))[1].append(place)
         for group in wording.groups_of(run.report):
             if wording.needs_attention(group.first):  # the evidence and the command are the first run's
                 key = repr([replace(each, evidence=(), fix_command=None) for each in group.findings])
@@ -114,12 +127,12 @@ def _title(some: Sequence[NamedRun], runs: Sequence[NamedRun]) -> str:
     def part(kind: str, name_of: Callable[[NamedRun], str]) -> tuple[str, int]:
         names = list(dict.fromkeys(map(name_of, some)))
         is_every = len(names) > 1 and len(names) == len(set(map(name_of, runs)))
-        return f"every {kind}" if is_every else ", ".join(names), len(names)
+        return f"every {kind}" if is_every else listing(names, _MOST_NAMES), len(names)
 
     models, model_count = part("model", lambda run: run.model)
     images, image_count = part("image", lambda run: run.image)
     if model_count * image_count != len(some):
-        return ", ".join(run.name for run in some)
+        return listing((run.name for run in some), _MOST_NAMES)
     title = " on ".join(filter(None, (models, images)))
     return f"E{title[1:]}" if title.startswith(("every model", "every image")) else title
 
@@ -151,12 +164,15 @@ def _models(runs: Sequence[NamedRun]) -> Table:
             run.model,
             run.report.verdict,
             given,
-            *(measure(run.report) for measure in _COSTS.values()),
+            _p95(run.report),
+            _memory(run.report),
             _trouble(run.report.checks),
         )
         for run, given in zip(runs, requests, strict=True)
     )
-    return table("Models", ("Model", "Verdict", "Requests", *_COSTS, "Checks to look at"), rows, 1)
+    return table(
+        "Models", ("Model", "Verdict", "Requests", "p95", "Peak memory", "Checks to look at"), rows, 1
+    )
 
 
 def _models_by_image(runs: Sequence[NamedRun]) -> Table:

@@ -68,6 +68,11 @@ def _comparison(screen: Screen, result: Comparison, verbose: bool) -> None:
         _facts(screen, (("Note", note) for note in section.notes))
         for group in section.groups:
             _group(screen, group, section.report, verbose)
+    if len(result.by_image) == 1:
+        most_known = max(
+            result.runs, key=lambda run: sum(row.basis is not None for row in run.platforms.values())
+        )
+        screen.table(tables.platforms(most_known))
     screen.gap()
     _facts(screen, dict.fromkeys(("Wrote", output) for run in result.runs for output in run.outputs))
 

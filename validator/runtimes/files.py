@@ -22,10 +22,10 @@ _MOST_LINKS = 40  # as in Linux
 
 
 class Extraction:
-    """A folder being copied out of an image. It holds only files and folders, so no path can lead out."""
+    """A folder being copied out of `source`. It holds only files and folders, so no path can lead out."""
 
-    def __init__(self, destination: Path) -> None:
-        self._destination = destination
+    def __init__(self, destination: Path, source: str = "The image's folder") -> None:
+        self._destination, self._source = destination, source
         self._entries = self._bytes = 0
 
     def folder(self, parts: tuple[str, ...]) -> None:
@@ -35,7 +35,7 @@ class Extraction:
     def file(self, parts: tuple[str, ...], length: int, chunks: Iterable[bytes]) -> None:
         self._bytes += length
         if self._bytes > MOST_BYTES:
-            raise UnavailableError(f"The image's folder is larger than the limit of {size(MOST_BYTES)}.")
+            raise UnavailableError(f"{self._source} is larger than the limit of {size(MOST_BYTES)}.")
         with self._writing(parts) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
             if length > shutil.disk_usage(path.parent).free:
@@ -47,10 +47,10 @@ class Extraction:
         """Admit one more entry."""
         self._entries += 1
         if any(part in ("", ".", "..") or "/" in part for part in parts):
-            raise UnavailableError("The image has an entry outside its folder", cause=f"{'/'.join(parts)!r}.")
+            raise UnavailableError(f"{self._source} has an entry outside it", cause=f"{'/'.join(parts)!r}.")
         if self._entries > MOST_ENTRIES or len(parts) > DEEPEST:
             raise UnavailableError(
-                f"The image's folder is past the limit of {MOST_ENTRIES:,} entries or {DEEPEST} levels."
+                f"{self._source} is past the limit of {MOST_ENTRIES:,} entries or {DEEPEST} levels."
             )
 
     @contextmanager

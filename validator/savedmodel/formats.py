@@ -47,7 +47,7 @@ _PYTORCH = FileType("a PyTorch model", _CONVERT)
 _SAFETENSORS = FileType("a safetensors file", _CONVERT, "weights with no graph.")
 _PICKLE = FileType("a Python pickle, as PyTorch and scikit-learn write", _FROM_ORIGINAL)
 _GGUF = FileType("a GGUF model, for llama.cpp", _FROM_ORIGINAL)
-_ARCHIVE = FileType("an archive", "Unpack it, and give the folder that holds saved_model.pb.")
+ARCHIVE = FileType("an archive", "Unpack it, and give the folder that holds saved_model.pb.")
 _WEB_PAGE = FileType("a web page, as a failed download leaves", "Download the model again.")
 _CHECKPOINT = FileType(
     "a TensorFlow checkpoint",
@@ -74,7 +74,7 @@ _CONTENTS = (
     (rb"\x89HDF", _HDF5),
     (rb"....TFL3", _TFLITE),
     (rb"GGUF", _GGUF),
-    (rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar", _ARCHIVE),
+    (rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar", ARCHIVE),
     (rb"....\0\0\0\0\{\s*\"", _SAFETENSORS),
     (rb"\x80[\x02-\x05]", _PICKLE),
     (rb"\s*<(?i:!doctype|html|\?xml)", _WEB_PAGE),
@@ -141,7 +141,7 @@ def _identify_zip(path: Path) -> FileType:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
     except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError):
-        return _ARCHIVE
+        return ARCHIVE
     if {"config.json", "metadata.json"} <= names:
         return _KERAS
-    return _PYTORCH if "data.pkl" in names else _ARCHIVE
+    return _PYTORCH if "data.pkl" in names else ARCHIVE

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, listing
+from validator.core.values import url_of
 from validator.savedmodel import formats
 from validator.savedmodel.formats import GRAPH_FILES
 from validator.savedmodel.model import Layout, ModelError
@@ -53,7 +54,7 @@ def no_model_in(folder: Path) -> ModelError:
 
 
 def _find(path: Path) -> Layout:
-    if path.name in GRAPH_FILES and os.path.lexists(path) and not _has_graph(path):
+    if path.name in GRAPH_FILES and os.path.lexists(path) and not has_graph(path):
         return _lone(path.parent.resolve())
     if not path.exists():
         raise _no_such_path(path)
@@ -62,7 +63,7 @@ def _find(path: Path) -> Layout:
     folder = path.resolve()
     numbered = ((version_number(entry.name), entry) for entry in sorted(folder.iterdir()))
     versions = dict(sorted((number, entry) for number, entry in numbered if number is not None))
-    if _has_graph(folder) and not any(map(_has_graph, versions.values())):
+    if has_graph(folder) and not any(map(has_graph, versions.values())):
         return _lone(folder)
     if not versions:
         raise no_model_in(folder)
@@ -74,13 +75,15 @@ def _lone(folder: Path) -> Layout:
     return Layout(None, {1 if number is None else number: folder})
 
 
-def _has_graph(folder: Path) -> bool:
+def has_graph(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in (*GRAPH_FILES, "saved_model.cpb"))
 
 
 def _no_such_path(path: Path) -> UsageError:
-    if re.match(r"[a-z][a-z0-9]+:/", str(path)):
-        return UsageError("--model takes a path on this machine, not a URL.", "Copy the model here first.")
+    if url_of(path):
+        return UsageError(
+            "This command takes a model on this machine, not a URL.", "Copy the model here first."
+        )
     if path.is_symlink():
         return UsageError(f"{path} is a link to {path.readlink()}, which does not exist.")
     if Path(f"{path}.dvc").is_file():
@@ -91,7 +94,7 @@ def _no_such_path(path: Path) -> UsageError:
 
 def _other_file(path: Path) -> ModelError:
     folder = path.resolve().parent
-    if path.name in _EXTRAS or (folder.name in ("variables", "assets") and _has_graph(folder.parent)):
+    if path.name in _EXTRAS or (folder.name in ("variables", "assets") and has_graph(folder.parent)):
         home = folder if path.name in _EXTRAS else folder.parent
         return _error(f"{path} is only one part of a SavedModel.", f"Give the folder {home}.")
     if path.is_file() and (file_type := formats.identify_file(path)):
@@ -105,7 +108,7 @@ def _nested_models(folder: Path) -> list[Path]:
         readable = (parent for parent in level if os.access(parent, os.R_OK | os.X_OK))
         children = (child for parent in readable for child in sorted(parent.iterdir()) if child.is_dir())
         level = list(itertools.islice(children, _SEARCH_FOLDERS))
-        if found := [child for child in level if _has_graph(child)]:
+        if found := [child for child in level if has_graph(child)]:
             return found
     return []
 

@@ -9,7 +9,7 @@ Values = Mapping[str, Any]
 
 
 def first(values: list[Any]) -> Any:
-    """Collects an option that makes a run of each value. The Python API makes one run, so it takes one."""
+    """Collects an option that makes a run of each value. The job is given them all, beside the deployment."""
     return values[0] if values else None
 
 

@@ -27,7 +27,13 @@ T = TypeVar("T")
 _PLATFORMS = ("auto", *map(str, Platform))
 
 WHAT = (
-    Setting("model", "PATH", "a SavedModel folder, a folder of numbered versions, or saved_model.pb", path),
+    Setting(
+        "model",
+        "PATH",
+        "a SavedModel or its base folder, a folder of models, an archive, s3:// or gs://; repeatable",
+        path,
+        collect=first,
+    ),
     Setting(
         "image",
         "REF",
