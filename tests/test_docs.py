@@ -61,8 +61,8 @@ def commands():
 def checkout(tmp_path, monkeypatch, image):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(ROOT / "containers", tmp_path / "containers")
-    for definition in (tmp_path / "containers" / "cpu").iterdir():
-        definition.write_text(OFFICIAL.sub(image, definition.read_text()))
+    for path in (*tmp_path.glob("containers/cpu/*"), *tmp_path.glob("examples/*/*.yaml")):
+        path.write_text(OFFICIAL.sub(image, path.read_text()))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 

@@ -2,7 +2,7 @@
 #   validate-serving --deployment compose.yaml
 services:
   ranker:
-    image: tensorflow/serving:${SERVING_VERSION:-2.19.1}
+    image: tensorflow/serving:2.19.1
     command: [--xla_cpu_compilation_enabled=true]
     environment:
       MODEL_NAME: ranker
