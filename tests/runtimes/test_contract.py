@@ -130,7 +130,8 @@ def test_a_server_can_be_watched_and_reached(runtime, tmp_path):
 @everywhere
 def test_what_a_running_program_wrote_can_be_read(runtime, engine, tmp_path):
     folder = str(tmp_path) if runtime.shares_files else "/tmp"
-    script = 'cd "$1"; echo made >config; LATE=1 busybox sh -c "echo up; busybox sleep 600; :" child; exit'
+    script = 'busybox mkdir -p "$1"; cd "$1"; echo made >config; '
+    script += 'LATE=1 busybox sh -c "echo up; busybox sleep 600; :" child; exit'
     with runtime.start(shell(runtime, script, folder), Deadline(60)) as instance:
         await_line(instance, "up")
         with instance.files() as files:
