@@ -40,6 +40,8 @@ def validate(
     model_claim: str | None = None,
     signatures: Iterable[str] = (),
     inputs: PathLike | Iterable[PathLike] = (),
+    expect: PathLike | Iterable[PathLike] = (),
+    write_expected: PathLike | None = None,
     baseline: PathLike | None = None,
     rtol: float | None = None,
     atol: float | None = None,

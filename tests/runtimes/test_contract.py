@@ -25,6 +25,7 @@ from tests.support.runtimes import DAEMONS, containers
 from validator.core.deadline import Deadline
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError
+from validator.facts.memory import Memory
 from validator.runtimes.host import machine, owner
 from validator.runtimes.interface import Claim, Completed, Exit, FileInfo, Launch
 
@@ -124,7 +125,7 @@ def test_a_server_can_be_watched_and_reached(runtime, tmp_path):
             line[-6:] for line in instance.processes().values()
         ]
         assert (*launch.entrypoint, *launch.args) in instance.processes().values()
-        assert 10_000 < instance.peak_memory() < 200 << 20
+        assert 10_000 < Memory(instance.charged_memory(), instance.peak_memory()).peak < 200 << 20
 
 
 @everywhere

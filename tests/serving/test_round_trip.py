@@ -80,7 +80,8 @@ def test_a_tensor_survives_both_protocols(server, sent):
     assert reply.ok, str(reply)
     assert_same(reply.outputs["y_bytes"], sent)
     if dtype in rest.DTYPES and sent.size:
-        for body in filter(None, (rest.request_body(dtype, {"x": sent}), rest.row_body(dtype, {"x": sent}))):
+        for rows in {False, rest.has_rows({"x": sent})}:
+            body = rest.encode_request(dtype, {"x": sent}, rows=rows)
             reply = server.rest.predict(address, body, {"y_bytes": dtype}, 60)
             assert reply.ok, str(reply)
             if dtype == "float64":  # the real server's JSON parser is off by a few units in the last place

@@ -21,7 +21,7 @@ _STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}
 )
 def errors(facts: Facts) -> Iterator[Finding]:
     run = facts.run
-    if run is None or not run.ready or run.exit:
+    if run is None or not run.ready or run.exit or run.load_errors:
         return
     # A refused request leaves errors in the log, and is reported where it belongs.
     if not all(call.reply.ok for trial in run.trials for call in trial.calls()):

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from validator.checks.answers import describe
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.findings import SERVER, Basis, Finding, Status
-from validator.core.report import Latency
+from validator.core.report import Latency, Performance
 from validator.core.text import listing, size
 from validator.facts.facts import Facts
+from validator.facts.run import Run
 from validator.facts.trial import Transport, Trial
 from validator.serving.markers import Marker
 from validator.serving.reply import REST_TIMEOUT
@@ -27,6 +28,17 @@ def latency_of(trial: Trial) -> Latency | None:
         return Latency(str(trial.subject), first)
     p95 = times[math.ceil(0.95 * len(times)) - 1]
     return Latency(str(trial.subject), first, statistics.median(times), p95, len(times))
+
+
+def performance_of(run: Run) -> Performance:
+    return Performance(
+        run.load_seconds,
+        run.memory.peak,
+        tuple(filter(None, map(latency_of, run.trials))),
+        memory_measure=run.memory.measure,
+        page_cache_bytes=run.memory.page_cache,
+        suggested_memory_limit_bytes=run.memory.suggested_limit if run.ready and not run.exit else None,
+    )
 
 
 @check("performance.latency", "The steady 95th percentile is within --max-latency.", ("probe.answer",))

@@ -32,12 +32,14 @@ def answer(facts: Facts) -> Iterator[Finding]:
         return
     trials = {trial.subject: trial for trial in facts.trials}
     owners = {fault.subject: fault.diagnosis.check for fault in reversed(facts.faults)}
-    for subject, _, signature in facts.signatures():
+    for subject, served, signature in facts.signatures():
         trial, owner = trials.get(subject), owners.get(subject)
         if owner == "probe.answer":
             continue  # the server's own error becomes the finding
         if owner:
             yield skipped(subject, "The request failed", blocked_by=owner)
+        elif served.subject in facts.run.load_errors:
+            yield skipped(subject, "This version did not load", owners.get(served.subject))
         elif not_dense(signature):
             yield skipped(subject, "No request can reach it", "model.signatures")
         elif trial and (trial.finished or trial.answered):

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from validator.checks.answers import TRAINING_FIX, describe, differences, training_cause, uncomparable
 from validator.checks.check import Check, check, passed, problem, skipped
+from validator.checks.performance import performance_of
 from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.report import describe_memory
 from validator.core.text import size
 from validator.facts.facts import Facts
 from validator.facts.run import Run
@@ -49,11 +51,11 @@ def memory(facts: Facts) -> Iterator[Finding]:
             LIVE,
             cause=f"It needs more than {size(limit) if limit else 'it may have'} to "
             f"{'answer' if run.ready else 'load the model'}.",
-            fix="Raise the memory limit. A run without --memory reports the peak.",
+            fix="Raise the memory limit. A run without --memory says what limit to request.",
             evidence=[_ending(run.exit), run.fatal_call and describe(run.fatal_call.call)],
         )
-    elif run and run.ready and run.peak_memory and limit:
-        yield passed(SERVER, f"Peak memory {size(run.peak_memory)}, of {size(limit)}", LIVE)
+    elif run and run.ready and limit and (used := describe_memory(performance_of(run))):
+        yield passed(SERVER, f"Within its limit of {size(limit)}: {used}", LIVE)
 
 
 @check("server.ready", "The server loads the model, and answers.", _BEFORE_START, essential=True)

@@ -19,6 +19,7 @@ from validator.definitions.deployments.resolve import resolved
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
 from validator.pipeline.assemble import assemble
+from validator.pipeline.expected import refuse_destination
 from validator.pipeline.job import lists_models, validate_job
 from validator.pipeline.outputs import is_inside
 from validator.storage.store import GivenModel, GivenModels, Store
@@ -94,7 +95,8 @@ def _refuse_with_several(
 ) -> None:
     if len(images) > 1 and not all(image.strip() for image in images):
         raise UsageError("--image is empty.")
-    for option, value in (("--write-warmup", options.write_warmup),):
+    written = {"--write-warmup": options.write_warmup, "--write-expected": options.write_expected}
+    for option, value in written.items():
         if value and len(images) > 1:
             raise UsageError(f"{option} works with one image at a time.")
         if value and len(models) > 1 and not lists_models(deployment):
@@ -123,6 +125,7 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         ("--definition", deployment.definition),
         ("--baseline", options.baseline),
         *(("--inputs", path) for path in options.inputs),
+        *(("--expect", path) for path in options.expect),
         *(("--mount", mount.source) for mount in deployment.mounts),
     ]
     for option, path in paths:
@@ -137,6 +140,8 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         raise UsageError(
             "--model-claim needs --model too.", "Give a local copy of the model, to read its signatures from."
         )
+    if options.write_expected:
+        refuse_destination(options.write_expected, deployment.model)
     if options.write_warmup and is_inside(options.write_warmup, deployment.model):
         raise UsageError(
             "--write-warmup points into the model, which we never write to.",

@@ -9,6 +9,8 @@ from pathlib import Path
 class Options:
     signatures: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
+    expect: tuple[Path, ...] = ()
+    write_expected: Path | None = None
     baseline: Path | None = None
     rtol: float | None = None
     atol: float | None = None

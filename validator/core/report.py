@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from validator.core.findings import Basis, Finding, Status, Word
+from validator.core.text import size
 
 
 class Verdict(Word):
@@ -96,11 +97,36 @@ class Latency:
     samples: int = 0
 
 
+class MemoryMeasure(Word):
+    CGROUP_PEAK = "cgroup_peak"  # the most that the container was charged
+    CGROUP_CURRENT = "cgroup_current"  # its charge after the requests, where no peak can be read
+    RESIDENT = "resident"  # the sum of its processes' peaks, with the libraries that they share
+
+
 @dataclass(frozen=True)
 class Performance:
     load_seconds: float | None = None
     peak_memory_bytes: int | None = None
     latencies: tuple[Latency, ...] = ()
+    memory_measure: MemoryMeasure | None = None  # what `peak_memory_bytes` is
+    page_cache_bytes: int | None = None  # of the container's charge, after the requests
+    suggested_memory_limit_bytes: int | None = None
+
+
+def describe_memory(performance: Performance) -> str | None:
+    """The figure, with what it measures."""
+    if performance.peak_memory_bytes is None:
+        return None
+    amount = size(performance.peak_memory_bytes)
+    if performance.memory_measure is None:
+        return f"peak memory {amount}"
+    if performance.memory_measure is MemoryMeasure.RESIDENT:
+        return f"peak memory {amount} (resident size, with shared libraries)"
+    cache = performance.page_cache_bytes or 0
+    detail = f", with {size(cache)} of page cache" if cache >= 1 << 20 else ""
+    if performance.memory_measure is MemoryMeasure.CGROUP_PEAK:
+        return f"peak memory {amount} (charged to the container{detail})"
+    return f"memory {amount} (charged to the container after the requests{detail}; the peak is not known)"
 
 
 @dataclass(frozen=True)

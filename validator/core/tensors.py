@@ -55,6 +55,7 @@ _ALL_DTYPES = (
 )
 _BY_NUMBER = {dtype.number: dtype for dtype in _ALL_DTYPES}
 _BY_NAME = {dtype.name: dtype for dtype in _ALL_DTYPES}
+_MANY = 1000  # values
 _REFERENCE_OFFSET = 100  # TF1 numbers a reference to a dtype 100 above the dtype
 
 DTYPES = tuple(dtype.name for dtype in _ALL_DTYPES if dtype.field)
@@ -100,6 +101,13 @@ def to_proto(tensor: Tensor) -> protos.Message:
     return proto
 
 
+def size_of_proto(proto: protos.Message) -> int:
+    """The bytes that its array takes, without decoding it; 0 if it cannot be decoded."""
+    name = dtype_name(proto.dtype)
+    count = math.prod(max(dim.size, 0) for dim in proto.tensor_shape.dim)
+    return int(count * numpy_dtype(name).itemsize) if name in DTYPES else 0
+
+
 def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
     """Raises ValueError if the message is inconsistent, over `limit` bytes, or of a dtype not in DTYPES."""
     name = dtype_name(proto.dtype)
@@ -136,11 +144,26 @@ def _packed_strings(content: bytes, count: int) -> Tensor:
 
 def _listed_values(proto: protos.Message, name: str) -> Tensor:
     field, dtype = _BY_NAME[name].field, numpy_dtype(name)
-    values = list(getattr(proto, str(field)))
+    values = getattr(proto, str(field))
+    if field in ("float_val", "double_val") and len(values) > _MANY:
+        return _packed_floats(proto, field, dtype)
     if field == "half_val":
-        return np.array(values, np.int32).astype(np.uint16).view(dtype)
+        return np.fromiter(values, np.int32, len(values)).astype(np.uint16).view(dtype)
     if field == "int_val":
-        return np.array(values, np.int32).astype(dtype)
+        return np.fromiter(values, np.int32, len(values)).astype(dtype)
     if dtype.kind == "c":
-        return np.array(values, np.finfo(dtype).dtype).view(dtype)
-    return np.array(values, dtype)
+        return np.fromiter(values, np.finfo(dtype).dtype, len(values)).view(dtype)
+    return np.fromiter(values, dtype, len(values))
+
+
+def _packed_floats(proto: protos.Message, field: str, dtype: np.dtype[Any]) -> Tensor:
+    """On the wire, the values lie side by side. That spares making a Python float of each."""
+    alone = type(proto)()
+    alone.CopyFrom(proto)
+    alone.DiscardUnknownFields()
+    for other, _ in proto.ListFields():
+        if other.name != field:
+            alone.ClearField(other.name)
+    data = alone.SerializeToString()
+    start = len(data) - len(getattr(proto, field)) * dtype.itemsize
+    return np.frombuffer(data, dtype.newbyteorder("<"), offset=start).astype(dtype)

@@ -9,10 +9,11 @@ from validator.core.deployment import Deployment
 from validator.core.findings import SERVER, Platform, Subject
 from validator.core.options import Options
 from validator.diagnosis.diagnosis import Diagnosis, Kind
+from validator.diagnosis.match import diagnose
 from validator.facts.errors import StageError
 from validator.facts.job import Answers, Job
 from validator.facts.models import ConfigFacts, ServedModel
-from validator.facts.run import Canary, CanaryResults, Run, Warmup
+from validator.facts.run import Canary, CanaryResults, Run, Warmup, WrittenAnswers
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.facts.wiring import Wiring
 from validator.image.facts import ImageFacts
@@ -72,6 +73,7 @@ class Facts:
     answers: tuple[Answers, ...] = ()  # to be compared between images
     sample_requests: Mapping[Subject, Path] = field(default_factory=dict)  # files for the user to fill in
     warmup: Warmup | None = None
+    written_answers: WrittenAnswers | None = None
     errors: tuple[StageError, ...] = ()
 
     @property
@@ -142,6 +144,7 @@ class Facts:
         if self.run is None:
             return ()
         found = [fault for trial in self.trials if (fault := _request_fault(trial))]
+        found += _version_faults(self.run)
         if not self.run.ready and (by_model := _load_faults(self.run, self.models)):
             found += by_model
         elif logged := _logged_fault(self.run, known={fault.diagnosis.rule for fault in found}):
@@ -175,6 +178,13 @@ def _load_faults(run: Run, models: Sequence[ServedModel]) -> list[Fault]:
             for version, line in entry.by_version.items():
                 faults.setdefault(version, Fault(Subject(*version), diagnosis, line, at_start=True))
     return list(faults.values())
+
+
+def _version_faults(run: Run) -> Iterator[Fault]:
+    """The status API gives the reason alone. The rules know it by the log line that carries it."""
+    for subject, error in run.load_errors.items():
+        if diagnosis := diagnose(f"Servable {{version: {subject.version}}} cannot be loaded: {error}"):
+            yield Fault(subject, diagnosis, error, at_start=True)
 
 
 def _logged_fault(run: Run, known: set[str]) -> Fault | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.core.findings import Subject
-from validator.inputs.request import Request
+from validator.inputs.request import Expectation, Request
 from validator.savedmodel.model import Encoding, SavedModel, Signature
 from validator.serving.configs import Batching
 
@@ -21,6 +21,8 @@ class ServedModel:
     batching: Batching | None = None
     lost_links: Mapping[Path, Path] = field(default_factory=dict)  # those that the server cannot follow
     requests: tuple[Request, ...] = ()  # the user's
+    expectations: tuple[Expectation, ...] = ()  # for some of those requests
+    ignored_answers: tuple[Path, ...] = ()  # the --inputs files that hold answers too
 
     @property
     def subject(self) -> Subject:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from validator.core.findings import Platform, Subject, Word
 from validator.diagnosis.diagnosis import Diagnosis, Entry
+from validator.facts.memory import Memory
 from validator.facts.trial import Call, Trial
 from validator.runtimes.interface import Exit
 from validator.serving.markers import Marker
@@ -67,7 +68,8 @@ class Run:
     has_rest: bool = False
     server_logged: bool = True  # false if the log holds only the entrypoint's lines
     load_seconds: float | None = None
-    peak_memory: int | None = None
+    load_errors: Mapping[Subject, str] = field(default_factory=dict)  # of versions, on a ready server
+    memory: Memory = field(default_factory=Memory)
     trials: tuple[Trial, ...] = ()
     fatal_call: FatalCall | None = None
     flag_effects: Mapping[str, str] = field(default_factory=dict)  # flag -> what we saw of its effect
@@ -93,3 +95,11 @@ class Warmup:
     paths: tuple[Path, ...]
     records: int
     run: Run
+
+
+@dataclass(frozen=True)
+class WrittenAnswers:
+    """What came of --write-expected."""
+
+    path: Path | None  # None if nothing was written
+    notes: tuple[str, ...] = ()

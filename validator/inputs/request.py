@@ -33,3 +33,12 @@ class Request:
         if self.inputs.keys() != other.inputs.keys():
             return False
         return all(np.array_equal(value, other.inputs[name]) for name, value in self.inputs.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """A request, with the answer that it must get in all of the signature's outputs or in some."""
+
+    request: Request
+    outputs: Tensors
+    flat: bool = False  # the regress API gives a list of numbers, whether the output is [N] or [N, 1]

@@ -3,17 +3,19 @@
 import collections
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from validator.core.background import in_background, result_of
 from validator.core.deadline import Deadline
+from validator.core.findings import Subject
 from validator.diagnosis.triage import Triage
 from validator.facts.run import Ports
 from validator.launch.process import ProcessWatch
 from validator.runtimes.interface import UNSEEN_EXIT, Exit, Instance
 from validator.serving.markers import Marker, find_marker
 from validator.serving.metrics import Metrics
+from validator.serving.status import VersionStatus
 
 if TYPE_CHECKING:  # their libraries take 0.2 s to import, which can pass while the server starts
     from validator.serving.rest_client import RestClient
@@ -23,6 +25,7 @@ T = TypeVar("T")
 Client = TypeVar("Client", "GrpcClient", "RestClient")
 
 _POLL = 0.02
+_VERSION_POLL = 0.05
 _CHECK_GAP = 2  # seconds between attempts to read the server's command line
 _REST_GRACE = 10  # seconds that REST may open after gRPC
 _EXIT_GRACE = 0.5  # seconds that a server gets to exit, once its log shows that it cannot start
@@ -44,6 +47,7 @@ class Server:
         self.markers: dict[Marker, str] = {}
         self.load_seconds: float | None = None
         self.has_logged = False  # the server itself, as opposed to the entrypoint
+        self.load_errors: dict[Subject, str] = {}  # of the versions that failed while the server went on
         self._cannot_start = self._no_rest = False
 
     def close(self) -> None:
@@ -69,8 +73,8 @@ class Server:
     def wait_until_ready(self, model: str, is_worth_waiting: Callable[[], bool | None]) -> bool:
         """False as soon as it exits, logs that it never will be ready, or `is_worth_waiting` says no.
 
-        The ports open only once every model has loaded, so any answer means ready. The log's own
-        ready line will not do: TF_CPP_MIN_LOG_LEVEL hides it. `is_worth_waiting` is asked until it knows.
+        The ports open only once a version of every model has loaded, so any answer means ready. The log's
+        own ready line will not do: TF_CPP_MIN_LOG_LEVEL hides it. `is_worth_waiting` is asked until it knows.
         """
         start = time.monotonic()
         next_check = start + _CHECK_GAP
@@ -97,6 +101,19 @@ class Server:
         self._wait_for_rest(model)
         return True
 
+    def wait_for_versions(self, models: Iterable[str]) -> bool:
+        """Until each version of these models has loaded or failed. False if the server exits first."""
+        start = time.monotonic()
+        for model in models:
+            while (versions := self._settled_versions(model)) is None:
+                if self.wait_for_exit(_VERSION_POLL):
+                    return False
+            for number, status in sorted(versions.items()):
+                if status.error is not None:
+                    self.load_errors[Subject(model, number)] = status.error
+        self.load_seconds = (self.load_seconds or 0) + time.monotonic() - start
+        return True
+
     def wait_for_exit(self, seconds: float) -> Exit | None:
         end = time.monotonic() + seconds
         while (exited := self.exit()) is None and time.monotonic() < end:
@@ -114,6 +131,12 @@ class Server:
     def metrics(self) -> Metrics | None:
         rest, path = self.rest, self.ports.metrics_path
         return self.call(lambda timeout: rest.metrics(path, timeout)) if rest and path else None
+
+    def _settled_versions(self, model: str) -> Mapping[int, VersionStatus] | None:
+        """None while one is loading. The server lists them all before it loads the first."""
+        client = self.grpc or self.rest
+        versions = self.call(lambda timeout: client.versions(model, timeout)) if client else {}
+        return None if versions and any(status.is_loading for status in versions.values()) else versions
 
     def _connect(self, model: str) -> bool:
         if self.ports.grpc is None:

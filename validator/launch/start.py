@@ -52,6 +52,7 @@ class Started:
             server_logged=server.has_logged,
             has_rest=server.rest is not None,
             load_seconds=server.load_seconds,
+            load_errors=dict(server.load_errors),
         )
 
 
@@ -102,7 +103,8 @@ def _wait(workspace: Workspace, planned: Started, model: Path | None, is_last: b
         return is_last or _same_plan(planned, observed)
 
     ready = server.wait_until_ready(plan.entries[0].name if plan.entries else DEFAULT_NAME, is_worth_waiting)
-    return replace(observed, ready=ready)
+    with_several_versions = [entry.name for entry in plan.entries if entry.latest != 1]
+    return replace(observed, ready=ready and server.wait_for_versions(with_several_versions))
 
 
 def _same_plan(planned: Started, observed: Started) -> bool:

@@ -6,14 +6,16 @@ from dataclasses import replace
 from validator.checks.flag_table import flag_table
 from validator.checks.log import log_notes
 from validator.checks.model_table import model_table
-from validator.checks.performance import latency_of
+from validator.checks.performance import performance_of
 from validator.checks.platform_table import platform_table
+from validator.checks.selection import with_gaps
 from validator.checks.verdict import exit_code, with_waivers
 from validator.core.findings import Finding
 from validator.core.redact import redact
-from validator.core.report import CommandName, Performance, Report, Source, Target, Verdict
+from validator.core.report import CommandName, Report, Source, Target, Verdict
 from validator.definitions.deployments.edits import describe
 from validator.facts.facts import Facts
+from validator.pipeline.expected import notes_on_answers
 
 _EMBEDDED = (
     "No image was checked: the model ran on the embedded server, on this machine's TensorFlow. "
@@ -24,6 +26,7 @@ _EMBEDDED = (
 def assemble(
     facts: Facts, findings: Sequence[Finding], command: CommandName = CommandName.VALIDATE
 ) -> Report:
+    findings = with_gaps(findings, facts)
     checks = with_waivers([_with_edit(finding, facts) for finding in findings], facts.options)
     complete = not facts.errors and (bool(facts.answered) or command is CommandName.INSPECT)
     verdict, run = Verdict.of(checks), facts.run
@@ -42,8 +45,7 @@ def assemble(
         outputs=tuple(str(path) for path in _outputs(facts)),
     )
     if run and command != CommandName.INSPECT:
-        latencies = tuple(filter(None, map(latency_of, run.trials)))
-        report = replace(report, performance=Performance(run.load_seconds, run.peak_memory, latencies))
+        report = replace(report, performance=performance_of(run))
     if command is CommandName.VALIDATE:
         report = replace(report, models=model_table(facts, checks))
     return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
@@ -68,6 +70,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
         notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.not_applied]
     if facts.runtime.name == "embedded":
         notes.insert(0, _EMBEDDED)
+    notes += notes_on_answers(facts)
     if unanswered:
         notes.append("The server answered no request, and that is never a pass.")
     return Target(
@@ -89,6 +92,8 @@ def _without_suffix(version: str | None) -> str | None:
 
 
 def _outputs(facts: Facts) -> Iterator[object]:
-    yield from facts.sample_requests.values()
+    yield from dict.fromkeys(facts.sample_requests.values())
+    if facts.written_answers and facts.written_answers.path:
+        yield facts.written_answers.path
     if facts.warmup:
         yield from facts.warmup.paths

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,11 +13,10 @@ from validator.core.text import did_you_mean, listing
 from validator.facts.errors import StageError, model_error
 from validator.facts.models import ServedModel
 from validator.image.view import ImageView
-from validator.inputs.given.files import read_request_file
-from validator.inputs.request import Request
 from validator.launch.file_access import FileAccess
 from validator.launch.mounts import lost_links
 from validator.launch.placement import Placement
+from validator.pipeline.given import GivenFiles
 from validator.savedmodel.layout import find_layout, has_graph, no_model_in, version_number
 from validator.savedmodel.model import ModelError, SavedModel
 from validator.savedmodel.reader import read_model
@@ -34,8 +32,7 @@ class ModelReader:
         self._options = options
         self._progress = progress
         self._model = cache(self._read_model)
-        self._requests = cache(self._fit_requests)
-        self._request_file = cache(read_request_file)
+        self._given = GivenFiles(options)
 
     def with_options(self, options: Options) -> "ModelReader":
         """A reader that knows the models that this one has read."""
@@ -64,43 +61,13 @@ class ModelReader:
                     )
                 )
         require_signatures(models, self._options.signatures)
-        for path in self._options.inputs:
-            models = self._with_requests(models, path, line.tags)
-        return tuple(models), tuple(errors)
-
-    def _with_requests(
-        self, models: Sequence[ServedModel], path: Path, tags: frozenset[str]
-    ) -> list[ServedModel]:
-        """With several models, a file goes to each one that it fits."""
-        requests: dict[Subject, list[Request]] = {}
-        misfits: dict[str, UsageError] = {}
-        for served in models:
-            if not served.model.signatures:
-                continue
-            try:
-                requests[served.subject] = self._requests(path, served.model.path, tags)
-            except UsageError as error:
-                prefix = f"For {served.subject}: " if len(models) > 1 else ""
-                misfits.setdefault(served.name, UsageError(prefix + error.message, error.fix))
-        fitting = {subject.model for subject in requests}
-        for name, misfit in misfits.items():
-            if name in fitting or not fitting:  # a file that is meant for one version is meant for all
-                raise misfit
-        return [
-            replace(served, requests=(*served.requests, *requests.get(served.subject, ())))
-            for served in models
-        ]
+        given = self._given.add_inputs(models)
+        # A recording for a model that cannot be read would be taken for a mistake in the file.
+        return tuple(given if errors else self._given.add_expected(given)), tuple(errors)
 
     def _read_model(self, folder: Path, tags: frozenset[str]) -> SavedModel:
         self._progress("Reading the model")
         return read_model(folder, tags)
-
-    def _fit_requests(self, path: Path, folder: Path, tags: frozenset[str]) -> list[Request]:
-        signatures, chosen = self._model(folder, tags).signatures, self._options.signatures
-        under_test = {
-            name: signature for name, signature in signatures.items() if not chosen or name in chosen
-        }
-        return self._request_file(path).requests_for(under_test)
 
 
 def batching_of(model: SavedModel, line: CommandLine, texts: Mapping[str, str]) -> Batching | None:

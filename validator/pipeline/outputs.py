@@ -1,5 +1,6 @@
 """The files that a run leaves for the user: a request to fill in, and a warmup file."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from validator.core.errors import UsageError
 from validator.core.files import cache_folder, open_to_all, write_whole
 from validator.core.findings import Subject
 from validator.facts.facts import Facts
+from validator.facts.job import Job
 from validator.facts.models import ServedModel
 from validator.facts.run import Warmup
+from validator.facts.trial import Exchange, Trial
 from validator.inputs.given.files import warmup_file
 from validator.inputs.request import Origin, Request
 from validator.launch.start import Started, start_server
@@ -19,41 +22,58 @@ from validator.launch.workspace import Workspace
 from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.rest import request_body
 
+_SAMPLES_FOLDER = "validate-serving-requests"
 _MAX_RECORDS = 1000  # the server refuses a file with more
 
 
 def write_sample_requests(facts: Facts) -> dict[Subject, Path]:
-    """One for each signature that refused all that we made up, with no fault to blame."""
-    faulty = {fault.subject for fault in facts.faults}
-    paths = {}
+    """One for each distinct signature that refused all that we made up, with no fault to blame."""
+    alike: dict[object, list[Trial]] = {}
     for trial in facts.trials:
-        if trial.answered or not trial.finished or trial.subject in faulty:
-            continue
-        ours = [exchange for exchange in trial.exchanges if exchange.request.origin is not Origin.GIVEN]
-        needs_gpu = any(facts.comes_from_lack_of_gpu(exchange.first.diagnosis) for exchange in ours)
-        valid = any(facts.reference_for(exchange).outputs is not None for exchange in ours)
-        if not ours or needs_gpu or valid:
-            continue
-        if path := _write_sample(trial.subject, ours[0].request, facts):
-            paths[trial.subject] = path
+        if _needs_a_request(facts, trial):
+            inputs = sorted((name, str(spec)) for name, spec in trial.signature.inputs.items())
+            alike.setdefault((trial.signature.name, *inputs), []).append(trial)
+    folder = Path(_SAMPLES_FOLDER if len(alike) > 1 or facts.job.several_models else "")
+    paths: dict[Subject, Path] = {}
+    for trials in alike.values():
+        name = _sample_name(trials[0].subject, facts.job, taken={path.name for path in paths.values()})
+        if path := _write_sample(folder / name, _invented(trials[0])[0].request, facts.deployment.model):
+            paths |= {trial.subject: path for trial in trials}
     return paths
 
 
-def _write_sample(subject: Subject, request: Request, facts: Facts) -> Path | None:
-    model, given = facts.deployment.model, facts.job.model
-    if given and facts.job.several_models:  # they are all served under one name
-        subject = replace(subject, model=given.name)
-    name = "request-" + re.sub(r"[^\w.-]+", "-", str(subject)) + ".json"
+def _invented(trial: Trial) -> list[Exchange]:
+    return [exchange for exchange in trial.exchanges if exchange.request.origin is not Origin.GIVEN]
+
+
+def _needs_a_request(facts: Facts, trial: Trial) -> bool:
+    if trial.answered or not trial.finished or any(fault.subject == trial.subject for fault in facts.faults):
+        return False
+    ours = _invented(trial)
+    needs_gpu = any(facts.comes_from_lack_of_gpu(exchange.first.diagnosis) for exchange in ours)
+    valid = any(facts.reference_for(exchange).outputs is not None for exchange in ours)
+    return bool(ours) and not needs_gpu and not valid
+
+
+def _sample_name(subject: Subject, job: Job, taken: set[str]) -> str:
+    if job.model and job.several_models:  # they are all served under one name
+        subject = replace(subject, model=job.model.name)
+    stem = "request-" + re.sub(r"[^\w.-]+", "-", str(subject))
+    names = itertools.chain([f"{stem}.json"], (f"{stem}-{number}.json" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)
+
+
+def _write_sample(name: Path, request: Request, model: Path | None) -> Path | None:
     body = json.dumps(request_body(request.signature, request.inputs)) + "\n"
-    for folder in (Path.cwd(), cache_folder() / "requests"):
-        if is_inside(folder, model):
+    for path in (Path.cwd() / name, cache_folder() / "requests" / name.name):
+        if is_inside(path.parent, model):
             continue
         try:
-            if not (folder / name).exists():  # the user may have edited it
-                write_whole(folder / name, body.encode())
+            if not path.exists():  # the user may have edited it
+                write_whole(path, body.encode())
         except OSError:
             continue
-        return folder / name
+        return path
     return None
 
 

@@ -7,6 +7,7 @@ from validator.core.errors import UnavailableError, UsageError
 from validator.core.progress import Progress
 from validator.facts.errors import StageError, stage_error
 from validator.facts.facts import Facts
+from validator.facts.memory import Memory
 from validator.facts.models import not_dense
 from validator.facts.run import FatalCall, Run
 from validator.facts.trial import Trial
@@ -51,7 +52,7 @@ def _call_signatures(
     rest_timeout = started.command_line.number("rest_api_timeout_in_ms") / 1000
     warmups = {served.subject: _sound_warmup(served.model) for served in facts.models}
     for subject, served, signature in signatures:
-        if not_dense(signature):
+        if not_dense(signature) or served.subject in started.server.load_errors:
             continue
         progress(f"Calling {subject}")
         # The versions on a volume claim need not be numbered like the local copy.
@@ -85,7 +86,8 @@ def _flag_effects(started: Started) -> Iterator[tuple[str, str]]:
 
 def _snapshot(started: Started, probers: list[Prober]) -> Run:
     try:
-        run = replace(started.snapshot(), peak_memory=started.server.instance.peak_memory())
+        instance = started.server.instance
+        run = replace(started.snapshot(), memory=Memory(instance.charged_memory(), instance.peak_memory()))
     except UnavailableError:  # the engine has gone, which the next call to it reports
         run = Run(started.ready, started.plan.ports, has_rest=bool(started.server.rest))
     return replace(run, trials=tuple(prober.trial for prober in probers))

@@ -24,6 +24,7 @@ from validator.launch.placement import Placement, find_misplaced_model, placemen
 from validator.launch.start import start_server
 from validator.launch.workspace import Workspace, open_workspace
 from validator.pipeline import canaries
+from validator.pipeline.expected import write_expected
 from validator.pipeline.image import choose_platform, inspect_image, scan_image
 from validator.pipeline.models import ModelReader, mounted_too_high, read_baseline, untrusted_models
 from validator.pipeline.outputs import write_sample_requests, write_warmup
@@ -203,7 +204,11 @@ def _launch_stages(
     facts = replace(facts, sample_requests=write_sample_requests(facts))
     yield facts
     if options.write_warmup and not _should_stop(facts):
-        yield replace(facts, warmup=write_warmup(workspace, started, facts, options.write_warmup))
+        facts = replace(facts, warmup=write_warmup(workspace, started, facts, options.write_warmup))
+        yield facts
+    if options.write_expected:
+        written, errors = write_expected(facts, options.write_expected)
+        yield replace(facts, written_answers=written, errors=(*facts.errors, *errors))
 
 
 def _with_config(

@@ -49,9 +49,9 @@ class Caller:
         return self.record(Transport.REST, request, reply)
 
     def as_rows(self, request: Request) -> Call | None:
-        body = None if request.row_format else rest.row_body(request.signature, request.inputs)
-        if body is None:
+        if request.row_format or not rest.has_rows(request.inputs):
             return None
+        body = rest.encode_request(request.signature, request.inputs, rows=True)
         return self.record(
             Transport.REST_ROWS, request, self.server.call(self._json_prediction(body, self.address))
         )
@@ -94,11 +94,11 @@ class Caller:
             raise ServerGoneError(call)
         return call
 
-    def _body(self, request: Request) -> dict[str, rest.Json]:
-        rows = rest.row_body(request.signature, request.inputs) if request.row_format else None
-        return rows or rest.request_body(request.signature, request.inputs)
+    def _body(self, request: Request) -> bytes:
+        rows = request.row_format and rest.has_rows(request.inputs)
+        return rest.encode_request(request.signature, request.inputs, rows=rows)
 
-    def _json_prediction(self, body: dict[str, rest.Json], address: Address) -> Callable[[float], Reply]:
+    def _json_prediction(self, body: bytes, address: Address) -> Callable[[float], Reply]:
         client = self.server.rest
         if client is None:
             return lambda _: Reply(NO_CONNECTION, error="REST is off")

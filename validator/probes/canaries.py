@@ -78,7 +78,7 @@ def _ask(server: Server, model: str, signature: str) -> Reply:
     if grpc:
         return server.call(lambda timeout: grpc.predict(address, signature, {"x": INPUT}, timeout))
     if web:
-        body = rest.request_body(signature, {"x": INPUT})
+        body = rest.encode_request(signature, {"x": INPUT})
         return server.call(lambda timeout: web.predict(address, body, {"y": "float32"}, timeout))
     return Reply(NO_CONNECTION, error="the server has no protocol that we speak")
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from validator.core.findings import Status
-from validator.core.report import Compiler, Effect, FlagRow, Report, Source
-from validator.core.text import size
+from validator.core.report import Compiler, Effect, FlagRow, Report, Source, describe_memory
 from validator.reports import wording
 
 _LOG_KINDS = {Status.FAIL: "fault", Status.PASS: "harmless", Status.UNVERIFIED: "unknown"}
@@ -76,10 +75,14 @@ def launch_facts(report: Report) -> list[tuple[str, str]]:
 
 
 def cost_facts(report: Report) -> list[tuple[str, str]]:
-    seconds, memory = report.performance.load_seconds, report.performance.peak_memory_bytes
-    parts = [] if seconds is None else [f"ready in {seconds:.1f} s"]
-    parts += [] if memory is None else [f"peak memory {size(memory)}"]
-    return [("Load", ", ".join(parts))] if parts else []
+    performance = report.performance
+    seconds, limit = performance.load_seconds, performance.suggested_memory_limit_bytes
+    memory = [describe_memory(performance), f"request a limit of {limit >> 20} MiB" if limit else None]
+    facts = [
+        ("Load", None if seconds is None else f"ready in {seconds:.1f} s"),
+        ("Memory", "; ".join(filter(None, memory))),
+    ]
+    return [(label, value) for label, value in facts if value]
 
 
 def platforms(report: Report) -> Table:

@@ -73,6 +73,15 @@ UNSEEN_EXIT = Exit(-1)
 
 
 @dataclass(frozen=True)
+class Charge:
+    """What a control group is charged, in bytes. A memory limit applies to this."""
+
+    total: int
+    is_peak: bool  # otherwise it is the charge at this moment
+    page_cache: int | None  # at this moment
+
+
+@dataclass(frozen=True)
 class Completed:
     exit: Exit
     stdout: str
@@ -126,7 +135,11 @@ class Instance(ABC):
 
     @abstractmethod
     def peak_memory(self) -> int | None:
-        """The most memory used so far, in bytes."""
+        """The sum of the processes' largest resident sizes so far, in bytes."""
+
+    def charged_memory(self) -> Charge | None:
+        """None unless the program has a control group of its own that we can read."""
+        return None
 
     def execute(self, command: tuple[str, ...], deadline: Deadline) -> Completed | None:
         """Run a command beside the program, in its container and its own network. None if it has none.

@@ -3,13 +3,15 @@
 import base64
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import orjson
 
 from validator.core import protos
 from validator.core.tensors import Tensor, Tensors, dtype_of, numpy_dtype
+from validator.serving import packed_json
+from validator.serving.packed_json import Columns, Json, unpacked
 from validator.serving.reply import MALFORMED, OK, Address, Reply
 
 DTYPES = frozenset(
@@ -17,7 +19,7 @@ DTYPES = frozenset(
 )
 """The dtypes that the server's JSON layer can read and write."""
 
-Json = Any
+_DECODER = json.JSONDecoder(strict=False)
 
 
 def path_of(address: Address) -> str:
@@ -31,20 +33,35 @@ def request_body(signature_name: str, inputs: Tensors) -> dict[str, Json]:
     """A predict request in the columnar format, which puts no condition on shapes."""
     return {
         "signature_name": signature_name,
-        "inputs": {name: _json(value) for name, value in inputs.items()},
+        "inputs": {name: to_json(value) for name, value in inputs.items()},
     }
 
 
-def row_body(signature_name: str, inputs: Tensors) -> dict[str, Json] | None:
-    """The same request in the row format; None unless the inputs share a first dimension."""
+def has_rows(inputs: Tensors) -> bool:
+    """Whether the inputs share a first dimension, as the row format needs."""
     counts = {value.shape[:1] for value in inputs.values()}
-    if len(counts) != 1 or counts <= {(), (0,)}:
-        return None
-    rows = zip(*(_json(value) for value in inputs.values()), strict=True)
-    return {
-        "signature_name": signature_name,
-        "instances": [dict(zip(inputs, row, strict=True)) for row in rows],
-    }
+    return len(counts) == 1 and not counts <= {(), (0,)}
+
+
+def encode_request(signature_name: str, inputs: Tensors, *, rows: bool = False) -> bytes:
+    """The body to send. Its numbers go from arrays to text directly, unless orjson would write a null."""
+    direct = all(value.dtype.kind != "f" or np.isfinite(value).all() for value in inputs.values())
+    values = {name: _for_orjson(value) if direct else to_json(value) for name, value in inputs.items()}
+    body: dict[str, Json] = {"signature_name": signature_name}
+    if not rows:
+        body["inputs"] = values
+    elif len(values) == 1:
+        (body["instances"],) = values.values()
+    else:
+        body["instances"] = [
+            dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)
+        ]
+    return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY) if direct else json.dumps(body).encode()
+
+
+def _for_orjson(tensor: Tensor) -> Json:
+    is_supported = tensor.ndim and tensor.size and dtype_of(tensor) in DTYPES - {"string"}
+    return np.ascontiguousarray(tensor) if is_supported else to_json(tensor)
 
 
 def examples_body(signature_name: str, records: Tensor) -> dict[str, Json]:
@@ -60,7 +77,7 @@ def read_reply(status: int, content: bytes, read: Callable[[Json], Tensors]) -> 
         text, valid = content.decode(errors="surrogateescape"), False
     excerpt = content[:2000].decode(errors="replace")
     try:
-        reply = json.loads(text, strict=False)
+        reply = _loads(text)
         if status != 200:
             return Reply(f"HTTP {status}", error=str(reply["error"]))
         return Reply(OK, read(reply), valid_text=valid)
@@ -70,22 +87,32 @@ def read_reply(status: int, content: bytes, read: Callable[[Json], Tensors]) -> 
         return Reply(MALFORMED, error=f"not an answer to this request ({error}): {excerpt[:200]}")
 
 
+def _loads(text: str) -> Json:
+    value, end = packed_json.decode(_DECODER, text, len(text) - len(text.lstrip()))
+    if text[end:].strip():
+        raise ValueError("more text follows the JSON")
+    return value
+
+
 def read_outputs(reply: Json, dtypes: Mapping[str, str]) -> Tensors:
     rows = "predictions" in reply
     values = reply["predictions" if rows else "outputs"]
     if len(dtypes) == 1:  # a lone output comes without its name
         values = dict.fromkeys(dtypes, values)
+    elif isinstance(values, Columns):
+        values = values.by_name
     elif rows:
         values = {name: [row[name] for row in values] for name in dtypes}
     return {name: _tensor(values[name], dtype) for name, dtype in dtypes.items()}
 
 
-def _json(tensor: Tensor) -> Json:
+def to_json(tensor: Tensor) -> Json:
+    """The server takes neither complex numbers nor 16-bit floats, but the user's files may hold them."""
     if tensor.dtype == object:
         return _map_leaves(tensor.tolist(), _string)
-    if dtype_of(tensor) == "bfloat16" or tensor.dtype.kind == "c":  # only for a file that a person edits
-        return tensor.real.astype(float).tolist()
-    return tensor.tolist()
+    if tensor.dtype.kind == "c":
+        return _map_leaves(tensor.tolist(), lambda number: {"real": number.real, "imag": number.imag})
+    return (tensor.astype(float) if dtype_of(tensor) == "bfloat16" else tensor).tolist()
 
 
 def _string(value: bytes) -> Json:
@@ -109,7 +136,7 @@ def _map_leaves(value: Json, convert: Callable[[Json], Json]) -> Json:
 
 def _tensor(values: Json, dtype: str) -> Tensor:
     if dtype == "string":
-        return np.array(_map_leaves(values, _bytes), dtype=object)
+        return np.array(_map_leaves(unpacked(values), _bytes), dtype=object)
     with np.errstate(over="ignore"):
         return np.array(values, dtype=numpy_dtype(dtype))
 

@@ -9,8 +9,10 @@ import requests
 
 from validator.core.tensors import Tensor, Tensors
 from validator.serving import metrics
+from validator.serving.packed_json import Json
 from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
-from validator.serving.rest import Json, examples_body, path_of, read_outputs, read_reply, read_results
+from validator.serving.rest import examples_body, path_of, read_outputs, read_reply, read_results
+from validator.serving.status import VersionStatus, read_json_statuses
 
 MAX_REPLY_BYTES = 256 << 20
 
@@ -28,6 +30,16 @@ class RestClient:
         """Whether anything speaks HTTP here. An open port is no proof: Docker's proxy accepts early."""
         return self._call(path_of(Address(model)), None, lambda _: {}, timeout).status != NO_CONNECTION
 
+    def versions(self, model: str, timeout: float) -> Mapping[int, VersionStatus] | None:
+        """None if there is no connection, and empty if the server does not say."""
+        try:
+            status, content = self._fetch(path_of(Address(model)), None, timeout)
+            return read_json_statuses(content) if status == 200 else {}
+        except requests.RequestException:
+            return None
+        except ValueError:
+            return {}
+
     def header(self, model: str, name: str, timeout: float) -> str | None:
         try:
             return self._session.get(self._root + path_of(Address(model)), timeout=timeout).headers.get(name)
@@ -41,9 +53,7 @@ class RestClient:
             return None
         return metrics.parse(content.decode(errors="replace")) if status == 200 else None
 
-    def predict(
-        self, address: Address, body: Mapping[str, Json], dtypes: Mapping[str, str], timeout: float
-    ) -> Reply:
+    def predict(self, address: Address, body: bytes, dtypes: Mapping[str, str], timeout: float) -> Reply:
         """`dtypes` are those of the signature's outputs, which JSON does not carry."""
         return self._call(
             f"{path_of(address)}:predict", body, lambda reply: read_outputs(reply, dtypes), timeout
@@ -53,13 +63,12 @@ class RestClient:
         self, address: Address, method: str, signature: str, records: Tensor, timeout: float
     ) -> Reply:
         """Call the classify or regress API with serialized `tf.Example` records."""
-        body = examples_body(signature, records)
+        body = json.dumps(examples_body(signature, records)).encode()
         return self._call(
             f"{path_of(address)}:{method}", body, lambda reply: read_results(reply, method), timeout
         )
 
-    def _call(self, path: str, body: Json, read: Callable[[Json], Tensors], timeout: float) -> Reply:
-        data = None if body is None else json.dumps(body).encode()
+    def _call(self, path: str, data: bytes | None, read: Callable[[Json], Tensors], timeout: float) -> Reply:
         start = time.perf_counter()
         try:
             status, content = self._fetch(path, data, timeout)

@@ -1,7 +1,7 @@
 """Calling TF Serving's gRPC API."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import grpc
@@ -13,6 +13,7 @@ from validator.core.tensors import Tensor, Tensors, to_proto
 from validator.serving.configs import ModelEntry, model_config
 from validator.serving.reply import MALFORMED, NO_CONNECTION, OK, Address, Reply
 from validator.serving.rpc import api_message, read_classes, read_prediction, read_regressions, read_reload
+from validator.serving.status import VersionStatus, read_statuses
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
@@ -38,6 +39,18 @@ class GrpcClient:
         request = api_message("get_model_status", "GetModelStatusRequest")(model_spec={"name": model})
         reply = self._call(_MODEL + "GetModelStatus", request, lambda _: Reply(OK), timeout)
         return reply.status not in (NO_CONNECTION, "DEADLINE_EXCEEDED")
+
+    def versions(self, model: str, timeout: float) -> Mapping[int, VersionStatus] | None:
+        """None if there is no connection, and empty if the server does not say."""
+        found: dict[int, VersionStatus] = {}
+
+        def read(content: bytes) -> Reply:
+            found.update(read_statuses(content))
+            return Reply(OK)
+
+        request = api_message("get_model_status", "GetModelStatusRequest")(model_spec={"name": model})
+        reply = self._call(_MODEL + "GetModelStatus", request, read, timeout)
+        return None if reply.status == NO_CONNECTION else found
 
     def has_health_service(self, timeout: float) -> bool:
         return self.health("", timeout).ok

@@ -1,4 +1,4 @@
-"""Requests that someone else wrote: the user's `--inputs` file, and a model's warmup file."""
+"""Requests that someone else wrote: the user's `--inputs` and `--expect` files, and a model's warmup file."""
 
 import contextlib
 import gzip
@@ -8,17 +8,28 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from validator.core.errors import UnavailableError, UsageError
 from validator.core.tensors import to_proto
 from validator.core.text import read_text
 from validator.inputs.given.arrays import Arrays
-from validator.inputs.given.fit import FORMS, MAX_REQUESTS, MisfitError, Signatures, check_size
+from validator.inputs.given.fit import (
+    FORMS,
+    MAX_REQUESTS,
+    MisfitError,
+    Recording,
+    Signatures,
+    check_size,
+    located,
+)
+from validator.inputs.given.json_file import JsonFile
 from validator.inputs.given.records import Records, replayable
-from validator.inputs.given.rest_bodies import RestBodies
-from validator.inputs.request import Origin, Request
+from validator.inputs.request import Expectation, Origin, Request
 from validator.savedmodel import formats, warmup
 from validator.savedmodel.model import SavedModel
+
+T = TypeVar("T")
 
 MAX_JSON_BYTES = 64 << 20
 MAX_BINARY_BYTES = 256 << 20  # once unpacked
@@ -31,19 +42,34 @@ class RequestFile:
     """A file of requests, read and parsed, that can be fitted to any model's signatures."""
 
     path: Path
-    contents: RestBodies | Records | Arrays
+    contents: JsonFile | Records | Arrays
 
     def requests_for(self, signatures: Signatures) -> list[Request]:
         """Raises UsageError if a request does not fit."""
+        return self._all(self.contents.requests(self.path.name, signatures))
+
+    def recordings(self) -> list[Recording]:
+        """Each request with its answer. Raises UsageError if one has none."""
+        return self._all(self.contents.recordings(self.path.name))
+
+    def expectation_for(self, recording: Recording, signatures: Signatures) -> Expectation:
+        """Raises UsageError if the request or its answer does not fit."""
+        with _as_usage_error(self.path), located(recording.where):
+            return recording.fit(signatures)
+
+    def _all(self, requests: Iterator[T]) -> list[T]:
         with _as_usage_error(self.path):
-            fitted = self.contents.requests(self.path.name, signatures)
-            requests = list(itertools.islice(fitted, MAX_REQUESTS + 1))
-        if not requests:
+            found = list(itertools.islice(requests, MAX_REQUESTS + 1))
+        if not found:
             raise UsageError(f"{self.path} holds no requests.", FORMS)
-        if len(requests) > MAX_REQUESTS:
+        if len(found) > MAX_REQUESTS:
             summary = f"{self.path} holds more than the limit of {MAX_REQUESTS:,} requests."
             raise UsageError(summary, "Give a sample.")
-        return requests
+        return found
+
+
+def place(path: Path, where: str) -> str:
+    return f"{path}, {where}" if where else str(path)
 
 
 def read_request_file(path: Path) -> RequestFile:
@@ -85,13 +111,12 @@ def _as_usage_error(path: Path) -> Iterator[None]:
     try:
         yield
     except MisfitError as error:
-        place = f"{path}, {error.where}" if error.where else path
-        raise UsageError(f"{place}: {error.message}.", error.fix) from error
+        raise UsageError(f"{place(path, error.where)}: {error.message}.", error.fix) from error
     except OSError as error:
-        raise UsageError(f"Cannot read the inputs file {path}: {error.strerror or error}.") from error
+        raise UsageError(f"Cannot read the file {path}: {error.strerror or error}.") from error
 
 
-def _read(path: Path) -> RestBodies | Records | Arrays:
+def _read(path: Path) -> JsonFile | Records | Arrays:
     start = formats.head(path) if path.is_file() else b""  # a pipe can be read only once, and so only as text
     if start and (file_type := formats.placeholder(path)):
         raise MisfitError(f"it is {file_type.what}", file_type.fix)
@@ -105,7 +130,7 @@ def _read(path: Path) -> RestBodies | Records | Arrays:
         return _from_compressed(path, start)
     if start.startswith(b"\x80"):
         raise MisfitError("it is a pickle, which we never load, since loading one runs code", FORMS)
-    return RestBodies.parse(read_text(path, "the inputs file", MAX_JSON_BYTES))
+    return JsonFile.parse(read_text(path, "the file", MAX_JSON_BYTES))
 
 
 def _bytes_of(path: Path) -> bytes:
@@ -115,7 +140,7 @@ def _bytes_of(path: Path) -> bytes:
     return data
 
 
-def _from_compressed(path: Path, start: bytes) -> RestBodies | Records:
+def _from_compressed(path: Path, start: bytes) -> JsonFile | Records:
     try:
         if start.startswith(_GZIP):
             with gzip.open(path) as file:
@@ -132,6 +157,6 @@ def _from_compressed(path: Path, start: bytes) -> RestBodies | Records:
         return Records.parse(data)
     check_size(len(data), MAX_JSON_BYTES)
     try:
-        return RestBodies.parse(data.decode(json.detect_encoding(data)))
+        return JsonFile.parse(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         raise MisfitError("once unpacked, it is neither TFRecord nor text", FORMS) from error

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +11,9 @@ from validator.core import protos
 from validator.core.errors import UsageError
 from validator.core.tensors import Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
 from validator.core.text import did_you_mean, listing, shorten, size
-from validator.inputs.request import Request
+from validator.inputs.request import Expectation, Request
 from validator.savedmodel.model import DEFAULT_SIGNATURE, Method, Signature, TensorSpec
+from validator.serving.reply import Address
 
 Signatures = Mapping[str, Signature]
 
@@ -30,6 +33,15 @@ class MisfitError(UsageError):
     """`message` is a clause. The readers above add where it applies, and the last of them the file."""
 
     where = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A request with its answer, as a file holds them."""
+
+    where: str  # in the file
+    address: Address  # the model's name is empty unless the file gives one
+    fit: Callable[[Signatures], Expectation]  # raises MisfitError
 
 
 @contextmanager
@@ -121,6 +133,23 @@ def check_names(names: Collection[str], signature: Signature) -> None:
         raise MisfitError(message, "REST takes no defaults: give every input." if defaulted else None)
 
 
+def check_output_names(names: Collection[str], signature: Signature) -> None:
+    """An answer may leave outputs out, but not all of them."""
+    known = listing(signature.outputs) or "none"
+    if not names:
+        raise MisfitError("its answer holds no output", f"Record at least one of the outputs: {known}.")
+    if extra := [name for name in names if name not in signature.outputs]:
+        message = f"{signature.name} has no output {shorten(extra[0], 80)}; it has {known}"
+        fix = "If the output was renamed or removed on purpose, do the same in the file."
+        raise MisfitError(message, did_you_mean(extra[0], signature.outputs) or fix)
+
+
+def classification(labels: list[list[Any]], scores: list[list[Any]], signature: Signature) -> dict[str, Any]:
+    """The outputs behind a classify reply, which is blank in place of one that the signature lacks."""
+    outputs = {"classes": labels, "scores": scores}
+    return {name: rows for name, rows in outputs.items() if name in signature.outputs or any(map(any, rows))}
+
+
 def check_dtype(spec: TensorSpec) -> None:
     if spec.unsendable:
         raise MisfitError(f"no request can carry a {spec.unsendable} tensor")
@@ -137,13 +166,13 @@ def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:
     raise MisfitError(f"its shape is {list(shape)}, but the signature takes {spec}", fix)
 
 
-def decoded(written: Mapping[str, protos.Message]) -> Tensors:
+def decoded(written: Mapping[str, protos.Message], role: str = "input") -> Tensors:
     tensors = {}
     for name in sorted(written):
         try:
             tensors[name] = from_proto(written[name], MAX_DECODED_BYTES)
         except ValueError as error:
-            raise MisfitError(f"input {name} cannot be read: {error}") from error
+            raise MisfitError(f"{role} {name} cannot be read: {error}") from error
     return tensors
 
 
@@ -161,6 +190,17 @@ def fit_arrays(arrays: Tensors, signature: Signature) -> Tensors:
     return inputs
 
 
+def fit_outputs(arrays: Tensors, signature: Signature) -> Tensors:
+    """Shapes are left to the comparison, since old exports declare wrong ones."""
+    check_output_names(arrays, signature)
+    outputs = {}
+    for name, array in arrays.items():
+        with located(f"output {name}"):
+            check_dtype(signature.outputs[name])
+            outputs[name] = cast(array, signature.outputs[name].dtype)
+    return outputs
+
+
 def cast(array: Tensor, dtype: str) -> Tensor:
     """Floats may be rounded, since NumPy's default is float64. Nothing else about a value may change."""
     if array.dtype == numpy_dtype(dtype):
@@ -169,9 +209,9 @@ def cast(array: Tensor, dtype: str) -> Tensor:
         texts = [text if isinstance(text, bytes) else encoded(text) for text in array.ravel().tolist()]
         return np.array(texts, object).reshape(array.shape)
     kinds = "iufc" if "complex" in dtype else "biuf"
-    if dtype == "string" or array.dtype.kind not in kinds:
+    if dtype == "string" or (array.dtype.kind not in kinds and dtype_of(array) != "bfloat16"):
         held = "string" if array.dtype.kind in "SU" else dtype_of(array)
-        raise MisfitError(f"it holds {held} values, but the signature takes {dtype}")
+        raise MisfitError(f"it holds {held} values, but the signature has {dtype}")
     with np.errstate(all="ignore"):
         result = array.astype(numpy_dtype(dtype))
         changed = np.isfinite(array) & ~np.isfinite(result) if is_inexact(dtype) else result != array

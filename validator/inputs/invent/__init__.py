@@ -11,7 +11,7 @@ from validator.core.tensors import Tensor, Tensors, dtype_of, from_proto, numpy_
 from validator.inputs.invent.components import find_components
 from validator.inputs.invent.contents import Contents
 from validator.inputs.invent.flow import Flow
-from validator.inputs.invent.limits import LimitError, check_size
+from validator.inputs.invent.limits import LimitError, check_size, check_total
 from validator.inputs.invent.shapes import Feed, Shaper
 from validator.inputs.invent.strategies import STRATEGIES, Draw, Filler, Strategy
 from validator.inputs.invent.tables import LookupTables
@@ -73,8 +73,11 @@ class _InputMaker:
 
     def inputs(self, strategy: Strategy, batch: int = 1, length: int | None = None, seed: int = 0) -> Tensors:
         shapes = self.shapes(strategy, batch, length)
-        sizes = [math.prod(check_size(shapes[name], feed.dtype)) for name, feed in self._feeds.items()]
-        check_size((sum(sizes),), "uint8")
+        total = sum(
+            math.prod(check_size(shapes[name], feed.dtype)) * numpy_dtype(feed.dtype).itemsize
+            for name, feed in self._feeds.items()
+        )
+        check_total(total, f"the {len(shapes)} inputs together")
         inputs = {}
         for turn, (name, fill) in enumerate(self._fillers.items()):
             random = np.random.default_rng([abs(seed), zlib.crc32(name.encode())])

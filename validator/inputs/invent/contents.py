@@ -14,7 +14,7 @@ from validator.inputs.invent.axis_rules import dense_width
 from validator.inputs.invent.decoders import DECODERS
 from validator.inputs.invent.features import PARSERS
 from validator.inputs.invent.flow import Flow, Place, Use
-from validator.inputs.invent.limits import LimitError, check_count, check_size
+from validator.inputs.invent.limits import LimitError, check_count, check_total
 from validator.inputs.invent.numbers import numbers_for
 from validator.inputs.invent.records import example_writer
 from validator.inputs.invent.strategies import Draw, Filler, Writer
@@ -98,7 +98,7 @@ def _strings(write: Writer) -> Filler:
         for number in range(values.size):
             values[number] = write(draw)
             total += len(values[number])
-            check_size((total,), "uint8")
+            check_total(total, f"the first {number + 1:,} strings")
         return values.reshape(shape)
 
     return fill

@@ -23,6 +23,12 @@ def check_size(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     return shape
 
 
+def check_total(count: int, what: str) -> None:
+    """`count` is in bytes."""
+    if count > MAX_REQUEST_BYTES:
+        raise LimitError(f"{what} would take {size(count)}, beyond our limit of {size(MAX_REQUEST_BYTES)}")
+
+
 def check_count(count: int) -> int:
     if count > MAX_STRINGS:
         raise LimitError(f"{count:,} strings are beyond our limit of {MAX_STRINGS:,}")

@@ -8,11 +8,12 @@ from contextlib import ExitStack, suppress
 
 from validator.core.deadline import Deadline
 from validator.core.errors import DeadlineError, UnavailableError
+from validator.runtimes import cgroup
 from validator.runtimes.apptainer.messages import engine_failure
 from validator.runtimes.host import machine, procfs, relay
 from validator.runtimes.host.child import Child, start_child
 from validator.runtimes.host.runtime import HostInstance
-from validator.runtimes.interface import Exit, Launch
+from validator.runtimes.interface import Charge, Exit, Launch
 from validator.runtimes.launches import KILLED
 
 _RELAY = (sys.executable, "-I", "-S", relay.__file__)
@@ -47,6 +48,11 @@ class ApptainerInstance(HostInstance):
                 if pids and procfs.listeners(port, pids[0]):
                     self._start_relay(pids[0], port)
             return self._relayed.get(port)
+
+    def charged_memory(self) -> Charge | None:
+        """The engine makes a control group only when it is given a limit."""
+        pids = self._program_pids()
+        return cgroup.charge_of(self._child.pids(), pids[0]) if pids else None
 
     def can_be_entered(self) -> bool:
         """Whether a relay can get into the container's network."""

@@ -14,12 +14,14 @@ from docker.errors import APIError, NotFound
 from validator.core.background import in_background
 from validator.core.deadline import Deadline
 from validator.core.errors import ServerLostError, UnavailableError
+from validator.runtimes import cgroup
 from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.docker.files import ContainerFiles
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import (
     NOT_FOUND,
+    Charge,
     Completed,
     Exit,
     ImageFiles,
@@ -145,17 +147,22 @@ class ContainerInstance(Instance):
     def files(self) -> AbstractContextManager[ImageFiles]:
         return closing(ContainerFiles(self._engine, self._id, self._deadline))
 
+    def charged_memory(self) -> Charge | None:
+        pids = self._visible_pids()
+        charge = cgroup.charge_of(pids, pids[0]) if pids else None
+        if charge or self._exit:
+            return charge
+        # Without one_shot, Docker waits for a second sample in order to work out the CPU load.
+        quick = True if tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 41) else None
+        stats = partial(self._engine.api.stats, stream=False, one_shot=quick)
+        memory = self._ask("measure the container", stats).get("memory_stats") or {}
+        # Podman gives the limit as max_usage, and cgroup v2 gives none.
+        highest = None if self._engine.is_podman else memory.get("max_usage")
+        total = highest or memory.get("usage")
+        return Charge(total, bool(highest), cgroup.page_cache(memory.get("stats") or {})) if total else None
+
     def peak_memory(self) -> int | None:
-        peak = procfs.peak_memory(self._visible_pids())
-        if peak is None and self._exit is None:
-            # Without one_shot, Docker waits for a second sample in order to work out the CPU load.
-            quick = True if tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 41) else None
-            stats = partial(self._engine.api.stats, stream=False, one_shot=quick)
-            memory = self._ask("measure the container", stats).get("memory_stats") or {}
-            # Podman gives the limit as max_usage, and cgroup v2 gives none.
-            highest = None if self._engine.is_podman else memory.get("max_usage")
-            peak = highest or memory.get("usage")
-        self._peak = max(self._peak, peak or 0)
+        self._peak = max(self._peak, procfs.peak_memory(self._visible_pids()) or 0)
         return self._peak or None
 
     def execute(self, command: tuple[str, ...], deadline: Deadline) -> Completed | None:

@@ -8,7 +8,15 @@ from functools import partial
 
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError
-from validator.runtimes.interface import NOT_FOUND, Completed, Exit, ImageFiles, Instance, Surroundings
+from validator.runtimes.interface import (
+    NOT_FOUND,
+    Charge,
+    Completed,
+    Exit,
+    ImageFiles,
+    Instance,
+    Surroundings,
+)
 from validator.runtimes.kubernetes import status
 from validator.runtimes.kubernetes.files import PodFiles
 from validator.runtimes.kubernetes.pod import Pod
@@ -108,6 +116,12 @@ class PodInstance(Instance):
             return run_program(self._pod, self._container, command, {}, deadline)
         except BrokenError as error:
             return Completed(Exit(NOT_FOUND), "", error.cause or "")
+
+    def charged_memory(self) -> Charge | None:
+        if self._exit is None:
+            with suppress(UnavailableError, DeadlineError):  # it has just ended
+                return self._shell.charge(Deadline(_QUESTION_SECONDS, self._deadline.cancelled))
+        return None
 
     def _ending(self) -> Exit | None:
         ended = status.exit_of(self._pod.current(), self._container)

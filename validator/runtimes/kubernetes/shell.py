@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError
-from validator.runtimes.interface import Completed, Exit
+from validator.runtimes import cgroup
+from validator.runtimes.interface import Charge, Completed, Exit
 from validator.runtimes.kubernetes.kubectl import Pipe
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.status import refusal
@@ -68,6 +69,18 @@ class Shell:
     def environment(self, pid: int | str, deadline: Deadline) -> dict[str, str]:
         pairs = (word.partition("=") for word in words(self.ask(f"cat /proc/{pid}/environ", deadline)))
         return {name: value for name, _, value in pairs}
+
+    def charge(self, deadline: Deadline) -> Charge | None:
+        """None if the container is shown a control group other than its own, as a privileged one may be."""
+        printed = self.ask(
+            f"cd {cgroup.ROOT}/memory || cd {cgroup.ROOT}; printf %s $$; "
+            f"for name in {' '.join(cgroup.FILES)}; do printf '\\0'; cat $name; done",
+            deadline,
+        )
+        own, *contents = printed.decode(errors="replace").split("\0")
+        texts = dict(zip(cgroup.FILES, contents, strict=False))
+        members = set(map(str, cgroup.members_in(texts)))
+        return cgroup.charge_in(texts) if own in members and "0" not in members else None
 
     def close(self) -> None:
         self._pipe = None

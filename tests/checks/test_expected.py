@@ -1,0 +1,176 @@
+"""parity.expected and --select, from facts to the exit code."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support.replay import facts_of
+from tests.support.running import finding, words
+from validator.checks.catalogue import DECLARED
+from validator.checks.judge import judge
+from validator.checks.selection import REPORTS_ONLY_TROUBLE
+from validator.core.errors import UsageError
+from validator.core.options import Options
+from validator.facts.trial import Call, Exchange, Transport
+from validator.inputs.request import Expectation, Origin, Request
+from validator.pipeline.assemble import assemble
+from validator.pipeline.expected import write_expected
+from validator.pipeline.given import GivenFiles
+from validator.serving.reply import OK, Reply
+
+REFUSED = Reply("INVALID_ARGUMENT", error="no")
+
+
+@pytest.fixture(scope="module")
+def sound(recordings):
+    return facts_of(recordings, "protocol")
+
+
+def answered(facts, *pairs, **options):
+    """Each pair is an answer (a Reply if it was refused, None if not sent), and the expected one."""
+    (trial,), (served,) = facts.trials, facts.models
+    expectations, exchanges = [], [trial.exchanges[0]]
+    for number, (got, expected) in enumerate(pairs, 1):
+        request = Request(
+            trial.signature.name, trial.exchanges[0].request.inputs, Origin.GIVEN, f"line {number}"
+        )
+        expectations.append(Expectation(request, expected))
+        if got is not None:
+            reply = got if isinstance(got, Reply) else Reply(OK, got)
+            exchanges.append(Exchange(Call(Transport.GRPC, request, reply)))
+    return replace(
+        facts,
+        options=Options(expect=("file",), **options),
+        models=(replace(served, expectations=tuple(expectations)),),
+        run=replace(facts.run, trials=(replace(trial, exchanges=tuple(exchanges)),)),
+    )
+
+
+def y(*rows):
+    return {"y": np.float32([[row] * 3 for row in rows])}
+
+
+def report_of(facts):
+    return assemble(facts, judge(facts))
+
+
+def test_rounding_is_no_difference(sound):
+    report = report_of(answered(sound, (y(1, 2), y(1.0001, 2)), (y(3), y(3))))
+    assert report.exit_code == 0 and "in 3 rows" in finding(report, "parity.expected").summary
+
+
+def test_the_rows_that_differ_are_counted_and_the_worst_is_shown(sound):
+    pairs = (y(1, 2, 3), y(1.1, 2, 3)), (y(4), y(4)), (y(5, 6), y(5.1, 6.5))
+    report = report_of(answered(sound, *pairs))
+    failure = finding(report, "parity.expected")
+    assert report.exit_code == 1 and "3 of 6 rows" in failure.summary
+    assert "line 3: y[1, 0] is 6.0, not 6.5" in words(failure) and "--atol 0.53" in failure.fix
+    assert report_of(answered(sound, *pairs, atol=0.53)).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "said"),
+    [
+        ({"id": np.int64([100_000, 2])}, {"id": np.int64([100_001, 2])}, "1 of 2 rows"),
+        ({"tag": np.array([b"cat"], object)}, {"tag": np.array([b"dog"], object)}, "1 of 1 row"),
+        ({}, {"id": np.int64([1, 2])}, "id is missing"),
+        ({"z": np.float32([[1], [2]])}, {"z": np.float32([1, 2])}, "has shape [2, 1], not [2]"),
+        ({"z": np.float32(1)}, {"z": np.float32(np.nan)}, "1 of 1 row"),
+        ({"z": np.float32([1])}, {"z": np.float32([])}, "has shape [1], not [0]"),
+    ],
+)
+def test_a_different_label_shape_or_output_fails_whatever_the_tolerance(sound, got, expected, said):
+    report = report_of(answered(sound, ({**y(1), **got}, expected), rtol=1, atol=10))
+    failure = finding(report, "parity.expected")
+    assert failure.status == "fail" and said in words(failure) and "--atol" not in failure.fix
+
+
+@pytest.mark.parametrize(
+    ("got", "options", "code"),
+    [
+        (REFUSED, {}, 1),
+        (REFUSED, {"select": ("parity.expected",)}, 1),
+        (REFUSED, {"ignore": {"probe": ""}}, 3),
+        (None, {}, 3),
+        (None, {"allow_unverified": ("probe",)}, 3),
+        (None, {"allow_unverified": ("parity.expected",)}, 0),
+    ],
+)
+def test_an_expectation_that_was_not_compared_is_no_pass(sound, got, options, code):
+    assert report_of(answered(sound, (y(1), y(1)), (got, y(1)), **options)).exit_code == code
+
+
+def test_a_file_that_reached_no_signature_is_no_pass(sound):
+    assert report_of(answered(sound)).exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        (Options(select=("probe",)), 0),
+        (Options(select=("model.python",)), 0),  # it ran, and says nothing when all is well
+        (Options(select=("performance.latency",)), 3),
+        (Options(select=("backends",)), 3),
+        (Options(select=("probe", "parity.reference")), 3),
+        (Options(select=("parity",)), 3),
+        (Options(select=("parity",), reference=False), 0),
+        (Options(select=("parity.reference",), reference=False), 3),
+        (Options(select=("parity",), allow_unverified=("parity.reference",)), 0),
+    ],
+)
+def test_a_selected_check_must_run(sound, options, code):
+    report = report_of(replace(sound, options=options))  # these facts hold no answer from the reference
+    assert (report.exit_code, bool(report.checks)) == (code, True)
+    assert code == 0 or any(check.status == "unverified" and check.fix for check in report.checks)
+
+
+def test_the_checks_that_report_only_trouble_are_declared():
+    assert {check.id for check in DECLARED} >= REPORTS_ONLY_TROUBLE
+
+
+def written(facts, path):
+    result, errors = write_expected(facts, path)
+    assert not errors
+    return result.path, " ".join(result.notes)
+
+
+def test_a_failed_run_writes_nothing(sound, tmp_path):
+    path, notes = written(answered(sound, (y(np.nan), y(1)), (REFUSED, y(1))), tmp_path / "e.json")
+    assert path is None and "probe.answer" in notes and not list(tmp_path.iterdir())
+
+
+def test_other_answers_never_replace_the_expected_ones(sound, tmp_path):
+    old = tmp_path / "e.json"
+    old.write_text("kept")
+    facts = replace(answered(sound, (y(1), y(2))), options=Options(expect=(old,)))
+    path, notes = written(facts, old)
+    assert (old.read_text(), path.name) == ("kept", "e.new.json")
+    assert "in which parity.expected failed" in notes and "rename" in notes
+
+
+def test_a_file_that_cannot_be_written_is_an_error(sound, tmp_path):
+    (tmp_path / "file").touch()
+    result, (error,) = write_expected(sound, tmp_path / "file" / "e.json")
+    assert result.path is None and "Cannot write" in error.error.summary
+
+
+@pytest.mark.parametrize(
+    ("keys", "served", "goes_to"),
+    [
+        ("", ["a/1", "a/2"], "a/2"),
+        ('"model_version": 1,', ["a/1", "a/2"], "a/1"),
+        ('"model_name": "production", "model_version": 7,', ["a/1"], "a/1"),
+        ('"model_name": "a",', ["a/1", "b/1"], "a/1"),
+        ("", ["a/1", "b/1"], None),
+    ],
+)
+def test_a_recording_goes_to_one_version_of_one_model(sound, tmp_path, keys, served, goes_to):
+    (tmp_path / "e").write_text(f'{{{keys} "instances": [[1, 2, 3]], "predictions": [[1, 2, 3]]}}')
+    files = GivenFiles(Options(expect=(tmp_path / "e",)))
+    models = [replace(sound.models[0], name=name[0], version=int(name[2])) for name in served]
+    if goes_to is None:
+        with pytest.raises(UsageError, match="fits several models"):
+            files.add_expected(models)
+    else:
+        assert [str(each.subject) for each in files.add_expected(models) if each.expectations] == [goes_to]

@@ -1,0 +1,119 @@
+"""Whether the server gives the answers that the user recorded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from validator.checks.answers import differences, uncomparable
+from validator.checks.check import check, passed, problem, skipped
+from validator.core.compare import Mismatch
+from validator.core.findings import Basis, Finding, Status
+from validator.core.tensors import Tensors
+from validator.core.text import listing
+from validator.facts.facts import Facts
+from validator.facts.trial import Trial
+from validator.inputs.request import Expectation
+
+_MOST_OUTPUTS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class _Result:
+    """One request's answer against the expected one."""
+
+    expectation: Expectation
+    mismatches: Sequence[Mismatch]
+
+    @property
+    def rows(self) -> int:
+        """Outputs that share no first axis count as one row."""
+        lengths = {value.shape[:1] for value in self.expectation.outputs.values()}
+        return max((*lengths.pop(), 1)) if len(lengths) == 1 else 1
+
+    def wrong_rows(self, output: str | None = None) -> int:
+        found = [each.rows for each in self.mismatches if output in (None, each.output)]
+        indices = [rows.tolist() for rows in found if rows is not None]
+        return self.rows if len(indices) < len(found) else min(self.rows, len(set().union(*indices)))
+
+
+@check("parity.expected", "The server gives the answers that --expect holds.", ("probe.answer",))
+def expected(facts: Facts) -> Iterator[Finding]:
+    if facts.run is None or not facts.run.ready:
+        return
+    trials = {trial.subject: trial for trial in facts.trials}
+    for subject, served, signature in facts.signatures():
+        expectations = [each for each in served.expectations if each.request.signature == signature.name]
+        if not expectations:
+            continue
+        trial = trials.get(subject)
+        results = _results(facts, trial, expectations) if trial else []
+        if trial and any(result.mismatches for result in results):
+            yield _failure(facts, trial, results)
+        elif trial and len(results) == len(expectations):
+            yield _agreement(trial, results)
+        else:
+            missing = f"{len(expectations) - len(results):,} of {len(expectations):,}"
+            yield skipped(subject, f"Not compared: {missing} requests got no answer", "probe.answer")
+
+
+def _results(facts: Facts, trial: Trial, expectations: Sequence[Expectation]) -> list[_Result]:
+    answers = {exchange.request: exchange.first.reply.outputs for exchange in trial.answered}
+    return [
+        _Result(each, differences(facts, trial, _as_recorded(answers[each.request], each), each.outputs))
+        for each in expectations
+        if each.request in answers
+    ]
+
+
+def _as_recorded(outputs: Tensors, expectation: Expectation) -> Tensors:
+    return {name: value.ravel() for name, value in outputs.items()} if expectation.flat else outputs
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row" if count == 1 else f"{count:,} rows"
+
+
+def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
+    recorded = {name for result in results for name in result.expectation.outputs}
+    others = sorted(trial.signature.outputs.keys() - recorded)
+    summary = f"The answers are as expected, in {_rows(sum(result.rows for result in results))}"
+    if others:
+        summary += f"; nothing is expected of {listing(others)}"
+    return passed(trial.subject, summary, Basis.LIVE)
+
+
+def _failure(facts: Facts, trial: Trial, results: Sequence[_Result]) -> Finding:
+    total = sum(result.rows for result in results)
+    wrong = sum(result.wrong_rows() for result in results)
+    worst: dict[str, tuple[Mismatch, _Result]] = {}
+    for result in results:
+        for mismatch in result.mismatches:
+            if mismatch.output not in worst or mismatch.distance > worst[mismatch.output][0].distance:
+                worst[mismatch.output] = mismatch, result
+    evidence = []
+    for name, (mismatch, result) in list(worst.items())[:_MOST_OUTPUTS_SHOWN]:
+        count = sum(each.wrong_rows(name) for each in results)
+        example = "the worst" if mismatch.inexact else "the first"
+        where = result.expectation.request.label
+        evidence.append(f"{name} differs in {_rows(count)}; {example}, at {where}: {mismatch.text}")
+    cause, fix = _advice(facts, trial, [mismatch for mismatch, _ in worst.values()])
+    summary = f"The answers differ from the expected ones in {wrong:,} of {_rows(total)}"
+    return problem(Status.FAIL, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=evidence)
+
+
+def _advice(facts: Facts, trial: Trial, worst: Sequence[Mismatch]) -> tuple[str, str]:
+    """The cause and the fix."""
+    if varying := sorted(uncomparable(facts, trial) & {mismatch.output for mismatch in worst}):
+        return (
+            f"The value of {listing(varying)} is random, or changes from call to call.",
+            "Export the model with training=False. If the change is meant, remove that output from the file.",
+        )
+    distance = max(mismatch.distance for mismatch in worst)
+    tolerance = f" To accept this difference, pass --atol {distance * 1.05:.2g}." if distance < 1 else ""
+    return (
+        "The model, the server's release or its settings differ from those that gave the recorded answers.",
+        "Check that this is the model that you meant to deploy. "
+        f"If the change is meant, record the answers again with --write-expected.{tolerance}",
+    )
+
+
+CHECKS = (expected,)

@@ -1,0 +1,120 @@
+"""Writing this run's answers to the file that `--write-expected` names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from validator.checks.answers import uncomparable
+from validator.checks.judge import judge
+from validator.core.errors import UnavailableError, UsageError, os_errors_as
+from validator.core.files import write_whole
+from validator.core.findings import Status
+from validator.core.text import listing, size
+from validator.facts.errors import StageError
+from validator.facts.facts import Facts
+from validator.facts.run import WrittenAnswers
+from validator.inputs.given.expected_text import as_json, as_json_lines, expected_document
+from validator.inputs.given.files import MAX_JSON_BYTES
+from validator.inputs.given.fit import MAX_REQUESTS
+from validator.inputs.request import Expectation, Origin
+from validator.pipeline.given import is_same_file
+from validator.pipeline.outputs import is_inside
+from validator.serving.packed_json import Json
+
+_OTHER_FORMATS = (".npz", ".npy", ".tfrecord", ".tfrecords", ".gz", ".pb")
+_NOT_WRITTEN = "The expected answers were not written."
+
+
+def refuse_destination(path: Path, model: Path | None) -> None:
+    """Raises UsageError."""
+    if path.is_dir():
+        raise UsageError(f"--write-expected {path} is a folder.", "Name a file, such as expected.json.")
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UsageError(f"--write-expected writes JSON, not {path.suffix}.", "Name a .json or .jsonl file.")
+    if is_inside(path, model):
+        raise UsageError(
+            "--write-expected points into the model, which we never write to.", "Choose another folder."
+        )
+
+
+def write_expected(facts: Facts, path: Path) -> tuple[WrittenAnswers, tuple[StageError, ...]]:
+    """With an error if a run that did not fail leaves no file."""
+    try:
+        return _write(facts, path), ()
+    except UnavailableError as error:
+        return WrittenAnswers(None), (StageError("parity.expected", error),)
+
+
+def _write(facts: Facts, path: Path) -> WrittenAnswers:
+    failed = list(dict.fromkeys(finding.id for finding in judge(facts) if finding.status is Status.FAIL))
+    # Answers that differ from the expected ones are what a new file is wanted for.
+    if blocking := [check for check in failed if facts.options.counts(check) and check != "parity.expected"]:
+        return WrittenAnswers(None, (f"{path} was not written, because {listing(blocking)} failed.",))
+    content = _content(list(_documents(facts)), path)
+    notes = list(_omissions(facts))
+    destination = path
+    with os_errors_as(UnavailableError, f"Cannot write {path}", "Choose another --write-expected."):
+        was_read = any(is_same_file(path, other) for other in (*facts.options.expect, *facts.options.inputs))
+        if was_read and path.is_file() and path.read_bytes() != content:
+            destination = path.with_name(f"{path.stem}.new{path.suffix}")
+            notes.append(f"{path} was read by this run, and is kept. To replace it, rename {destination}.")
+        write_whole(destination, content)
+    if failed:
+        notes.insert(0, f"{destination} holds the answers of a run in which {listing(failed)} failed.")
+    return WrittenAnswers(destination, tuple(notes))
+
+
+def notes_on_answers(facts: Facts) -> Iterator[str]:
+    """For the report: which recorded answers were ignored, and what was written."""
+    for path in dict.fromkeys(path for served in facts.models for path in served.ignored_answers):
+        yield f"--inputs ignores the answers in {path}. To compare them, pass the file with --expect."
+    if facts.written_answers:
+        yield from facts.written_answers.notes
+    elif facts.options.write_expected:
+        yield f"{facts.options.write_expected} was not written, because the run ended early."
+
+
+def _content(documents: list[Json], path: Path) -> bytes:
+    if not documents:
+        raise UnavailableError(
+            _NOT_WRITTEN,
+            "Pass a request that the model accepts with --inputs, or export the model with training=False.",
+            cause="No request was answered, or every output is random or changes from call to call.",
+        )
+    text = as_json_lines(documents) if path.suffix.lower() in (".jsonl", ".ndjson") else as_json(documents)
+    content = text.encode()
+    if len(content) > MAX_JSON_BYTES or len(documents) > MAX_REQUESTS:
+        raise UnavailableError(
+            _NOT_WRITTEN,
+            "Pass fewer or smaller requests with --inputs.",
+            cause=f"--expect reads up to {size(MAX_JSON_BYTES)} and {MAX_REQUESTS:,} requests, "
+            f"and they take {size(len(content))} for {len(documents):,}.",
+        )
+    return content
+
+
+def _documents(facts: Facts) -> Iterator[Json]:
+    names = [served.name for served in facts.models]
+    for trial in sorted(facts.trials, key=lambda trial: trial.subject.parts):
+        model = trial.subject.model if len(set(names)) > 1 else None
+        version = trial.subject.version if names.count(str(trial.subject.model)) > 1 else None
+        left_out = uncomparable(facts, trial)
+        for exchange in trial.answered:
+            outputs = {
+                name: value for name, value in exchange.first.reply.outputs.items() if name not in left_out
+            }
+            if outputs and (exchange.request.origin is Origin.GIVEN or exchange is trial.chosen):
+                yield expected_document(Expectation(exchange.request, outputs), model, version)
+
+
+def _omissions(facts: Facts) -> Iterator[str]:
+    varying = [
+        f"{name} of {trial.subject}"
+        for trial in facts.trials
+        if trial.answered
+        for name in sorted(uncomparable(facts, trial))
+    ]
+    if varying:
+        yield f"Left out of the expected answers, as random or changing: {listing(varying)}."
+    complete = {trial.subject for trial in facts.trials if trial.answered and not trial.unsent}
+    if missing := [str(subject) for subject, _, _ in facts.signatures() if subject not in complete]:
+        yield f"The expected answers lack the requests that got no answer, to {listing(missing)}."
