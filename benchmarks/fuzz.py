@@ -27,12 +27,27 @@ with atheris.instrument_imports(include=["validator"]):
     from validator.image import elf
     from validator.inputs.given.files import read_request_file
     from validator.inputs.invent import invent
+    from validator.savedmodel.model import DEFAULT_SIGNATURE, Method, Needs, Signature, TensorSpec
     from validator.savedmodel.reader import read_model
     from validator.serving import configs, flags, metrics, releases, rest, usage
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SERVE = frozenset({"serve"})
 SIGNATURES = read_model(EXAMPLES / "model" / "1", SERVE).signatures
+
+
+def signatures(method: Method, inputs: dict[str, str], outputs: dict[str, str]) -> dict[str, Signature]:
+    specs = [
+        {name: TensorSpec("", dtype, None) for name, dtype in side.items()} for side in (inputs, outputs)
+    ]
+    return {DEFAULT_SIGNATURE: Signature(DEFAULT_SIGNATURE, method, *specs, Needs())}
+
+
+OTHER_SIGNATURES = (
+    signatures(Method.PREDICT, {"x": "float32"}, {"x": "int8", "y": "string", "z": "complex64", "b": "bool"}),
+    signatures(Method.CLASSIFY, {"inputs": "string"}, {"classes": "string", "scores": "float32"}),
+    signatures(Method.REGRESS, {"inputs": "string"}, {"outputs": "float32"}),
+)
 
 
 def model(data: bytes, folder: Path) -> None:
@@ -45,6 +60,16 @@ def model(data: bytes, folder: Path) -> None:
 def inputs(data: bytes, folder: Path) -> None:
     (folder / "inputs").write_bytes(data)
     read_request_file(folder / "inputs").requests_for(SIGNATURES)
+
+
+def expected(data: bytes, folder: Path) -> None:
+    """Against the example's signature, and ones with several outputs and with examples."""
+    (folder / "expected").write_bytes(data)
+    file = read_request_file(folder / "expected")
+    for recording in file.recordings():
+        for signatures in (SIGNATURES, *OTHER_SIGNATURES):
+            with contextlib.suppress(ValidatorError):
+                file.expectation_for(recording, signatures)
 
 
 def log(data: bytes, _: Path) -> None:
@@ -92,6 +117,7 @@ def env(data: bytes, folder: Path) -> None:
 TARGETS: dict[str, Callable[[bytes, Path], None]] = {
     "model": model,
     "inputs": inputs,
+    "expected": expected,
     "log": log,
     "binary": binary,
     "text": text,

@@ -1,7 +1,7 @@
 """Whether the server gives the answers that the user recorded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from validator.checks.answers import differences, uncomparable
 from validator.checks.check import check, passed, problem, skipped
@@ -78,7 +78,7 @@ def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
     summary = f"The answers are as expected, in {_rows(sum(result.rows for result in results))}"
     if others:
         summary += f"; nothing is expected of {listing(others)}"
-    return passed(trial.subject, summary, Basis.LIVE)
+    return replace(passed(trial.subject, summary, Basis.LIVE), partial=bool(others))
 
 
 def _failure(facts: Facts, trial: Trial, results: Sequence[_Result]) -> Finding:

@@ -18,5 +18,5 @@ def _row(name: str, facts: Facts, findings: Sequence[Finding]) -> ModelRow:
     if verdict is Verdict.PASS and not any(subject.model == name for subject in facts.answered):
         verdict = Verdict.UNVERIFIED
     versions = [served for served in facts.models if served.name == name]
-    expected = sum(len(getattr(served, "expectations", ())) for served in versions)
+    expected = sum(len(served.expectations) for served in versions)
     return ModelRow(name, verdict, sum(len(served.requests) for served in versions) - expected, expected)

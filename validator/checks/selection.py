@@ -23,10 +23,12 @@ REPORTS_ONLY_TROUBLE = frozenset(
         "model.tables",
         "model.assets",
         "model.warmup",
+        "model.init",
         "model.python",
         "model.files",
         "image.available",
         "image.architecture",
+        "image.entrypoint",
         "platform.kernels",
         "platform.pinned",
         "xla.compiles",
@@ -53,7 +55,7 @@ def with_gaps(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
     found = [_as_gap(finding) if _is_gap(finding, ran, options) else finding for finding in found]
     if options.expect and options.counts(_EXPECTED) and all(finding.id != _EXPECTED for finding in found):
         found.append(_not_run(_EXPECTED, "The expected answers were not compared", "No request was sent."))
-    elif options.select and not _has_selected_result(found, options):
+    elif options.select and not _has_selected_result(found, options) and not _is_the_standard(facts):
         first = next(check.id for check in DECLARED if covering(options.select, check.id))
         cause = f"{listing(options.select)} had nothing to check, with this model and these options."
         found = [finding for finding in found if finding.id != first]
@@ -64,6 +66,12 @@ def with_gaps(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
 def _has_selected_result(findings: Sequence[Finding], options: Options) -> bool:
     results = (finding for finding in findings if finding.status is not Status.SKIP)
     return any(covering(options.select, finding.id) for finding in results)
+
+
+def _is_the_standard(facts: Facts) -> bool:
+    """The first of several images has nothing to be compared with. The others' runs check it."""
+    is_first = facts.job.several_images and facts.first_image is None
+    return is_first and bool(covering(facts.options.select, "parity.images"))
 
 
 def _silent_passes(findings: Sequence[Finding], facts: Facts) -> list[Finding]:

@@ -16,7 +16,7 @@ Model = GivenModel | None  # None for one that the image or a mount holds
 Read = Callable[[Model, Options], Sequence[ServedModel]]
 """Reads a model under these options. Raises UsageError if they do not fit it."""
 
-_FILE_OPTIONS = ("inputs",)
+_FILE_OPTIONS = ("inputs", "expect")
 
 
 def options_by_model(
@@ -61,15 +61,17 @@ def _takers(
     versions: Mapping[Model, Sequence[ServedModel]],
     read: Read,
 ) -> list[Model]:
-    """The model that the file is named after, or else each one that it fits."""
+    """The model that the file is named after, or else each one that its requests fit.
+
+    Its answers have no say, or a model that lost an output would not be compared at all.
+    """
     if named := [model for model in own if model and path.name.startswith(f"{model.name}.")]:
         return [max(named, key=lambda model: len(model.name))]
     takers, misfits = [], []
-    only_this: dict[str, Any] = {option: (path,)}
     for model, options in own.items():
         try:
             if versions[model]:  # of the others it cannot be known yet
-                read(model, replace(options, **only_this))
+                read(model, replace(options, inputs=(path,)))
             takers.append(model)
         except UsageError as error:
             misfits.append((model.name if model else "", error))

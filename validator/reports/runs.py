@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from validator.core.findings import Finding
-from validator.core.report import Comparison, ModelRow, Report
+from validator.core.report import Comparison, MemoryMeasure, ModelRow, Report
 from validator.core.text import listing, size
 from validator.reports import tables, wording
 from validator.reports.tables import NONE, Table, duration, table
@@ -248,7 +248,9 @@ def _p95(report: Report) -> str | None:
 
 def _memory(report: Report) -> str | None:
     memory = report.performance.peak_memory_bytes
-    return None if memory is None else size(memory)
+    labels = {MemoryMeasure.RESIDENT: " resident", MemoryMeasure.CGROUP_CURRENT: " at the end"}
+    measure = report.performance.memory_measure
+    return None if memory is None else size(memory) + (labels.get(measure, "") if measure else "")
 
 
 # The times of requests are those of the slowest signature.

@@ -134,7 +134,8 @@ def headline(result: Report | Comparison) -> str:
 
 def _what_passed(report: Report) -> str:
     """No more than the checks show: a model can agree with Python and still be badly trained."""
-    if not any(finding.id == "probe.answer" and finding.status is Status.PASS for finding in report.checks):
+    answered = [each for each in report.checks if each.id == "probe.answer" and each.status is Status.PASS]
+    if not answered:
         return "No check failed."
     if any(finding.status is Status.WARN and not finding.waived for finding in report.checks):
         return "The server answers, with warnings."
@@ -144,7 +145,8 @@ def _what_passed(report: Report) -> str:
         findings = [finding for finding in report.checks if finding.id == check]
         agreed = [finding for finding in findings if finding.status is Status.PASS]
         if agreed:
-            whole = len(agreed) == len(findings) and not any(finding.partial for finding in agreed)
+            everywhere = len(agreed) == len(findings) and len(agreed) >= len(answered)
+            whole = everywhere and not any(finding.partial for finding in agreed)
             return f"The server's answers match {standard}{'' if whole else ', where they were compared'}."
     return "The server answers. Its answers were not compared with a reference."
 
