@@ -64,3 +64,8 @@ def test_a_second_output_changes_the_shape_of_rest_replies():
         Deployment(), Options(), models=(ServedModel("model", 2, model(OLD)),), baseline=model(lone)
     )
     assert "REST" in finding(judge(facts), "model.baseline").cause
+
+
+def test_a_pass_claims_only_the_interface():
+    facts = Facts(Deployment(), Options(), models=(ServedModel("model", 2, model(OLD)),), baseline=model(OLD))
+    assert "the answers were not compared" in finding(judge(facts), "model.baseline").summary

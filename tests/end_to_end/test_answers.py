@@ -31,6 +31,7 @@ WRONG = {
             ("serving_default", "zero_head", "zero_fixed_batch"), ("warn", "probe.varies", ZEROS)
         ),
         "dead_layer": ("warn", "probe.varies", "ReLU"),
+        "softmax_of_one": ("warn", "probe.varies", "sigmoid"),
         "captured_sample": ("warn", "probe.varies", "No output depends on an input"),
         **dict.fromkeys(
             ("counter", "running_total", "table", "last_request"), ("warn", "probe.repeat", STATE)
@@ -81,8 +82,9 @@ def test_sound_models_that_resemble_them_get_no_warning(image, tmp_path):
         "padded",
     ):
         assert finding(report, "probe.rows", f"sound_rows/1/{name}").status == "pass", name
+    assert finding(report, "probe.rest", "sound_rows/1/loudness").status == "pass"
     assert finding(report, "probe.varies", "sound_values/1/large_values_only").status == "pass"
-    for name in ("counts", "counts_silently", "scratch"):
+    for name in ("counts", "counts_silently", "scratch", "dropout_off"):
         protocols = finding(report, "parity.protocols", f"sound_values/1/{name}")
         assert (protocols.status, protocols.partial) == ("pass", name == "counts")
 

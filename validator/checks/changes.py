@@ -14,6 +14,7 @@ from validator.core.text import listing
 from validator.facts.changes import constant_floats
 from validator.facts.facts import Facts
 from validator.facts.trial import Trial
+from validator.inputs.invent.flow import Flow
 from validator.savedmodel.graph import attribute
 from validator.savedmodel.influence import outputs_from_inputs, outputs_from_variables
 from validator.savedmodel.model import Site
@@ -144,6 +145,9 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
     fix = "Export the model after its trained weights have been loaded."
     if zeroed := [name for name in names if name in from_zeros & from_inputs]:
         names, cause = zeroed, f"Every weight is zero in {listing(zeros, 3)}."
+    elif lone := [name for name in names if _is_softmax_of_one(trial, name)]:
+        names, cause = lone, "The last op is a softmax over a single unit, which always gives 1."
+        fix = "Use a sigmoid for one unit, and train the model again."
     elif floats - set(names) or signature.needs.batch_statistics:  # probe.rows names that cause
         return None
     elif not from_inputs and has_layers:
@@ -156,6 +160,12 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
         return None
     summary = f"The same numbers in {listing(names)} for all {count} different requests"
     return problem(WARN, trial.subject, summary, LIVE, cause=cause, fix=fix)
+
+
+def _is_softmax_of_one(trial: Trial, name: str) -> bool:
+    spec, flow = trial.signature.outputs[name], Flow(trial.model.graph)
+    maker = flow.maker(flow.place(spec.tensor))
+    return maker is not None and maker.type == "Softmax" and (spec.shape or ())[-1:] == (1,)
 
 
 def _may_saturate(trial: Trial, names: Sequence[str], has_layers: bool) -> bool:

@@ -11,6 +11,7 @@ from validator.core.text import listing, size
 from validator.facts.facts import Facts
 from validator.facts.models import not_dense
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
+from validator.inputs.first_axis import Axis, first_axis
 from validator.inputs.request import Origin
 from validator.serving.reply import MALFORMED, NO_CONNECTION, REST_TIMEOUT
 
@@ -281,7 +282,7 @@ def rest(facts: Facts) -> Iterator[Finding]:
             )
         elif trial.rest_limit:
             yield skipped(trial.subject, trial.rest_limit.reason)
-        elif trial.as_rows and not trial.as_rows.reply.ok:
+        elif trial.as_rows and not trial.as_rows.reply.ok and not _takes_one_example(trial, trial.as_rows):
             yield _rest_problem(
                 WARN, trial, trial.as_rows, 'REST works with "inputs", and not with "instances"'
             )
@@ -296,6 +297,12 @@ def rest(facts: Facts) -> Iterator[Finding]:
             )
         elif calls:
             yield passed(trial.subject, "Answers over REST", LIVE)
+
+
+def _takes_one_example(trial: Trial, call: Call) -> bool:
+    """Nobody sends the samples of a sound as "instances"."""
+    first = first_axis(trial.model, trial.signature, call.request)
+    return first is not None and first.axis is Axis.ONE_EXAMPLE
 
 
 def _rest_problem(status: Status, trial: Trial, call: Call, summary: str) -> Finding:

@@ -8,7 +8,7 @@ from validator.core.compare import Differ, Mismatch
 from validator.core.tensors import Tensor, dtype_of, is_inexact
 from validator.facts.trial import Call, Trial
 
-_PROOF_OF_STEADY = 10  # identical repeats, for an output with a random op behind it
+PROOF_OF_STEADY = 10  # identical repeats, for an output with a random op behind it
 
 
 def changed_outputs(trial: Trial, differ: Differ) -> dict[str, Mismatch]:
@@ -38,7 +38,7 @@ def random_outputs(trial: Trial) -> set[str]:
     """Those with a random op behind them, unless repeats show that it is off, as dropout in a branch is."""
     names = set(trial.signature.needs.random_outputs)
     answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
-    if trial.chosen is None or len(answers) < _PROOF_OF_STEADY:
+    if trial.chosen is None or len(answers) < PROOF_OF_STEADY:
         return names
     first = trial.chosen.first.reply.outputs
     steady = {

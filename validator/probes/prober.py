@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from validator.core.compare import Mismatch, Tolerance, compare, has_nan
 from validator.core.tensors import Tensors, is_inexact
-from validator.facts.changes import constant_floats
+from validator.facts.changes import PROOF_OF_STEADY, constant_floats
 from validator.facts.models import ServedModel
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.invent import invent
@@ -192,15 +192,7 @@ class Prober:
         return found and compare(got, expected, Tolerance(precision=self.trial.precision))
 
     def _repeat(self, chosen: Exchange) -> None:
-        rest = chosen.rest.reply if chosen.rest else None
-        # If the protocols disagree, only a repeat tells a changing answer from a wrong one.
-        disputed = rest and rest.ok and compare(rest.outputs, chosen.first.reply.outputs, Tolerance())
-        quick = self._steady_seconds(chosen) < _QUICK
-        stateful = bool(self.trial.signature.needs.stateful_outputs)
-        needed = 1 if disputed or (stateful and not (rest and rest.ok)) else 0
-        if quick:
-            needed = _STATEFUL_REPEATS if stateful else 1
-        least = max(self._sampling.at_least, needed)
+        least = max(self._sampling.at_least, self._repeats_needed(chosen))
         spent = 0.0
         for done in range(self._sampling.count):
             if done >= least and spent + self._steady_seconds(chosen) > self._sampling.seconds:
@@ -214,6 +206,17 @@ class Prober:
             self.trial = replace(self.trial, repeats=(*self.trial.repeats, call))
             if not call.reply.ok:
                 return
+
+    def _repeats_needed(self, chosen: Exchange) -> int:
+        needs, seconds = self.trial.signature.needs, self._steady_seconds(chosen)
+        rest = chosen.rest.reply if chosen.rest and chosen.rest.reply.ok else None
+        # If the protocols disagree, only a repeat tells a changing answer from a wrong one.
+        disputed = bool(rest and compare(rest.outputs, chosen.first.reply.outputs, Tolerance()))
+        if needs.random_outputs and not disputed and seconds * PROOF_OF_STEADY < _QUICK:
+            return PROOF_OF_STEADY
+        if seconds < _QUICK:
+            return _STATEFUL_REPEATS if needs.stateful_outputs else 1
+        return 1 if disputed or (needs.stateful_outputs and rest is None) else 0
 
     def _send_another_shape(self) -> None:
         """If XLA compiled for the chosen request, see whether it compiles again."""
