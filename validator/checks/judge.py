@@ -5,6 +5,7 @@
 3. Trouble whose prerequisite failed becomes a skip, which names the failure at the root.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from validator.checks.catalogue import CHECKS
@@ -34,6 +35,11 @@ def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
             if blocker:
                 table.put(check.id, skipped(SERVER, "Not reached", blocker))
     return [_skip_if_blocked(finding, table) for finding in table.findings()]
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    places = {check.id: place for place, check in enumerate(CHECKS)}
+    return sorted(findings, key=lambda finding: places.get(finding.id, len(places)))
 
 
 def finding_for(stage_error: StageError) -> Finding:

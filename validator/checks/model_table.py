@@ -10,7 +10,7 @@ from validator.facts.facts import Facts
 def model_table(facts: Facts, findings: Sequence[Finding]) -> tuple[ModelRow, ...]:
     """What concerns the whole server counts against each model. One that never answered does not pass."""
     names = (*(served.name for served in facts.models), *(error.subject.model for error in facts.errors))
-    return tuple(_row(name, facts, findings) for name in dict.fromkeys(names) if name is not None)
+    return tuple(_row(name, facts, findings) for name in sorted({name for name in names if name is not None}))
 
 
 def _row(name: str, facts: Facts, findings: Sequence[Finding]) -> ModelRow:

@@ -74,6 +74,7 @@ class Facts:
     sample_requests: Mapping[Subject, Path] = field(default_factory=dict)  # files for the user to fill in
     warmup: Warmup | None = None
     written_answers: WrittenAnswers | None = None
+    left_out: frozenset[str] = frozenset()  # a config file's models without which the others were served
     errors: tuple[StageError, ...] = ()
 
     @property

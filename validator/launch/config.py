@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Mount
 from validator.core.errors import BrokenError, UnavailableError, UsageError
+from validator.core.files import open_to_all
 from validator.core.findings import Subject
 from validator.core.report import Source
 from validator.core.text import listing
@@ -41,13 +42,17 @@ def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> 
         entries = configs.model_entries(texts.get("model_config_file", ""))
     else:
         entries = [_single_entry(workspace, line, model)]
+    is_alone = len(entries) == 1
+    if listed and workspace.left_out:
+        texts, mounts = _without_models(workspace, image, texts, mounts)
+        entries = [entry for entry in entries if entry.name not in workspace.left_out]
     is_canary = model is not None and model.is_relative_to(workspace.support)  # it stands in for every model
     placements: list[Placement] = []
     errors: list[StageError] = []
     for entry in entries:
         try:
             if listed:
-                placement = place_listed(workspace, entry, model, is_canary or len(entries) == 1, startup)
+                placement = place_listed(workspace, entry, model, is_canary or is_alone, startup)
             else:
                 placement = place_one(workspace, entry, model, startup)
         except (ModelError, UnavailableError) as error:
@@ -55,13 +60,28 @@ def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> 
             continue
         placements.append(placement)
         errors += _absent_versions(placement)
-    if listed and model and placements and not errors and (unused := unplaced(model, placements)):
+    is_whole = not errors and not workspace.left_out
+    if listed and model and placements and is_whole and (unused := unplaced(model, placements)):
         raise UsageError(
             f"--model {unused} is none of the models in the config file: "
             f"{listing(entry.name for entry in entries)}.",
             "Name its folder like one of them, or give the folder that holds them all.",
         )
     return ServerConfig(texts, mounts, tuple(entries), tuple(placements), tuple(errors))
+
+
+def _without_models(
+    workspace: Workspace, image: ImageFacts, texts: Mapping[str, str], mounts: tuple[Mount, ...]
+) -> tuple[dict[str, str], tuple[Mount, ...]]:
+    """With a copy of the model config that lacks `workspace.left_out`, mounted over the original."""
+    text = configs.without_models(texts.get("model_config_file", ""), workspace.left_out)
+    copy = workspace.new_folder() / "models.config"
+    copy.write_text(text)
+    open_to_all(copy)
+    workdir = image.command.startup.workdir if image.command.startup else workspace.info.workdir
+    inside = posixpath.normpath(posixpath.join(workdir, image.command_line.text("model_config_file")))
+    others = (mount for mount in mounts if mount.target != inside)
+    return {**texts, "model_config_file": text}, (*others, *workspace.files.mounts_for(copy, inside))
 
 
 def _single_entry(workspace: Workspace, line: CommandLine, model: Path | None) -> ModelEntry:

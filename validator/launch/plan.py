@@ -42,7 +42,8 @@ def plan_launch(
     warmups: Mapping[Path, Path] | None = None,
 ) -> LaunchPlan:
     """`warmups` maps a version's folder to a file that is to replace its warmup file."""
-    mounts = [*deployment.mounts, *config.mounts]
+    covered = {mount.target for mount in config.mounts}
+    mounts = [*(mount for mount in deployment.mounts if mount.target not in covered), *config.mounts]
     claims = []
     moved = {}  # base path -> where the server has to look instead
     for placement in config.placements:
@@ -183,7 +184,8 @@ def _redirected_flags(
     """The user's flags. Where there are no mounts, the one that names the models names our folders."""
     listed, base = image.command_line.last("model_config_file"), image.command_line.last("model_base_path")
     replacements = {}
-    if moved and listed and listed.value:
+    is_narrowed = workspace.left_out and workspace.runtime.shares_files
+    if (moved or is_narrowed) and listed and listed.value:
         copy = workspace.new_folder() / "models.config"
         copy.write_text(
             configs.with_base_paths(config.texts["model_config_file"], moved), errors="surrogateescape"

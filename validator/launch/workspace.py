@@ -33,6 +33,7 @@ class Workspace:
     deadline: Deadline
     progress: Progress
     declared: Declared | None = None
+    left_out: frozenset[str] = frozenset()  # models to take out of the config file
     _once: Once = field(default_factory=Once)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 

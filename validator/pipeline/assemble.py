@@ -13,6 +13,7 @@ from validator.checks.verdict import exit_code, with_waivers
 from validator.core.findings import Finding
 from validator.core.redact import redact
 from validator.core.report import CommandName, Report, Source, Target, Verdict
+from validator.core.text import listing
 from validator.definitions.deployments.edits import describe
 from validator.facts.facts import Facts
 from validator.pipeline.expected import notes_on_answers
@@ -28,7 +29,9 @@ def assemble(
 ) -> Report:
     findings = with_gaps(findings, facts)
     checks = with_waivers([_with_edit(finding, facts) for finding in findings], facts.options)
-    complete = not facts.errors and (bool(facts.answered) or command is CommandName.INSPECT)
+    complete = not (facts.errors or facts.left_out) and (
+        bool(facts.answered) or command is CommandName.INSPECT
+    )
     verdict, run = Verdict.of(checks), facts.run
     passes_unanswered = not complete and not facts.answered and not exit_code(checks, facts.options)
     platforms = platform_table(facts) if facts.image or command is not CommandName.INSPECT else {}
@@ -71,6 +74,12 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     if facts.runtime.name == "embedded":
         notes.insert(0, _EMBEDDED)
     notes += notes_on_answers(facts)
+    if facts.left_out:
+        names = listing(sorted(facts.left_out))
+        notes.append(
+            "The server cannot run with every model of its config file. "
+            f"The others were then checked on a server without {names}."
+        )
     if unanswered:
         notes.append("The server answered no request, and that is never a pass.")
     return Target(

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from validator.checks.judge import judge
+from validator.checks.judge import in_order, judge
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError, ValidatorError
 from validator.core.findings import Finding
 from validator.core.report import Report
+from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.launch.config import read_config
 from validator.launch.plan import plain_launch
@@ -16,6 +17,7 @@ from validator.launch.workspace import Workspace, started_as
 from validator.pipeline.assemble import assemble
 from validator.pipeline.fixes import Attempt, fix_worked, is_fixable, try_fixes
 from validator.pipeline.image import inspect_image
+from validator.pipeline.isolation import RemainingModels, merged, merged_facts, models_in_the_way
 from validator.pipeline.models import ModelReader
 from validator.pipeline.reference import SharedReference
 from validator.pipeline.stages import gather, serving_stages
@@ -33,8 +35,28 @@ def validate_on(
     workspace: Workspace, facts: Facts, reader: ModelReader, reference: SharedReference | None
 ) -> Validation:
     """`facts` are those of the model's files."""
-    facts = gather(facts, serving_stages(workspace, facts, reader, reference))
-    return Validation(facts, assemble(facts, _with_fixes(workspace, facts, judge(facts), reader)))
+    facts, findings = _findings(workspace, facts, reader, reference)
+    return Validation(facts, assemble(facts, findings))
+
+
+def _findings(
+    workspace: Workspace, start: Facts, reader: ModelReader, reference: SharedReference | None
+) -> tuple[Facts, Sequence[Finding]]:
+    facts = gather(start, serving_stages(workspace, start, reader, reference))
+    findings: Sequence[Finding] = judge(facts)
+    left_out = models_in_the_way(facts)
+    others = [served for served in facts.models if served.name not in left_out]
+    if not left_out or not others:
+        return facts, _with_fixes(workspace, facts, findings, reader)
+    if any(is_fixable(finding) and finding.scope.model in left_out for finding in findings):
+        findings = _with_fixes(workspace, facts, findings, reader)
+    workspace.progress(f"Starting the server without {listing(sorted(left_out))}")
+    narrowed = replace(workspace, left_out=workspace.left_out | left_out)
+    start = replace(start, options=replace(start.options, write_warmup=None))
+    rest, more = _findings(narrowed, start, RemainingModels(others), reference)
+    if not rest.trials and not models_in_the_way(rest) and not rest.left_out:  # it shows nothing of them
+        return facts, findings
+    return merged_facts(facts, left_out, rest), in_order(merged(findings, left_out, more))
 
 
 def _with_fixes(
@@ -75,7 +97,7 @@ def _retry(workspace: Workspace, first: Facts, reader: ModelReader, deployment: 
 def _command(workspace: Workspace, deployment: Deployment) -> str | None:
     if deployment.declared and deployment.declared.volumes:  # they are gone when the run ends
         return None
-    workspace = replace(workspace, info=started_as(workspace.info, deployment))
+    workspace = replace(workspace, info=started_as(workspace.info, deployment), left_out=frozenset())
     try:
         image = inspect_image(workspace, deployment)
         config = read_config(workspace, image, deployment.model)

@@ -5,7 +5,7 @@ say, since its fields differ between releases.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from google.protobuf import text_format
@@ -82,6 +82,17 @@ def model_config(entries: Iterable[ModelEntry]) -> protos.Message:
         else:
             model.model_version_policy.latest.num_versions = entry.latest
     return config
+
+
+def without_models(text: str, names: Collection[str]) -> str:
+    """`text` is a model config that `model_entries` can read."""
+    config = protos.message(*_MODEL_CONFIG)()
+    text_format.Merge(text.lstrip("\N{BYTE ORDER MARK}"), config, allow_unknown_field=True)
+    models = config.model_config_list.config
+    for place in reversed(range(len(models))):
+        if models[place].name in names:
+            del models[place]
+    return str(text_format.MessageToString(config))
 
 
 def with_base_paths(text: str, moved: Mapping[str, str]) -> str:
