@@ -8,6 +8,7 @@ Needs atheris. Keep each find as a case in that parser's tests.
 import contextlib
 import io
 import itertools
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["validator"]):
+with atheris.instrument_imports(include=["validator", "tarfile", "zipfile"]):
     from validator.commands.explain import explain
     from validator.core import shell, values
     from validator.core.deployment import Change
@@ -30,6 +31,7 @@ with atheris.instrument_imports(include=["validator"]):
     from validator.savedmodel.model import DEFAULT_SIGNATURE, Method, Needs, Signature, TensorSpec
     from validator.savedmodel.reader import read_model
     from validator.serving import configs, flags, metrics, releases, rest, usage
+    from validator.storage.archives import unpack
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SERVE = frozenset({"serve"})
@@ -70,6 +72,17 @@ def expected(data: bytes, folder: Path) -> None:
         for signatures in (SIGNATURES, *OTHER_SIGNATURES):
             with contextlib.suppress(ValidatorError):
                 file.expectation_for(recording, signatures)
+
+
+def archive(data: bytes, folder: Path) -> None:
+    """A find is also anything that it leaves beside the folder that it was to fill."""
+    (folder / "model.zip").write_bytes(data)
+    try:
+        unpack(folder / "model.zip", folder / "above" / "unpacked", "the archive")
+    finally:
+        left = {str(path.relative_to(folder)) for path in (*folder.glob("*"), *folder.glob("*/*"))}
+        shutil.rmtree(folder / "above", ignore_errors=True)
+        assert left <= {"model.zip", "above", "above/unpacked"}, left
 
 
 def log(data: bytes, _: Path) -> None:
@@ -118,6 +131,7 @@ TARGETS: dict[str, Callable[[bytes, Path], None]] = {
     "model": model,
     "inputs": inputs,
     "expected": expected,
+    "archive": archive,
     "log": log,
     "binary": binary,
     "text": text,

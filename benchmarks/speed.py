@@ -2,11 +2,12 @@
 
 Usage: python benchmarks/speed.py IMAGE MODELS [ROW...]
 
-MODELS is the folder that export_models.py filled. The rows are small, resnet50, bart_generate and image.
+MODELS is the folder that export_models.py filled. The rows: small, many, resnet50, bart_generate and image.
 """
 
 import json
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -59,6 +60,14 @@ def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
         row(f"{name}: `--fail-fast`, no XLA flag", median((*ours, "--fail-fast"), 3, code=1), None, "3 s")
 
 
+def many_models(image: str, scratch: Path) -> None:
+    for number in range(10):
+        shutil.copytree(HERE.parent / "examples" / "model", scratch / f"model-{number}")
+    ours = (*VALIDATOR, "--image", image, "--model")
+    one, ten = medians([(*ours, scratch / "model-0"), (*ours, scratch)], 5)
+    row("Ten small models in one job, against one", ten, one.seconds, "3 x")
+
+
 def look_once(image: str, streamed: set[str]) -> float:
     """The seconds to read all that we read from an uncached image. Notes the files that are scanned."""
     deployment = Deployment(image=image)
@@ -84,11 +93,14 @@ def first_look(image: str) -> None:
 def main(image: str, models: str, *rows: str) -> None:
     print("| Work | Time | Floor | Ratio | Target | Main process |\n|---|---|---|---|---|---|")
     median((*VALIDATOR, "inspect", "--image", image), 1)  # fills the cache
-    for name in rows or ("small", "resnet50", "bart_generate", "image"):
+    for name in rows or ("small", "many", "resnet50", "bart_generate", "image"):
         if name == "image":
             first_look(image)
             continue
         with tempfile.TemporaryDirectory() as scratch:
+            if name == "many":
+                many_models(image, Path(scratch))
+                continue
             base = HERE.parent / "examples" / "model" if name == "small" else Path(models, name)
             model_rows(name, base.resolve(), image, Path(scratch))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,7 @@ def images(facts: Facts) -> Iterator[Finding]:
 def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, name: str) -> Finding:
     trial = answers.trial
     skip = uncomparable(facts, trial) | uncomparable(first, theirs.trial)
+    skip |= trial.signature.needs.stateful_outputs.keys()
     if skip >= set(trial.signature.outputs):
         return skipped(trial.subject, "Not compared: its answers change from one request to the next")
     calls = list(zip(answers.calls, theirs.calls, strict=False))
@@ -126,7 +127,11 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
             evidence=refused[:2],
         )
     rows = f"{wrong.total:,} {'row' if wrong.total == 1 else 'rows'}"
-    return passed(trial.subject, f"The same answers as {name}, on {rows}", Basis.LIVE, [*labels, *evidence])
+    but = f", except for {listing(sorted(skip))}, which can change between requests" if skip else ""
+    same = passed(
+        trial.subject, f"The same answers as {name}, on {rows}{but}", Basis.LIVE, [*labels, *evidence]
+    )
+    return replace(same, partial=bool(skip))
 
 
 def _judge_floats(

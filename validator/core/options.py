@@ -25,6 +25,7 @@ class Options:
     allow_unverified: tuple[str, ...] = ()
     select: tuple[str, ...] = ()
     ignore: Mapping[str, str] = field(default_factory=dict)  # id or family -> the reason, or ""
+    other_models: frozenset[str] = frozenset()  # recorded requests that name one of these are not ours
 
     def counts(self, check: str) -> bool:
         """Whether this check has a say in the exit code."""

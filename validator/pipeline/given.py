@@ -1,6 +1,6 @@
 """Giving each model the user's requests for it, and the answers that they must get."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,8 +32,13 @@ class GivenFiles:
                 models = self._with_requests(models, path)
         return models
 
-    def add_expected(self, models: Sequence[ServedModel]) -> Sequence[ServedModel]:
-        """Each recorded request goes to exactly one version of one model. Raises UsageError."""
+    def add_expected(
+        self, models: Sequence[ServedModel], absent: Set[str] = frozenset()
+    ) -> Sequence[ServedModel]:
+        """Each recorded request goes to exactly one version of one model, unless it names an `absent` one.
+
+        Raises UsageError.
+        """
         found: dict[Subject, list[Expectation]] = {served.subject: [] for served in models}
         callable_models = [served for served in models if served.model.signatures]
         for path in self._options.expect:
@@ -41,6 +46,8 @@ class GivenFiles:
             if path not in self._recordings:
                 self._recordings[path] = file.recordings()
             for recording in self._recordings[path] if callable_models else ():
+                if recording.address.model in absent:
+                    continue
                 served, expectation = self._route(file, recording, callable_models)
                 found[served.subject].append(expectation)
         # They go first: their answers may depend on the state that other requests leave.

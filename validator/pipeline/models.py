@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,10 +61,15 @@ class ModelReader:
                         entry.name, number, model, labels, batching, lost_links(files, placement, model)
                     )
                 )
-        require_signatures(models, self._options.signatures)
-        given = self._given.add_inputs(models)
-        # A recording for a model that cannot be read would be taken for a mistake in the file.
-        return tuple(given if errors else self._given.add_expected(given)), tuple(errors)
+        listed = {entry.name for entry in configs.model_entries(texts.get("model_config_file", ""))}
+        unread = listed - {served.name for served in models}
+        given: Sequence[ServedModel] = models
+        # What is meant for a model that cannot be read must not be taken for a mistake, and hide the others.
+        with suppress(UsageError) if errors or unread else nullcontext():
+            require_signatures(models, self._options.signatures)
+            given = self._given.add_inputs(given)
+            given = self._given.add_expected(given, unread | self._options.other_models)
+        return tuple(given), tuple(errors)
 
     def _read_model(self, folder: Path, tags: frozenset[str]) -> SavedModel:
         self._progress("Reading the model")

@@ -31,14 +31,14 @@ def gather_answers(server: Server, facts: Facts) -> tuple[Answers, ...]:
                 Answers(trial, _checksum(trial.model), tuple(_first(caller, trial, served, facts)))
             )
         elif first := _counterpart(trial, facts, facts.first_image):
-            calls = _again(caller, trial, first.calls, may_send=not _has_been_written(served, facts))
+            calls = _again(caller, trial, first.calls, may_send=not _depends_on_state(trial, served, facts))
             gathered.append(Answers(trial, _checksum(trial.model), tuple(calls), first))
     return tuple(gathered)
 
 
 def _first(caller: Caller, trial: Trial, served: ServedModel, facts: Facts) -> Iterator[Call]:
     yield from (exchange.first for exchange in trial.answered)
-    if not _has_been_written(served, facts):
+    if not _depends_on_state(trial, served, facts):
         with suppress(ServerGoneError):  # of a request of ours, which then goes to no other image
             yield from sample(caller, trial, served.batching)
 
@@ -61,11 +61,10 @@ def _again(caller: Caller, trial: Trial, first: Sequence[Call], may_send: bool) 
                 return
 
 
-def _has_been_written(served: ServedModel, facts: Facts) -> bool:
-    """After a signature that writes, the answers depend on how often each image was called."""
-    return any(
-        trial.signature.needs.writes for trial in facts.trials if served.subject.overlaps(trial.subject)
-    )
+def _depends_on_state(trial: Trial, served: ServedModel, facts: Facts) -> bool:
+    """Then a further request's answer depends on how often each image was called before."""
+    others = (each for each in facts.trials if each is not trial and served.subject.overlaps(each.subject))
+    return bool(trial.signature.needs.stateful_outputs) or any(each.signature.needs.writes for each in others)
 
 
 def _counterpart(trial: Trial, facts: Facts, first: Facts) -> Answers | None:

@@ -52,7 +52,7 @@ def _findings(
         findings = _with_fixes(workspace, facts, findings, reader)
     workspace.progress(f"Starting the server without {listing(sorted(left_out))}")
     narrowed = replace(workspace, left_out=workspace.left_out | left_out)
-    start = replace(start, options=replace(start.options, write_warmup=None))
+    start = replace(start, options=replace(start.options, write_warmup=None, write_expected=None))
     rest, more = _findings(narrowed, start, RemainingModels(others), reference)
     if not rest.trials and not models_in_the_way(rest) and not rest.left_out:  # it shows nothing of them
         return facts, findings

@@ -1,0 +1,125 @@
+"""Which models a path stands for."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.models import model_path
+from tests.support.running import cli
+from validator.core.progress import silent
+from validator.storage.store import Store
+
+PB = "saved_model.pb"
+
+
+def lay_out(*paths):
+    for path in map(Path, (f"top/{path}" for path in paths)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.mkdir() if path.suffix == ".dir" else path.write_text("content")
+        if path.suffix == ".dir":
+            path.rename(path.with_suffix(""))
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def found(*paths):
+    """Each model as `path` or, if it lies further down, as `enclosing: path`."""
+    with Store(silent) as store:
+        models = store.find([Path(path) for path in paths]).separate
+        texts = (f"{each.enclosing}: {each.path}" if each.enclosing else str(each.path) for each in models)
+        return [store.as_given(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("paths", "models"),
+    [
+        ([PB], ["top"]),
+        ([f"1/{PB}", f"2/{PB}"], ["top"]),
+        (["notes.txt"], ["top"]),
+        ([f"a/1/{PB}", f"b/{PB}", "README.md", f".cache/{PB}"], ["top/a", "top/b"]),
+        ([f"x/a/1/{PB}", f"x/b/1/{PB}", f"c/1/{PB}"], ["top/c", "top/x/a", "top/x/b"]),
+        (["MLmodel", f"data/model/{PB}", "metadata/MLmodel"], ["top: top/data/model"]),
+        (["config.json", "tf_model.h5", f"saved_model/1/{PB}"], ["top: top/saved_model"]),
+        ([f"a/1/{PB}", f"b/data/model/{PB}"], ["top/a", "top/b: top/b/data/model"]),
+        ([f"a/1/{PB}", "checkpoints/checkpoint", "logs/2024/events"], ["top: top/a"]),
+        # A broken model is a model.
+        ([f"a/1/{PB}", "b/1.dir"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", "b/1/variables/variables.index"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", f"b/1/{PB}", "c.dir", "d/model.keras"], ["top/a", "top/b", "top/c", "top/d"]),
+        # These are meant as base paths, and reading them as such fails.
+        ([f"v1/{PB}", f"v2/{PB}"], ["top"]),
+        ([f"1.0/{PB}"], ["top"]),
+        ([f"1/export/{PB}"], ["top"]),
+    ],
+)
+def test_the_models_under_a_folder(paths, models):
+    lay_out(*paths)
+    assert found("top") == models
+
+
+def test_what_is_not_taken_is_named():
+    lay_out(f"a/1/{PB}", f"b/1/{PB}", "docs/index.md", "c.zip")
+    with Store(silent) as store:
+        assert "docs and c.zip" in store.find([Path("top")]).separate[0].notes[0]
+
+
+def test_a_link_back_up_finds_no_model_twice():
+    lay_out(f"x/a/1/{PB}", f"b/1/{PB}")
+    Path("top/x/up").symlink_to("..")
+    assert found("top") == ["top/b", "top/x: top/x/a"]
+
+
+def test_a_model_that_is_given_twice_is_one_and_names_differ():
+    lay_out(f"a/model/1/{PB}", f"b/model/1/{PB}")
+    with Store(silent) as store:
+        given = store.find([Path("top/a/model"), Path("top/b/model/1"), Path("top/a/../a/model")])
+    assert [model.name for model in given.separate] == ["model", "model-2"]
+
+
+@pytest.mark.parametrize("kind", ["gztar", "zip"])
+@pytest.mark.parametrize(
+    ("paths", "models"),
+    [
+        ([PB], ["ARCHIVE"]),
+        ([f"7/{PB}"], ["ARCHIVE"]),
+        ([f"churn/1/{PB}", "__MACOSX/churn/._1"], ["ARCHIVE"]),
+        ([f"export/Servo/1/{PB}"], ["ARCHIVE: ARCHIVE/Servo"]),
+        ([f"a/1/{PB}", f"b/1/{PB}"], ["ARCHIVE/a", "ARCHIVE/b"]),
+    ],
+)
+def test_the_models_in_an_archive(kind, paths, models):
+    lay_out(*paths)
+    name = Path(shutil.make_archive("m", kind, "top")).name
+    assert found(name) == [model.replace("ARCHIVE", name) for model in models]
+
+
+def test_a_folder_of_archives_and_the_copies_are_removed():
+    lay_out(f"1/{PB}")
+    for name in "ab":
+        shutil.make_archive(f"archives/{name}", "gztar", "top")
+    with Store(silent) as store:
+        models = store.find([Path("archives")]).separate
+        assert [(model.name, (model.path / "1" / PB).is_file()) for model in models] == [
+            ("a", True),
+            ("b", True),
+        ]
+    assert not any(model.path.exists() for model in models)
+
+
+def test_inspect_reads_an_archive_and_names_it():
+    shutil.make_archive("m", "zip", model_path("affine"))
+    report = cli("inspect", "--model", "m.zip", "--json", "-").report
+    assert (report["target"]["model"], len(report["signatures"])) == ("m.zip", 1)
+
+
+@pytest.mark.parametrize("option", ["--model", "--baseline"])
+def test_a_damaged_archive_is_one_message(option):
+    archive = Path(shutil.make_archive("m", "gztar", model_path("affine")))
+    archive.write_bytes(archive.read_bytes()[:500])
+    outcome = cli(*(["--model", model_path("affine")] if option == "--baseline" else []), option, "m.tar.gz")
+    assert (outcome.code, outcome.stdout, len(outcome.stderr.splitlines())) == (2, "", 2)
+    assert "m.tar.gz is damaged" in outcome.stderr
