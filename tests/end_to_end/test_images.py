@@ -109,7 +109,7 @@ def test_inspect_shows_what_an_image_offers(image):
     }
 
 
-def test_images_are_compared_side_by_side(image, docker_client):
+def test_a_broken_image_hides_no_other(image, docker_client):
     broken = tiny_image("no-server", Cmd=["/bin/sh"])
     outcome = cli(
         "--model", model_path("affine"), "--image", image, "--image", broken, "--no-reference", "--json", "-"

@@ -12,6 +12,7 @@ from validator.core.report import (
     FlagRow,
     Latency,
     LogNote,
+    ModelRow,
     Performance,
     PlatformRow,
     Report,
@@ -106,6 +107,24 @@ INSPECTED = Report(
     backends=(BackendRow("jax", "0.5.0", ("cpu",), "cuda", "cpu:0"),),
 )
 COMPARED = Comparison((FAILING, PASSING))
+
+
+def of(report, model, image, **row):
+    target = replace(report.target, model=model, image=image)
+    return replace(report, target=target, models=(ModelRow("model", report.verdict, **row),))
+
+
+MODELS = Comparison(
+    (
+        of(PASSING, "models/churn", "serving:1", inputs=12),
+        of(FAILING, "models/fraud", "serving:1"),
+        of(FAILING, "models/rank", "serving:1", expected=3),
+    )
+)
+MODELS_BY_IMAGES = Comparison(
+    (*MODELS.runs, *(of(PASSING, run.target.model, "serving:2") for run in MODELS.runs))
+)
+ONE_SERVER = replace(FAILING, models=(ModelRow("churn", Verdict.PASS), ModelRow("fraud", Verdict.FAIL)))
 EMPTY = Report(Verdict.UNVERIFIED, 3, ())
 
 HOSTILE = (
@@ -145,8 +164,13 @@ def saying(text):
         signatures=(SignatureRow(text, text, {text: text}, {text: text}, (text,), text),),
         backends=(BackendRow(text, text, (text,), text, text),),
         outputs=(text,),
+        models=(ModelRow(text, Verdict.FAIL), ModelRow(text + "2", Verdict.PASS)),
     )
 
 
-ATTACKS = (saying(HOSTILE), Comparison((saying(HOSTILE), saying(HOSTILE))))
-ALL = (FAILING, PASSING, INSPECTED, COMPARED, EMPTY, *ATTACKS)
+ATTACKS = (
+    saying(HOSTILE),
+    Comparison((saying(HOSTILE), saying(HOSTILE))),
+    Comparison((saying(HOSTILE), of(PASSING, HOSTILE + "2", HOSTILE))),
+)
+ALL = (FAILING, PASSING, INSPECTED, COMPARED, MODELS, MODELS_BY_IMAGES, ONE_SERVER, EMPTY, *ATTACKS)

@@ -101,10 +101,10 @@ def test_junit_has_the_counts_and_the_text_that_ci_systems_show():
     assert all(part in failure.text for part in (DISABLED.summary, DISABLED.cause, samples.COMMAND))
 
 
-@pytest.mark.parametrize("result", [COMPARED, samples.ATTACKS[1]])
+@pytest.mark.parametrize("result", [COMPARED, samples.MODELS_BY_IMAGES, *samples.ATTACKS[1:]])
 def test_junit_cases_are_unique_across_images(result):
     names = {(case.classname, case.name) for case in cases_of(result)}
-    assert len(names) == sum(len(run.checks) for run in result.runs)
+    assert len(names) == sum(len(run.checks) + len(run.models) * (len(run.models) > 1) for run in result.runs)
 
 
 def test_markdown_renders_as_findings_and_tables():

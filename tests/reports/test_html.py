@@ -23,6 +23,7 @@ PAGES = {
     "dark": (samples.FAILING, 1100),
     "phone": (samples.FAILING, 360),
     "compared": (samples.COMPARED, 360),
+    "models": (samples.MODELS_BY_IMAGES, 360),
     "hostile": (samples.ATTACKS[1], 360),
 }
 # A frame takes its preferred colour scheme from the element that holds it.

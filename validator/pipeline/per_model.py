@@ -1,6 +1,6 @@
 """With several models: which of the user's files, signatures and baselines are meant for which model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from validator.core.errors import UsageError
 from validator.core.options import Options
 from validator.core.text import listing
 from validator.facts.models import ServedModel
+from validator.inputs.given.files import read_request_file
+from validator.launch.config import DEFAULT_NAME
 from validator.pipeline.models import require_signatures
 from validator.storage.store import GivenModel
 
@@ -31,7 +33,12 @@ def options_by_model(
     versions = {model: _readable(model, bare, read) for model in models}
     if all(versions.values()):
         require_signatures([served for each in versions.values() for served in each], options.signatures)
-    own = {model: replace(bare, signatures=_signatures(options, versions[model])) for model in models}
+    own = {
+        model: replace(
+            bare, signatures=_signatures(options, versions[model]), other_models=_names(models, but=model)
+        )
+        for model in models
+    }
     chosen = dict(own)
     for option in _FILE_OPTIONS:
         for path in getattr(options, option):
@@ -39,6 +46,11 @@ def options_by_model(
                 more: dict[str, Any] = {option: (*getattr(chosen[model], option), path)}
                 chosen[model] = replace(chosen[model], **more)
     return {model: replace(chosen[model], baseline=baseline_of.get(model)) for model in models}
+
+
+def _names(models: Iterable[Model], but: Model = None) -> frozenset[str]:
+    """Any lone model is served as `model`, so a recorded request with that name may be for any of them."""
+    return frozenset(model.name for model in models if model and model is not but) - {DEFAULT_NAME}
 
 
 def _readable(model: Model, options: Options, read: Read) -> Sequence[ServedModel]:
@@ -61,10 +73,13 @@ def _takers(
     versions: Mapping[Model, Sequence[ServedModel]],
     read: Read,
 ) -> list[Model]:
-    """The model that the file is named after, or else each one that its requests fit.
+    """The models that its requests name, the one that it is named after, or else each that its requests fit.
 
     Its answers have no say, or a model that lost an output would not be compared at all.
     """
+    recordings = read_request_file(path).recordings() if option == "expect" else ()
+    if addressed := _names(own) & {recording.address.model for recording in recordings}:
+        return [model for model in own if model and model.name in addressed]
     if named := [model for model in own if model and path.name.startswith(f"{model.name}.")]:
         return [max(named, key=lambda model: len(model.name))]
     takers, misfits = [], []
