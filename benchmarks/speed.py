@@ -3,6 +3,7 @@
 Usage: python benchmarks/speed.py IMAGE MODELS [ROW...]
 
 MODELS is the folder that export_models.py filled. The rows: small, many, resnet50, bart_generate and image.
+The row gpu needs a CUDA image, and runs only when it is named.
 """
 
 import json
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from measuring import VALIDATOR, XLA, Measured, median, medians
@@ -38,13 +40,18 @@ def row(work: str, ours: Measured, floor: float | None, target: str) -> None:
     print(f"| {work} | {ours.seconds:.2f} s | {against} | {target} | {ours.megabytes:.0f} MB |", flush=True)
 
 
-def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
-    small, large = name == "small", name == "bart_generate"
-    repeats, flags = (7, []) if small else (1, [PATIENT, XLA]) if large else (3, [])
+def write_body(base: Path, scratch: Path) -> Path:
     model = read_model(base / "1", frozenset({"serve"}))
     request = next(invent(model, model.signatures["serving_default"]))
     body = scratch / "body.json"
     body.write_text(json.dumps(request_body(request.signature, request.inputs)))
+    return body
+
+
+def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
+    small, large = name == "small", name == "bart_generate"
+    repeats, flags = (7, []) if small else (1, [PATIENT, XLA]) if large else (3, [])
+    body = write_body(base, scratch)
     ours = (*VALIDATOR, "--model", base, "--image", image)
     bare = (*FLOOR, "serve", base, body, image, *flags)
     serve, python, run = medians([bare, (*FLOOR, "python", base, body), (*ours, "--", *flags)], repeats)
@@ -66,6 +73,18 @@ def many_models(image: str, scratch: Path) -> None:
     ours = (*VALIDATOR, "--image", image, "--model")
     one, ten = medians([(*ours, scratch / "model-0"), (*ours, scratch)], 5)
     row("Ten small models in one job, against one", ten, one.seconds, "3 x")
+
+
+def simulation_row(image: str, scratch: Path) -> None:
+    """What the simulated GPU adds to a run. The small model takes no time to load or compile."""
+    base = (HERE.parent / "examples" / "model").resolve()
+    bare = (*FLOOR, "serve", base, write_body(base, scratch), image)
+    ours = (*VALIDATOR, "--model", base, "--image", image, "--allow-unverified", "platform", "--json", "-")
+    serve, without, run = medians([bare, (*ours, "--no-simulate-gpu"), ours], 7)
+    if not run.report["target"]["simulated_gpu"]:
+        raise SystemExit(f"No GPU was simulated on {image}:\n{run.output}")
+    added = replace(run, seconds=run.seconds - without.seconds)
+    row("small: added by the simulated GPU", added, serve.seconds, "1.0 x")
 
 
 def look_once(image: str, streamed: set[str]) -> float:
@@ -92,12 +111,15 @@ def first_look(image: str) -> None:
 
 def main(image: str, models: str, *rows: str) -> None:
     print("| Work | Time | Floor | Ratio | Target | Main process |\n|---|---|---|---|---|---|")
-    median((*VALIDATOR, "inspect", "--image", image), 1)  # fills the cache
+    median((*VALIDATOR, "inspect", "--image", image, "--allow-unverified", "platform"), 1)  # fills the cache
     for name in rows or ("small", "many", "resnet50", "bart_generate", "image"):
         if name == "image":
             first_look(image)
             continue
         with tempfile.TemporaryDirectory() as scratch:
+            if name == "gpu":
+                simulation_row(image, Path(scratch))
+                continue
             if name == "many":
                 many_models(image, Path(scratch))
                 continue

@@ -13,9 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.gpu_images import pose_as
-from tests.support.running import XLA, cli, run
-from validator import format_report
+from tests.support.running import cli
 from validator.checks.catalogue import DECLARED
 
 ROOT = Path(__file__).parents[1]
@@ -84,17 +82,6 @@ def test_the_python_example_and_the_configuration(checkout, image):
     Path("pyproject.toml").write_text(OFFICIAL.sub(image, configuration))
     outcome = cli("--no-reference")
     assert outcome.code == 0 and "clients pad to one shape" in outcome.stdout
-
-
-@pytest.mark.engine
-def test_the_readme_shows_the_real_output_for_bart(image, recordings, monkeypatch):
-    pose_as("2.14.0-gpu", monkeypatch)
-    printed = " ".join(
-        format_report(run(recordings / "models" / "bart_generate", image, flags=[XLA])).split()
-    )
-    shown = next(body for page, body in blocks("console") if page == "README").split("\n", 1)[1]
-    for passage in shown.split("...\n"):
-        assert " ".join(passage.split()) in printed
 
 
 def test_the_reference_of_checks_is_current():

@@ -37,7 +37,7 @@ def facts_for(model, tag="2.18.1-gpu", flags=(XLA,), env=None, **image_changes):
     deployment = Deployment(flags=tuple(flags), env=env or {})
     return Facts(
         deployment,
-        Options(),
+        Options(simulate_gpu=False),
         models=(served,),
         image=image,
         target=PlatformChoice(Platform.CUDA),

@@ -1,7 +1,5 @@
 """What a real server did, judged as if we had run it."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -10,13 +8,8 @@ from tests.support.running import XLA, finding, found, words
 from validator.checks.flag_table import flag_table
 from validator.checks.judge import judge
 from validator.checks.platform_table import platform_table
-from validator.core.findings import Platform
-from validator.facts.facts import PlatformChoice
-from validator.image.cuda import CudaFiles
-from validator.image.scan import Scan
 from validator.savedmodel.reader import read_model
 from validator.serving import metrics
-from validator.serving.markers import find_marker
 
 # recording -> the effects of its flags, the checks that fail, and those that warn
 FLAGS = {
@@ -76,37 +69,6 @@ OLDER_OTHERS = OTHERS | {
     "tensor_content": (["flags.effect"], []),
     "xla_jit_gpu_flag": (["flags.effect"], []),
 }
-# recording on a simulated GPU -> the checks that fail
-CUDA = {
-    "autocluster_off": ["xla.enabled"],
-    "autocluster_on": [],
-    "big_activation": ["platform.memory"],
-    "capability_12_jit": ["platform.tools"],
-    "capability_12_plain": [],
-    "capability_3": ["platform.device"],
-    "depthwise_nchw": [],
-    "hidden": ["env.devices"],
-    "jax_cpu": ["xla.module"],
-    "jax_cuda": [],
-    "jit_cpu_flag": [],
-    "jit_dense": [],
-    "jit_determinant": ["xla.compiles"],
-    "jit_off": ["xla.enabled"],
-    "jit_on": [],
-    "no_compiler_jit": ["xla.compiler"],
-    "no_compiler_on_demand": ["xla.compiler"],
-    "no_compiler_plain": [],
-    "no_cudnn": ["platform.device"],
-    "no_libdevice": ["platform.tools"],
-    "no_libdevice_plain": ["platform.tools"],
-    "no_ptxas": ["platform.tools"],
-    "no_ptxas_plain": [],
-    "on_demand_on": [],
-    "plain": [],
-    "artefact_asserts": [],
-    "artefact_bart_generate": [],
-    "artefact_loop_until": [],
-}
 
 
 def users_effects(facts):
@@ -147,28 +109,6 @@ def test_the_findings_on_an_older_server(recordings, name):
     assert found(findings, "unverified") == []
     if name in OLDER_FLAGS:
         assert users_effects(facts) == OLDER_FLAGS[name][0]
-
-
-def on_the_gpu(recordings, name):
-    """Add what a run learns beside the calls: the image's files, and the device that the log names."""
-    recorded = replay.load(recordings, name, replay.CUDA)
-    facts = replay.facts_of(recordings, name, replay.CUDA)
-    lacks = recorded["image_lacks"]
-    tools = {tool: f"/cuda/{tool}" for tool in ("ptxas", "libdevice") if tool != lacks}
-    scan = Scan(cpu_compiler=True, cuda_compiler=lacks != "compiler", cuda_device=True, binary="/server")
-    image = replace(facts.image, scan=scan, cuda=CudaFiles("/cuda/libcudart.so.12", **tools))
-    run = replace(facts.run, markers=dict(filter(None, map(find_marker, recorded["stderr"]))))
-    return replace(facts, target=PlatformChoice(Platform.CUDA, gpus_requested=True), image=image, run=run)
-
-
-def test_no_cuda_recording_is_left_out(recordings):
-    """But for one in which the simulation itself aborts the server, which no check can tell yet."""
-    assert replay.load_all(recordings, replay.CUDA).keys() - CUDA.keys() == {"artefact_conv_nchw"}
-
-
-@pytest.mark.parametrize("name", CUDA)
-def test_the_failures_on_a_simulated_gpu(recordings, name):
-    assert found(judge(on_the_gpu(recordings, name)), "fail") == CUDA[name]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,16 @@ from validator.settings.table import VALIDATION, filled
 
 PARAMETERS = inspect.signature(validator.validate).parameters
 # By metavar: a value that differs from every default. Any other option takes "x".
-TEXTS = {"K=V": "A=1", "SRC:DST": "/a:/b", "SIZE": "1g", "N": "2", "SECONDS": "2", "X": "2", "MS": "2"}
+TEXTS = {
+    "K=V": "A=1",
+    "SRC:DST": "/a:/b",
+    "SIZE": "1g",
+    "N": "2",
+    "SECONDS": "2",
+    "X": "2",
+    "MS": "2",
+    "GPU": "t4",
+}
 
 
 @pytest.fixture

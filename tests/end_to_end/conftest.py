@@ -16,11 +16,11 @@ def derive(docker_client, image, monkeypatch):
     monkeypatch.setattr("validator.pipeline.image.scan_server", lambda *_: Scan())
     tags = []
 
-    def build(*lines, files=None):
+    def build(*lines, files=None, base=image):
         context = io.BytesIO()
         with tarfile.open(fileobj=context, mode="w") as archive:
             for name, content in {
-                "Dockerfile": "\n".join([f"FROM {image}", *lines]),
+                "Dockerfile": "\n".join([f"FROM {base}", *lines]),
                 **(files or {}),
             }.items():
                 if isinstance(content, Path):

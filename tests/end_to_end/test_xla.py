@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from tests.support.gpu_images import pose_as
-from tests.support.running import XLA, assert_passes, finding, found, run, the_failure, words
+from tests.support.running import XLA, assert_passes, finding, run, the_failure, words
 
 pytestmark = pytest.mark.engine
 
@@ -96,9 +96,9 @@ def test_canaries_get_a_launch_of_their_own_where_the_server_does_not_poll(image
     assert (report.platforms["cpu"].basis, report.platforms["cpu"].enabled) == ("live", False)
 
 
-def test_bart_on_the_facts_of_2_14_gpu(image, recordings, monkeypatch):
+def test_without_a_simulation_the_release_fails_bart(image, recordings, monkeypatch):
     pose_as("2.14.0-gpu", monkeypatch)
-    report = run(recordings / "models" / "bart_generate", image, flags=[XLA])
+    report = run(recordings / "models" / "bart_generate", image, flags=[XLA], simulate_gpu=False)
     text = words(the_failure(report, "xla.compiler"))
     for phrase in (
         "XlaDynamicUpdateSlice",
@@ -111,11 +111,3 @@ def test_bart_on_the_facts_of_2_14_gpu(image, recordings, monkeypatch):
         assert phrase in text
     assert (report.target.platform, report.platforms["cuda"].compiler) == ("cuda", "missing")
     assert row(report, XLA).effect == "inert"
-
-
-def test_bart_on_the_facts_of_2_18_gpu(image, recordings, monkeypatch):
-    pose_as("2.18.1-gpu", monkeypatch)
-    report = run(recordings / "models" / "bart_generate", image, flags=[XLA], allow_unverified=["platform"])
-    assert (report.verdict, report.exit_code) == ("unverified", 0)
-    assert (found(report, "unverified"), found(report, "fail")) == (["platform.device"], [])
-    assert report.platforms["cuda"].compiler == "linked"

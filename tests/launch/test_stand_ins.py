@@ -4,12 +4,14 @@ import importlib.util
 import json
 import re
 import subprocess
+from functools import reduce
 from pathlib import Path
 
 import pytest
 
 from validator.core.gpus import gpu_model
 from validator.launch.simulated_gpu import stand_ins
+from validator.serving.gpu_log import GpuLog
 
 HERE = Path(__file__).parent
 GPU = gpu_model("8.6:4g")
@@ -122,4 +124,4 @@ def test_tensorflow_runs_each_librarys_operations_to_their_end(built_stand_ins, 
     done = subprocess.run([*command, cuda_image, "/tests/gpu_operations.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]
     assert {device[-5:] for device in json.loads(done.stdout).values()} == {"GPU:0"}
-    assert stand_ins.peak_memory(done.stderr.splitlines()) >= 8**4 * 4
+    assert reduce(GpuLog.with_line, done.stderr.splitlines(), GpuLog()).peak_memory >= 8**4 * 4

@@ -12,6 +12,7 @@ from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
 from validator.facts.facts import Facts
 from validator.facts.run import Route
+from validator.image.cuda import DATA_FOLDER_FLAG
 from validator.serving import environment
 
 _UNREAD = {"PJRT_DEVICE": "PyTorch/XLA", "JAX_PLATFORMS": "JAX", "JAX_PLATFORM_NAME": "JAX"}
@@ -88,6 +89,8 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
     """The cause and the fix."""
     env = facts.env
     if name == "XLA_FLAGS":
+        if facts.platform is Platform.CUDA and DATA_FOLDER_FLAG in env[name]:  # ordinary kernels use it too
+            return None
         if facts.command_line and not facts.command_line.xla and not any(c.reply.ok for c in facts.canaries):
             return "It configures XLA's compiler, and XLA is off.", "Turn XLA on, or unset the variable."
         if facts.platform is Platform.CPU and all(

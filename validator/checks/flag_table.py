@@ -155,6 +155,8 @@ def _xla(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
     if not state:
         return None
     evidence = ["with it, a canary compiles"]
+    if table[Platform.CUDA].basis is Basis.SIMULATED and table[Platform.CUDA].enabled:
+        evidence.append("XLA is on for the simulated GPU too")
     if argument.name != CPU_XLA and facts.platform is Platform.CPU:
         evidence.append("despite its name, it turns XLA on for the CPU too")
     without_flag = facts.canary_results.without_xla_flags

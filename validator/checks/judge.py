@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from validator.checks.catalogue import CHECKS
 from validator.checks.check import Check, lines, problem, skipped
+from validator.checks.simulated_faults import simulated_faults
 from validator.core.errors import BrokenError
 from validator.core.findings import SERVER, Basis, Finding, Status, Subject
 from validator.facts.errors import StageError
@@ -27,7 +28,7 @@ def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
             table.put(check.id, finding)
     for error in facts.errors:
         table.put(error.check, finding_for(error))
-    for fault in facts.faults:
+    for fault in (*facts.faults, *simulated_faults(facts)):
         _account_for(fault, facts, table)
     for check in CHECKS:
         if note_unreached and check.essential and not table.about(check.id, SERVER):
@@ -83,7 +84,8 @@ def _account_for(fault: Fault, facts: Facts, table: "_FindingTable") -> None:
         cause = next((check for check in failed if not table.blocker(check, subject)), failed[0])
         for finding in table.failures(cause, subject):
             more = [fault.evidence] if len(finding.evidence) < _MOST_EVIDENCE else []
-            table.put(cause, replace(finding, basis=Basis.LIVE, evidence=lines([*finding.evidence, *more])))
+            basis = Basis.LIVE if finding.basis is Basis.LIVE else fault.basis
+            table.put(cause, replace(finding, basis=basis, evidence=lines([*finding.evidence, *more])))
         if cause != named:
             table.explained_by[named] = cause
     elif not any(finding.blocked_by for finding in table.about(named, subject)):
@@ -95,7 +97,7 @@ def _account_for(fault: Fault, facts: Facts, table: "_FindingTable") -> None:
                 Status.FAIL,
                 subject,
                 summary,
-                Basis.LIVE,
+                fault.basis,
                 cause=diagnosis.cause,
                 fix=diagnosis.fix,
                 evidence=[fault.evidence],

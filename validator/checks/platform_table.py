@@ -1,12 +1,14 @@
 """For the CPU and for CUDA: is XLA's compiler there, and may it compile?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from validator.checks.simulated_faults import simulated_faults
 from validator.core.findings import Basis, Platform
 from validator.core.report import Compiler, PlatformRow
 from validator.diagnosis.diagnosis import Diagnosis
 from validator.facts.facts import Facts
-from validator.facts.run import Route
+from validator.facts.run import Canary, Route
 from validator.image.facts import ImageFacts
 from validator.serving import releases
 from validator.serving.flags import CPU_XLA, GPU_XLA
@@ -15,26 +17,43 @@ _SWITCH = "one switch serves every device, and the CPU canary shows it {}"
 
 
 def platform_table(facts: Facts) -> dict[Platform, PlatformRow]:
-    """Live evidence wins, then the binary, then the release."""
+    """Live evidence wins, then the simulated GPU, then the binary, then the release."""
     if facts.image is None:
         return {Platform.CPU: PlatformRow(), Platform.CUDA: PlatformRow()}
     cpu = _live(facts, Platform.CPU) or _static_cpu(facts.image)
-    cuda = _live(facts, Platform.CUDA) or _static_cuda(facts.image, facts.runtime.on_host)
+    cuda = (
+        _live(facts, Platform.CUDA) or _simulated(facts) or _static_cuda(facts.image, facts.runtime.on_host)
+    )
     if cuda.compiler is Compiler.LINKED and cpu.enabled is not None:
         evidence = (*cuda.evidence, _SWITCH.format("on" if cpu.enabled else "off"))
         cuda = replace(cuda, enabled=cpu.enabled, evidence=evidence)
     return {Platform.CPU: cpu, Platform.CUDA: cuda}
 
 
-def _live(facts: Facts, platform: Platform) -> PlatformRow | None:
-    canaries = [canary for canary in facts.canaries if canary.platform == platform]
+def _simulated(facts: Facts) -> PlatformRow | None:
+    if facts.simulation is None:
+        return None
+    row = _from_canaries(facts.simulation.canaries)
+    if row:
+        first, *others = row.evidence
+        row = replace(row, evidence=(f"on the simulated GPU, {first}", *others))
+    for fault in simulated_faults(facts):  # the model's own errors, for want of a canary
+        if fault.diagnosis.check.startswith("xla.") and _on(fault.diagnosis, Platform.CUDA):
+            row = row or _from_error(fault.diagnosis, (fault.evidence,))
+    return row and replace(row, basis=Basis.SIMULATED)
+
+
+def _from_canaries(canaries: Sequence[Canary]) -> PlatformRow | None:
     by_route = {canary.route: canary for canary in reversed(canaries)}
     evidence = tuple(line for route in Route if route in by_route for line in by_route[route].evidence)
     if any(canary.works for canary in canaries):
         return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
-    for canary in canaries:
-        if row := _from_error(canary.diagnosis, evidence):
-            return row
+    return next(filter(None, (_from_error(canary.diagnosis, evidence) for canary in canaries)), None)
+
+
+def _live(facts: Facts, platform: Platform) -> PlatformRow | None:
+    if row := _from_canaries([canary for canary in facts.canaries if canary.platform == platform]):
+        return row
     if platform is not (Platform.CUDA if facts.gpu_evidence else Platform.CPU):
         return None
     for fault in facts.faults:  # the model's own errors, for want of a canary
@@ -54,7 +73,7 @@ def _from_error(diagnosis: Diagnosis | None, evidence: tuple[str, ...]) -> Platf
         return None
     if diagnosis.rule == "xla-disabled":
         return PlatformRow(Compiler.REGISTERED, Basis.LIVE, False, evidence)
-    if diagnosis.rule in ("libdevice-missing", "ptxas-missing"):
+    if diagnosis.rule in ("libdevice-missing", "ptxas-missing", "ptxas-too-old"):
         return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
     no_xla = diagnosis.rule == "op-not-registered" and diagnosis.details.get("op", "").startswith("Xla")
     if diagnosis.rule == "xla-no-compiler" or no_xla:

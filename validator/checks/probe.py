@@ -56,7 +56,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     refused = [exchange for exchange in trial.exchanges if not exchange.first.reply.ok]
     theirs = [exchange for exchange in refused if exchange.request.origin is Origin.GIVEN]
     python_takes = [exchange for exchange in refused if facts.reference_for(exchange).outputs is not None]
-    if any(facts.comes_from_lack_of_gpu(exchange.first.diagnosis) for exchange in refused):
+    if facts.runs_only_on_gpu(trial):
         return skipped(subject, "The signature runs only on a GPU", "platform.device")
     if broken := [e.first for e in refused if e.first.reply.status in (MALFORMED, NO_CONNECTION)]:
         return problem(

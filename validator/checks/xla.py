@@ -6,7 +6,7 @@ from validator.checks.check import check, passed, problem, skipped
 from validator.checks.platform_table import platform_table
 from validator.core.deployment import Change
 from validator.core.findings import SERVER, Basis, Finding, Platform, Status, Subject
-from validator.core.report import Compiler, Source
+from validator.core.report import Compiler, PlatformRow, Source
 from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.run import Route
@@ -47,7 +47,6 @@ def _flag_to_add(facts: Facts) -> str:
 def compiler(facts: Facts) -> Iterator[Finding]:
     if facts.platform is None:
         return
-    ran_on_target = facts.platform is Platform.CPU or facts.gpu_evidence
     row, name = platform_table(facts)[facts.platform], facts.platform.name
     for subject, needs in _needing_xla(facts):
         evidence = [*(f"needs XLA: {reason}" for reason in reasons_for_xla(needs)[:3]), *row.evidence]
@@ -55,7 +54,7 @@ def compiler(facts: Facts) -> Iterator[Finding]:
             yield skipped(subject, f"Nothing shows whether the server has the {name} compiler")
         elif row.compiler is not Compiler.MISSING:
             yield passed(subject, f"The {name} compiler is {row.compiler}", row.basis, evidence)
-        elif subject in facts.answered and ran_on_target and not needs.xla_ops:
+        elif subject in _answered_on_target(facts) and not needs.xla_ops and row.basis is not Basis.SIMULATED:
             yield problem(
                 WARN,
                 subject,
@@ -172,7 +171,7 @@ def enabled(facts: Facts) -> Iterator[Finding]:
             yield passed(
                 subject,
                 "XLA compilation is on",
-                Basis.LIVE if shown else None,
+                _basis_of_switch(shown),
                 shown.evidence if shown else (),
             )
         elif shown or subject not in facts.answered:
@@ -190,8 +189,20 @@ def enabled(facts: Facts) -> Iterator[Finding]:
     evidence = [f"TF_XLA_FLAGS={facts.env['TF_XLA_FLAGS']}"] if facts.env.get("TF_XLA_FLAGS") else []
     for subject, _, signature in facts.signatures():
         if not signature.needs.xla:
-            too_small_to_cluster = subject in facts.answered and facts.platform is Platform.CPU
+            too_small_to_cluster = subject in _answered_on_target(facts)
             yield _disabled(facts, subject, summary, WARN if too_small_to_cluster else FAIL, evidence)
+
+
+def _basis_of_switch(shown: PlatformRow | None) -> Basis | None:
+    if shown is None:
+        return None
+    return Basis.SIMULATED if shown.basis is Basis.SIMULATED else Basis.LIVE
+
+
+def _answered_on_target(facts: Facts) -> frozenset[Subject]:
+    if facts.platform is Platform.CPU or facts.gpu_evidence:
+        return facts.answered
+    return facts.simulation.completed if facts.simulation else frozenset()
 
 
 def _disabled(facts: Facts, subject: Subject, summary: str, status: Status, evidence: list[str]) -> Finding:
@@ -235,6 +246,11 @@ def routes(facts: Facts) -> Iterator[Finding]:
         Route.ON_DEMAND: any(need.xla_ops for need in needs),
         Route.CLUSTER: facts.clustering.acts_on(facts.platform),
     }
+    for canary in facts.simulation.canaries if facts.simulation else ():
+        if taken[canary.route] and canary.reply.ok:  # platform.tools judges one that failed
+            yield passed(
+                str(canary.route), "A test model ran on the simulated GPU", Basis.SIMULATED, canary.evidence
+            )
     for canary in facts.canaries:
         if canary.platform is not facts.platform or not taken[canary.route]:
             continue

@@ -36,8 +36,10 @@ def _named(*names: str) -> list[Setting]:
 
 
 _SPEC = (*_named("image", "model", "env"), *table.DEFINITION, FLAGS)
+_PLATFORM = _named("platform", "gpu-model", "simulate-gpu")
 _SERVER = (
-    *_named("image", "deployment", "service", "server-binary", "platform"),
+    *_named("image", "deployment", "service", "server-binary"),
+    *_PLATFORM,
     *HOW,
     *table.START,
     *table.KUBERNETES,
@@ -66,7 +68,7 @@ COMMANDS = {
     "build": Command(
         "build --image BASE (--tag NAME | --output FILE.sif) [options] [-- SERVER FLAGS...]",
         "build a serving image, and validate it",
-        (*_SPEC, *table.DESTINATION, *_named("platform"), *HOW, *PROBES, *VERDICT, *REPORTS),
+        (*_SPEC, *table.DESTINATION, *_PLATFORM, *HOW, *PROBES, *VERDICT, *REPORTS),
     ),
     "backends": Command(
         "backends [--image REF | --python PATH] [options]",

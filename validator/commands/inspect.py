@@ -93,6 +93,7 @@ def _needs(needs: Needs) -> tuple[str, ...]:
         ),
         *(f"Python, for {site}" for site in needs.python_ops),
         *(f"a {kind}, for {site}" for kind, site in needs.pinned.items() if kind != "CPU"),
+        *(f"probably a GPU, for the channels-first {site}" for site in needs.channels_first),
         *(f"the file {path}" for path in needs.fixed_paths),
         *(f"to write {path}" for path in needs.written_paths),
     )

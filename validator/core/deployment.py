@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from validator.core.declared import Declared
+
+if TYPE_CHECKING:
+    from validator.core.gpus import GpuModel
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Deployment:
     runtime: str = "auto"
     pull: str = "missing"
     platform: str = "auto"
+    gpu_model: "GpuModel | None" = None
     entrypoint: tuple[str, ...] | None = None  # None keeps the image's
     flags: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)

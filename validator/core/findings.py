@@ -23,6 +23,7 @@ class Status(Word):
 
 class Basis(Word):
     LIVE = "live"  # the server did it
+    SIMULATED = "simulated"  # it did so on a simulated GPU
     BINARY = "binary"  # read from the image
     MODEL = "model"  # read from the model's files
     RELEASE = "release"  # looked up by version

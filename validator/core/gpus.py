@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from validator.core import values
+from validator.core.text import size
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,11 @@ class GpuModel:
     name: str
     capability: tuple[int, int]  # the compute capability: major, minor
     memory: int  # bytes
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]}, {size(self.memory)})"
+        )
 
 
 def _gpu(name: str, major: int, minor: int, mebibytes: int) -> GpuModel:

@@ -18,6 +18,7 @@ class Options:
     write_warmup: Path | None = None
     reference: bool = True
     verify_fix: bool = True
+    simulate_gpu: bool = True
     trust_model: bool = False  # let a model that touches other files run on this machine
     fail_fast: bool = False
     strict: bool = False

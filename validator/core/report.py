@@ -68,6 +68,7 @@ class Target:
     model: str | None = None
     added: tuple[str, ...] = ()  # the flags that we added to the launch
     notes: tuple[str, ...] = ()  # what the reader must know, such as that no image was checked
+    simulated_gpu: str | None = None  # the one on which the server created a device
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,7 @@ class Performance:
     memory_measure: MemoryMeasure | None = None  # what `peak_memory_bytes` is
     page_cache_bytes: int | None = None  # of the container's charge, after the requests
     suggested_memory_limit_bytes: int | None = None
+    simulated_gpu_memory_bytes: int | None = None  # the peak; a real GPU needs at least this
 
 
 def describe_memory(performance: Performance) -> str | None:

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from validator.core.deployment import Deployment
-from validator.core.findings import SERVER, Platform, Subject
+from validator.core.devices import hides_gpus
+from validator.core.findings import SERVER, Basis, Platform, Subject
 from validator.core.options import Options
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.diagnosis.match import diagnose
@@ -14,6 +15,7 @@ from validator.facts.errors import StageError
 from validator.facts.job import Answers, Job
 from validator.facts.models import ConfigFacts, ServedModel
 from validator.facts.run import Canary, CanaryResults, Run, Warmup, WrittenAnswers
+from validator.facts.simulation import Simulation
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.facts.wiring import Wiring
 from validator.image.facts import ImageFacts
@@ -48,6 +50,7 @@ class Fault:
     diagnosis: Diagnosis
     evidence: str
     at_start: bool = False
+    basis: Basis = Basis.LIVE
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Facts:
     run: Run | None = None
     wiring: Wiring | None = None
     canary_results: CanaryResults = field(default_factory=CanaryResults)
+    simulation: Simulation | None = None
     references: Mapping[Exchange, ReferenceAnswer] = field(default_factory=dict)
     answers: tuple[Answers, ...] = ()  # to be compared between images
     sample_requests: Mapping[Subject, Path] = field(default_factory=dict)  # files for the user to fill in
@@ -130,6 +134,23 @@ class Facts:
         logged = [run.markers.get(Marker.GPU_CREATED) for run in self.runs]
         placed = [canary.evidence[-1] for canary in self.canaries if canary.platform is Platform.CUDA]
         return next(filter(None, (*logged, *placed)), None)
+
+    @property
+    def may_simulate(self) -> bool:
+        """Whether the target is a GPU that this run lacks, and that the server could use."""
+        if self.platform is not Platform.CUDA or self.target.gpus_requested or self.gpu_evidence:
+            return False
+        built_without_cuda = self.image is not None and self.image.scan.cuda_device is False
+        return self.options.simulate_gpu and not built_without_cuda and not hides_gpus(self.env)
+
+    def runs_only_on_gpu(self, trial: Trial) -> bool:
+        """Whether the CPU refused a signature for what the target's GPU may well do."""
+        calls = [exchange.first for exchange in trial.exchanges]
+        if any(self.comes_from_lack_of_gpu(call.diagnosis) for call in calls):
+            return True
+        lacks_gpu = self.platform is Platform.CUDA and not self.gpu_evidence
+        unimplemented = any(call.reply.status == "UNIMPLEMENTED" and not call.fault for call in calls)
+        return lacks_gpu and unimplemented and bool(trial.signature.needs.channels_first)
 
     def comes_from_lack_of_gpu(self, diagnosis: Diagnosis | None) -> bool:
         """Whether an error may come only from running on the CPU what is meant for a GPU."""

@@ -9,6 +9,7 @@ from validator.diagnosis.diagnosis import Diagnosis, Entry
 from validator.facts.memory import Memory
 from validator.facts.trial import Call, Trial
 from validator.runtimes.interface import Exit
+from validator.serving.gpu_log import GpuLog
 from validator.serving.markers import Marker
 from validator.serving.reply import Reply
 
@@ -74,6 +75,7 @@ class Run:
     fatal_call: FatalCall | None = None
     flag_effects: Mapping[str, str] = field(default_factory=dict)  # flag -> what we saw of its effect
     canaries: tuple[Canary, ...] = ()
+    gpu_log: GpuLog = field(default_factory=GpuLog)
 
     def entries(self, *rules: str) -> list[Entry]:
         return [entry for entry in self.log if entry.diagnosis and entry.diagnosis.rule in rules]

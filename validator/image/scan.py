@@ -63,7 +63,7 @@ def scan(binary: str, env: Mapping[str, str], view: ImageView) -> Scan:
         for name in linkage.needed:
             if _THIRD_PARTY.match(name):
                 continue
-            library = _library(name, (*folders, *env.get("LD_LIBRARY_PATH", "").split(":")), view)
+            library = find_library(name, (*folders, *env.get("LD_LIBRARY_PATH", "").split(":")), view)
             if library is None or len(seen) > MAX_LIBRARIES:
                 complete = False
             elif library not in seen:
@@ -107,7 +107,9 @@ def _search_folders(path: str, linkage: elf.Linkage) -> list[str]:
     return linkage.search.replace("${ORIGIN}", origin).replace("$ORIGIN", origin).split(":")
 
 
-def _library(name: str, folders: Iterable[str], view: ImageView) -> str | None:
+def find_library(name: str, folders: Iterable[str], view: ImageView) -> str | None:
+    """Where the dynamic linker finds it: in `folders`, or else in its own."""
+
     def among(places: Iterable[str]) -> str | None:
         paths = (posixpath.normpath(posixpath.join(place, name)) for place in places if place.startswith("/"))
         info = view.first_file(list(dict.fromkeys(paths)))

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from validator.core.declared import GrpcHealth, HttpGet
 from validator.core.deployment import Deployment, Mount
 from validator.core.files import open_to_all
+from validator.core.findings import Platform
 from validator.core.report import Source
 from validator.core.secrets import hidden_variables
 from validator.facts.run import Ports
@@ -21,6 +22,7 @@ from validator.runtimes.launches import missing_mount_points
 from validator.serving import configs, metrics
 from validator.serving.configs import ModelEntry
 from validator.serving.flags import CommandLine
+from validator.serving.gpu_log import LIBRARY_LOGGING
 
 _MONITORING_FILE = "monitoring"
 
@@ -69,7 +71,7 @@ def plan_launch(
     launch = Launch(
         args=_arguments(image, passed),
         entrypoint=image.info.launch_entrypoint,
-        env=deployment.env,
+        env={**_device_variables(image, deployment), **deployment.env},
         mounts=tuple(sorted(mounts, key=lambda mount: mount.target.count("/"))),
         claims=tuple(claims),
         ports=tuple(
@@ -104,6 +106,15 @@ def plain_launch(
         ports=tuple(port for port in (line.number("port"), line.number("rest_api_port")) if port),
         resources=deployment.resources,
     )
+
+
+def _device_variables(image: ImageFacts, deployment: Deployment) -> dict[str, str]:
+    """With a GPU, have the log name a missing library. With `--platform cpu`, hide any GPU."""
+    if deployment.resources.gpus or image.info.resources.gpus:
+        return {} if "TF_CPP_VMODULE" in image.command.env else {"TF_CPP_VMODULE": LIBRARY_LOGGING}
+    if deployment.platform == Platform.CPU and image.scan.cuda_device is not False:
+        return {"CUDA_VISIBLE_DEVICES": "-1"}
+    return {}
 
 
 def _arguments(image: ImageFacts, flags: Sequence[str]) -> tuple[str, ...] | None:

@@ -13,6 +13,7 @@ from validator.diagnosis.triage import Triage
 from validator.facts.run import Ports
 from validator.launch.process import ProcessWatch
 from validator.runtimes.interface import UNSEEN_EXIT, Exit, Instance
+from validator.serving.gpu_log import GpuLog
 from validator.serving.markers import Marker, find_marker
 from validator.serving.metrics import Metrics
 from validator.serving.status import VersionStatus
@@ -45,6 +46,7 @@ class Server:
         self.triage = Triage()
         self.tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
         self.markers: dict[Marker, str] = {}
+        self.gpu_log = GpuLog()
         self.load_seconds: float | None = None
         self.has_logged = False  # the server itself, as opposed to the entrypoint
         self.load_errors: dict[Subject, str] = {}  # of the versions that failed while the server went on
@@ -66,6 +68,7 @@ class Server:
                 self._no_rest = True
             elif diagnosis and diagnosis.fatal_at_start:
                 self._cannot_start = True
+            self.gpu_log = self.gpu_log.with_line(line)
             if found := find_marker(line):
                 self.markers.setdefault(*found)
             self.has_logged |= bool(found) or self._cannot_start or _OWN_LINE.search(line) is not None

@@ -53,6 +53,7 @@ class Started:
             has_rest=server.rest is not None,
             load_seconds=server.load_seconds,
             load_errors=dict(server.load_errors),
+            gpu_log=server.gpu_log,
         )
 
 

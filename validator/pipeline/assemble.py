@@ -9,6 +9,7 @@ from validator.checks.model_table import model_table
 from validator.checks.performance import performance_of
 from validator.checks.platform_table import platform_table
 from validator.checks.selection import with_gaps
+from validator.checks.simulation import simulation_notes
 from validator.checks.verdict import exit_code, with_waivers
 from validator.core.findings import Finding
 from validator.core.redact import redact
@@ -48,7 +49,9 @@ def assemble(
         outputs=tuple(str(path) for path in _outputs(facts)),
     )
     if run and command != CommandName.INSPECT:
-        report = replace(report, performance=performance_of(run))
+        gpu_memory = facts.simulation.peak_memory if facts.simulation else None
+        performance = replace(performance_of(run), simulated_gpu_memory_bytes=gpu_memory)
+        report = replace(report, performance=performance)
     if command is CommandName.VALIDATE:
         report = replace(report, models=model_table(facts, checks))
     return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
@@ -68,6 +71,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     notes = [*deployment.notes, *(image.info.notes if image else ()), *facts.config.notes]
     given = facts.job.model
     notes += given.notes if given else ()
+    notes += simulation_notes(facts)
     model = (given.enclosing if given else None) or deployment.model
     if declared := deployment.declared:
         notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.not_applied]
@@ -92,6 +96,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
         model=str(model) if model else None,
         added=tuple(argument.text for argument in arguments if argument.source is Source.VALIDATOR),
         notes=tuple(notes),
+        simulated_gpu=str(facts.simulation.gpu) if facts.simulation and facts.simulation.has_gpu else None,
     )
 
 

@@ -41,7 +41,7 @@ def canaries_beside(
         return CanaryResults()
     workspace.progress("Running canaries")
     doubted = _ops_in_doubt(facts, ops)
-    if not _load(workspace, started, [_XLA, _OPS] if doubted else [_XLA]):
+    if not load_beside(workspace, started, [_XLA, _OPS] if doubted else [_XLA]):
         return CanaryResults()
     missing = missing_ops(started.server, _OPS, doubted) if doubted else None
     return CanaryResults(_run_xla_canary(started, _XLA, facts), missing_ops=missing)
@@ -59,7 +59,7 @@ def canaries_alone(
     causes = {fault.diagnosis.check for fault in facts.faults}
     doubted = _ops_in_doubt(facts, ops)
     if results.missing_ops is None and doubted and (loaded or "image.ops" in causes):
-        with _start_alone(workspace, image, facts.deployment, _OPS) as started:
+        with start_alone(workspace, image, facts.deployment, _OPS) as started:
             if started.ready:
                 results = replace(
                     results, missing_ops=missing_ops(started.server, _name_in(started), doubted)
@@ -82,7 +82,7 @@ def _xla_canary_alone(
     workspace: Workspace, image: ImageFacts, facts: Facts, flags: Sequence[str] = ()
 ) -> Run:
     def launch() -> Run:
-        with _start_alone(workspace, image, facts.deployment, _XLA, flags) as started:
+        with start_alone(workspace, image, facts.deployment, _XLA, flags) as started:
             return _run_xla_canary(started, _name_in(started), facts)
 
     return workspace.once(f"XLA canary {flags}", facts.deployment, launch)
@@ -102,7 +102,7 @@ def _ops_in_doubt(facts: Facts, ops: Sequence[str]) -> dict[str, int]:
     return {op: number for number, op in enumerate(ops) if missed or not is_core_op(op)}
 
 
-def _load(workspace: Workspace, started: Started, names: Sequence[str]) -> bool:
+def load_beside(workspace: Workspace, started: Started, names: Sequence[str]) -> bool:
     """Load canaries into a running server, which finds them at its next poll of the file system."""
     server, line, grpc = started.server, started.command_line, started.server.grpc
     polls_soon = line.number("file_system_poll_wait_seconds") in (1, 2)
@@ -113,7 +113,7 @@ def _load(workspace: Workspace, started: Started, names: Sequence[str]) -> bool:
     return server.call(lambda timeout: grpc.load(entries, min(timeout, _LOAD_TIMEOUT))).ok
 
 
-def _start_alone(
+def start_alone(
     workspace: Workspace, image: ImageFacts, deployment: Deployment, name: str, flags: Sequence[str] = ()
 ) -> AbstractContextManager[Started]:
     """A launch with the deployment's flags and environment, and then `flags`, that serves one canary."""

@@ -50,7 +50,7 @@ def _needs_a_request(facts: Facts, trial: Trial) -> bool:
     if trial.answered or not trial.finished or any(fault.subject == trial.subject for fault in facts.faults):
         return False
     ours = _invented(trial)
-    needs_gpu = any(facts.comes_from_lack_of_gpu(exchange.first.diagnosis) for exchange in ours)
+    needs_gpu = facts.runs_only_on_gpu(trial)
     valid = any(facts.reference_for(exchange).outputs is not None for exchange in ours)
     return bool(ours) and not needs_gpu and not valid
 

@@ -30,6 +30,7 @@ from validator.pipeline.models import ModelReader, mounted_too_high, read_baseli
 from validator.pipeline.outputs import write_sample_requests, write_warmup
 from validator.pipeline.probing import probe_server
 from validator.pipeline.reference import ReferenceRunner, SharedReference
+from validator.pipeline.simulation_task import SimulationTask
 from validator.pipeline.upgrade import gather_answers
 from validator.pipeline.weights import reading_weights
 from validator.probes.wiring import probe_wiring
@@ -99,10 +100,14 @@ def image_stages(workspace: Workspace, facts: Facts) -> Iterator[Facts]:
     yield facts
     ops = canaries.write_canaries(workspace, image, facts)
     workspace.progress("Running canaries")
-    results = canaries.canaries_alone(workspace, image, facts, ops)
-    facts = replace(facts, run=results.run, canary_results=results)
-    yield facts
-    yield replace(facts, canary_results=canaries.canaries_without_xla_flags(workspace, image, facts))
+    with SimulationTask(workspace) as simulation:
+        simulation.start_early(facts)
+        results = canaries.canaries_alone(workspace, image, facts, ops)
+        facts = replace(facts, run=results.run, canary_results=results)
+        yield facts
+        facts = replace(facts, canary_results=canaries.canaries_without_xla_flags(workspace, image, facts))
+        yield facts
+        yield replace(facts, simulation=simulation.collect(facts))
 
 
 def serving_stages(
@@ -153,7 +158,9 @@ def _launch_stages(
     with (
         ReferenceRunner(options, workspace.deadline, shared) as reference,
         reading_weights(facts.models, workspace.deadline) as weights_of,
+        SimulationTask(workspace) as simulation,
     ):
+        simulation.start_early(facts)
         # A model that is known to fail is unlikely to need it, and timings that count need the CPU.
         is_timed = options.max_latency_ms is not None or facts.job.several_images
         if facts.models and not is_timed and not _failures(facts):
@@ -173,6 +180,7 @@ def _launch_stages(
                 return
             yield facts
             reference.submit(facts.trials)
+            simulation.submit(facts)
             if workspace.declared and run.ready and run.exit is None:
                 workspace.progress("Trying the ports and health probes")
                 facts = replace(facts, wiring=probe_wiring(started, workspace.declared, workspace.view))
@@ -193,6 +201,10 @@ def _launch_stages(
             facts = replace(
                 facts, canary_results=canaries.canaries_without_xla_flags(workspace, image, facts)
             )
+            yield facts
+
+        if not _should_stop(facts):
+            facts = replace(facts, simulation=simulation.collect(facts))
             yield facts
 
         workspace.progress("Comparing with TensorFlow in Python")

@@ -91,7 +91,13 @@ def _retry(workspace: Workspace, first: Facts, reader: ModelReader, deployment: 
     except UsageError:  # a fix that we cannot try is no misuse by the user
         return None
     findings = [finding for finding in judge(facts) if options.counts(finding.id)]
-    return Attempt(findings, complete=bool(facts.answered) and not facts.errors)
+    answered = bool(facts.answered or (facts.simulation and facts.simulation.completed))
+    simulated_again = _has_simulated_gpu(facts) or not _has_simulated_gpu(first)
+    return Attempt(findings, complete=answered and simulated_again and not facts.errors)
+
+
+def _has_simulated_gpu(facts: Facts) -> bool:
+    return facts.simulation is not None and facts.simulation.has_gpu
 
 
 def _command(workspace: Workspace, deployment: Deployment) -> str | None:

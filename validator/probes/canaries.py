@@ -1,6 +1,6 @@
 """Running the canary models, and noting where each one ran."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,17 +15,27 @@ from validator.serving.markers import Marker
 from validator.serving.metrics import Metrics
 from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
 
-_CLUSTER_CALLS = 3  # a cluster is compiled lazily, once it has run more than once
+CLUSTER_CALLS = 3  # a cluster is compiled lazily, once it has run more than once
 
 
 def run_canaries(server: Server, model: str, *, try_gpu: bool, clustering: bool) -> tuple[Canary, ...]:
     """The device goes first that the model would use, as a compilation may abort the server."""
+    return _run_routes(server, model, (False, True) if try_gpu else (True,), clustering, check_answers=True)
+
+
+def run_simulated_canaries(server: Server, model: str, *, clustering: bool) -> tuple[Canary, ...]:
+    return _run_routes(server, model, (False,), clustering, check_answers=False)
+
+
+def _run_routes(
+    server: Server, model: str, held_on_cpu: Sequence[bool], clustering: bool, *, check_answers: bool
+) -> tuple[Canary, ...]:
     routes = [route for route in Route if clustering or route is not Route.CLUSTER]
     canaries: list[Canary] = []
-    for on_cpu in (False, True) if try_gpu else (True,):
+    for on_cpu in held_on_cpu:
         platform = Platform.CPU if on_cpu else None
         for route in routes:
-            canaries.append(_run(server, model, route, on_cpu, platform))
+            canaries.append(_run(server, model, route, on_cpu, platform, check_answers))
             platform = canaries[-1].platform  # one placer serves every route
             if canaries[-1].reply.status == NO_CONNECTION:
                 server.wait_for_exit(3)  # for the end of its log
@@ -37,7 +47,7 @@ def missing_ops(server: Server, model: str, ops: Mapping[str, int]) -> tuple[str
     """Which of these ops, given with their numbers in the canary, the server lacks. None if it cannot say."""
     missing = []
     for op, index in ops.items():
-        reply = _ask(server, model, f"op_{index}")
+        reply = ask_canary(server, model, f"op_{index}")
         if reply.status == NO_CONNECTION:
             return None
         diagnosis = diagnose(reply.error)
@@ -46,15 +56,17 @@ def missing_ops(server: Server, model: str, ops: Mapping[str, int]) -> tuple[str
     return tuple(missing)
 
 
-def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: Platform | None) -> Canary:
+def _run(
+    server: Server, model: str, route: Route, on_cpu: bool, platform: Platform | None, check_answer: bool
+) -> Canary:
     before = server.metrics()
     announced = Marker.XLA_COMPILED in server.markers
-    for _ in range(_CLUSTER_CALLS if route is Route.CLUSTER else 1):
-        reply = _ask(server, model, signature_name(route, on_cpu))
+    for _ in range(CLUSTER_CALLS if route is Route.CLUSTER else 1):
+        reply = ask_canary(server, model, signature_name(route, on_cpu))
         if not reply.ok:
             break
     after = server.metrics()
-    if reply.ok and not _is_right(reply, route):
+    if reply.ok and check_answer and not _is_right(reply, route):
         reply = Reply(MALFORMED, error="the canary's answer is wrong")
     diagnosis = None if reply.ok else diagnose(reply.error)
     compiled, proof = None, ""
@@ -65,7 +77,7 @@ def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: Platf
         compiled, proof = True, "the log says so"
     if reply.ok and route is Route.ON_DEMAND:  # the op has no kernel but XLA's
         compiled, proof = True, ""
-    outcome = ("compiled" if compiled else "answered") if reply.ok else reply.error.partition("\n")[0]
+    outcome = ("compiled" if compiled else "answered") if reply.ok else reply.root_error.partition("\n")[0]
     evidence = [f"{route} canary: {outcome}" + (f" ({proof})" if proof and reply.ok else "")]
     if platform is None and (found := _placement(server, diagnosis, before, after)):
         platform = found[0]
@@ -73,7 +85,7 @@ def _run(server: Server, model: str, route: Route, on_cpu: bool, platform: Platf
     return Canary(route, platform, reply, diagnosis, compiled, tuple(evidence))
 
 
-def _ask(server: Server, model: str, signature: str) -> Reply:
+def ask_canary(server: Server, model: str, signature: str) -> Reply:
     grpc, web, address = server.grpc, server.rest, Address(model)
     if grpc:
         return server.call(lambda timeout: grpc.predict(address, signature, {"x": INPUT}, timeout))

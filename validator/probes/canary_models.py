@@ -12,6 +12,8 @@ import numpy as np
 from validator.core import protos
 from validator.core.tensors import Tensor, dtype_number, to_proto
 from validator.facts.run import Route
+from validator.savedmodel import gpu_ops
+from validator.savedmodel.gpu_work import Kernel
 
 INPUT: Tensor = np.array([[0.25, 0.5, 0.75, 1.0]], np.float32)
 
@@ -32,7 +34,12 @@ def expected(route: Route) -> Tensor:
     return np.asarray(np.exp(-np.square(np.tanh(np.exp(np.sin(INPUT))))))
 
 
-def write_xla_canary(base: Path, tags: Iterable[str]) -> None:
+def kernel_signature(kernel: Kernel) -> str:
+    return f"{kernel.op}_{kernel.dtype}"
+
+
+def write_xla_canary(base: Path, tags: Iterable[str], kernels: Iterable[Kernel] = ()) -> None:
+    """With a signature too for each of these ordinary kernels, whose ops the server is known to have."""
     model = _Model(tags)
     for on_cpu in (True, False):
         device = _CPU if on_cpu else ""
@@ -44,6 +51,8 @@ def write_xla_canary(base: Path, tags: Iterable[str]) -> None:
             call = model.call(name, device)
             if route is Route.MUST_COMPILE:
                 function.attr["_XlaMustCompile"].b = call.attr["_XlaMustCompile"].b = True
+    for kernel in kernels:
+        model.kernel(kernel)
     model.write(base)
 
 
@@ -104,11 +113,22 @@ class _Model:
         node.attr["f"].func.name = f"canary_{name}"
         node.attr["Tin"].list.type.append(_FLOAT)
         node.attr["Tout"].list.type.append(_FLOAT)
+        self._sign(name)
+        return node
+
+    def kernel(self, kernel: Kernel) -> None:
+        name, dtype = kernel_signature(kernel), dtype_number(kernel.dtype)
+        cast = self._graph.node.add(name=f"{name}/input", op="Cast", input=["x"], device=_CPU)
+        cast.attr["SrcT"].type, cast.attr["DstT"].type = _FLOAT, dtype
+        inputs = [cast.name] * (2 if kernel.op in gpu_ops.BINARY else 1)
+        self._graph.node.add(name=name, op=kernel.op, input=inputs).attr["T"].type = dtype
+        self._sign(name)
+
+    def _sign(self, name: str) -> None:
         signature = self._meta.signature_def[name]
         signature.method_name = "tensorflow/serving/predict"
         for info, tensor in ((signature.inputs["x"], "x:0"), (signature.outputs["y"], f"{name}:0")):
             info.name, info.dtype, info.tensor_shape.unknown_rank = tensor, _FLOAT, True
-        return node
 
     def write(self, base: Path) -> None:
         (base / "1").mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from validator.core.findings import Status
 from validator.core.report import Compiler, Effect, FlagRow, Report, Source, describe_memory
+from validator.core.text import size
 from validator.reports import wording
 
 _LOG_KINDS = {Status.FAIL: "fault", Status.PASS: "harmless", Status.UNVERIFIED: "unknown"}
@@ -63,6 +64,7 @@ def target_facts(report: Report) -> list[tuple[str, str]]:
         ("Image", target.image),
         ("Server", ", ".join(part for part in (version, runtime) if part)),
         ("Platform", target.platform and target.platform + reason),
+        ("GPU", target.simulated_gpu and f"simulated {target.simulated_gpu}"),
         *(("Note", note) for note in target.notes),
     ]
     return [(label, value) for label, value in facts if value]
@@ -78,9 +80,11 @@ def cost_facts(report: Report) -> list[tuple[str, str]]:
     performance = report.performance
     seconds, limit = performance.load_seconds, performance.suggested_memory_limit_bytes
     memory = [describe_memory(performance), f"request a limit of {limit >> 20} MiB" if limit else None]
+    on_gpu = performance.simulated_gpu_memory_bytes
     facts = [
         ("Load", None if seconds is None else f"ready in {seconds:.1f} s"),
         ("Memory", "; ".join(filter(None, memory))),
+        ("Memory", f"at least {size(on_gpu)} on the GPU (simulated)" if on_gpu else None),
     ]
     return [(label, value) for label, value in facts if value]
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from validator.core.findings import Finding, Status
+from validator.core.findings import Basis, Finding, Status
 from validator.core.report import CommandName, Comparison, Report, Verdict
 from validator.core.text import listing
 
@@ -59,7 +59,8 @@ class FindingGroup:
     @property
     def fix_outcome(self) -> str | None:
         """What came of trying the fix."""
-        return {True: "verified", False: "tried, did not help", None: None}[self.first.fix_verified]
+        verified = "verified on the simulated GPU" if self.first.basis is Basis.SIMULATED else "verified"
+        return {True: verified, False: "tried, did not help", None: None}[self.first.fix_verified]
 
     @property
     def fix_label(self) -> str:

@@ -1,5 +1,6 @@
 """Whom a request is for, and what came back, whichever protocol carried it."""
 
+import re
 from dataclasses import dataclass, field
 
 from validator.core.tensors import Tensors
@@ -8,6 +9,8 @@ OK = "OK"
 NO_CONNECTION = "NO_CONNECTION"
 MALFORMED = "MALFORMED"  # the server claimed success, and we cannot read what it sent
 REST_TIMEOUT = "HTTP 504"
+
+_FIRST_ROOT = re.compile(r"root error\(s\) found\.\s+\(0\) [A-Z_]+: (.*?)(?=\n\s+\(1\) |\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -32,5 +35,11 @@ class Reply:
     def ok(self) -> bool:
         return self.status == OK
 
+    @property
+    def root_error(self) -> str:
+        """A run on several devices lists its error once for each. This is the first."""
+        match = _FIRST_ROOT.search(self.error)
+        return match[1] if match else self.error
+
     def __str__(self) -> str:
-        return self.status if self.ok else f"{self.status}: {self.error}"
+        return self.status if self.ok else f"{self.status}: {self.root_error}"

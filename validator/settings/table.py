@@ -8,6 +8,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 from validator.core.findings import Platform
+from validator.core.gpus import gpu_model
 from validator.core.values import (
     memory,
     mount,
@@ -52,6 +53,8 @@ WHAT = (
     Setting("definition", "FILE", "build this Dockerfile or .def, and validate the result", path),
     Setting("server-binary", "PATH", "run this tensorflow_model_server on the host", path),
     Setting("platform", "NAME", "where it will be deployed: auto, cpu or cuda", choices=_PLATFORMS),
+    Setting("gpu-model", "GPU", "the GPU to simulate: t4, a100, h100..., or as in 8.6:24g", gpu_model),
+    Setting("simulate-gpu", None, "try a CUDA target on a simulated GPU, if there is none (default: on)"),
 )
 HOW = (
     Setting("runtime", "NAME", ", ".join(RUNTIMES), choices=tuple(RUNTIMES)),

@@ -22,7 +22,6 @@ DEFAULT_GPU = GpuModel("GPU", (8, 0), 80 << 30)
 # dso_loader names each library that cannot be opened, and bfc_allocator logs each new peak.
 _VERBOSE_MODULES = "dso_loader=1,bfc_allocator=2"
 _CUDNN_FILE = re.compile(r"/libcudnn\.so\.(\d+\.\d+\.\d+)$")
-_PEAK = re.compile(r"New Peak memory usage of (\d+) bytes for GPU_\d+_bfc")
 
 
 def require_built() -> None:
@@ -80,14 +79,6 @@ def environment(
 def bookkeeping_memory(gpu: GpuModel) -> int:
     """The most host memory that TensorFlow's allocator needs for `gpu`: 8 bytes for every 256 it takes."""
     return gpu.memory // 32
-
-
-def peak_memory(log: Iterable[str]) -> int | None:
-    """The most GPU memory in use at once, in bytes. A real GPU needs more, for cuDNN's workspaces.
-
-    None if nothing was allocated, or TF_GPU_ALLOCATOR chose another allocator.
-    """
-    return max((int(match[1]) for line in log if (match := _PEAK.search(line))), default=None)
 
 
 def _prepend(first: str, separator: str, rest: str | None) -> str:

@@ -1,0 +1,113 @@
+"""Whether a CUDA image has the tools with which GPU code is compiled at run time."""
+
+from collections.abc import Iterator, Sequence
+
+from validator.checks.check import check, passed, problem
+from validator.checks.platform_table import platform_table
+from validator.checks.simulated_faults import TOOL_RULES, root_cause, simulated_faults
+from validator.core.deployment import Change
+from validator.core.findings import Basis, Finding, Platform, Status
+from validator.core.report import Compiler
+from validator.core.text import listing
+from validator.diagnosis.diagnosis import Diagnosis
+from validator.facts.facts import Facts
+from validator.facts.simulation import Simulation
+from validator.image.cuda import DATA_FOLDER_FLAG, CudaFiles
+from validator.savedmodel.gpu_ops import LIBDEVICE_MATHS
+from validator.savedmodel.model import Needs
+from validator.serving import releases
+
+
+@check(
+    "platform.tools",
+    "A CUDA image has ptxas and libdevice, with which GPU code is compiled at run time.",
+    ("platform.device", "platform.libraries", "xla.compiler"),
+)
+def tools(facts: Facts) -> Iterator[Finding]:
+    """A real GPU decides, then a simulated one, then the image's files."""
+    if facts.image is None or facts.platform is not Platform.CUDA:
+        return
+    cuda = facts.image.cuda
+    if any(canary.platform is Platform.CUDA and canary.works for canary in facts.canaries[:1]):
+        yield passed("cuda", "XLA compiled a maths function for the GPU", Basis.LIVE)
+    elif facts.simulation and (finding := _on_simulated_gpu(facts, facts.simulation, cuda)):
+        yield finding
+    else:
+        yield _from_files(facts, cuda)
+
+
+def _on_simulated_gpu(facts: Facts, simulation: Simulation, cuda: CudaFiles) -> Finding | None:
+    if faults := [fault for fault in simulated_faults(facts) if fault.diagnosis.rule in TOOL_RULES]:
+        return _problem(Status.FAIL, faults[0].diagnosis, facts, cuda, [faults[0].evidence])
+    if (canary := simulation.maths_canary) and canary.reply.ok:
+        summary = "XLA found ptxas and libdevice, and compiled for the simulated GPU"
+        return passed("cuda", summary, Basis.SIMULATED, canary.evidence)
+    errors = [(each.diagnosis, each.reply) for each in simulation.canaries]
+    errors += [(each.diagnosis, each.reply) for each in simulation.kernels]
+    for diagnosis, reply in errors:
+        known = root_cause(diagnosis, simulation)
+        if known and known.rule in TOOL_RULES:
+            evidence = [
+                f"on the simulated GPU, a test model: {reply}",
+                facts.models and "nothing shows that this model needs it",
+            ]
+            return _problem(Status.WARN, known, facts, cuda, evidence)
+    return None
+
+
+def _problem(
+    status: Status, error: Diagnosis, facts: Facts, cuda: CudaFiles, evidence: Sequence[object]
+) -> Finding:
+    fix, change = error.fix, None
+    if folder := _folder_with_the_tool(error, cuda):
+        others = [word for word in facts.env.get("XLA_FLAGS", "").split() if DATA_FOLDER_FLAG not in word]
+        flags = " ".join([*others, f"{DATA_FOLDER_FLAG}={folder}"])
+        fix = f"It is under {folder}, where the server does not look. Set XLA_FLAGS={flags} in the container."
+        change = Change(set_env={"XLA_FLAGS": flags})
+    summary = error.summary.removesuffix(".")
+    return problem(
+        status, "cuda", summary, Basis.SIMULATED, cause=error.cause, fix=fix, evidence=evidence, change=change
+    )
+
+
+def _folder_with_the_tool(error: Diagnosis, cuda: CudaFiles) -> str | None:
+    """One that has both is best, since only one folder can be named."""
+    having = {"libdevice-missing": cuda.folders_with_libdevice, "ptxas-missing": cuda.folders_with_ptxas}
+    folders = having.get(error.rule, ())
+    both = [folder for folder in folders if all(folder in each for each in having.values())]
+    return next(iter((*both, *folders)), None)
+
+
+def _from_files(facts: Facts, cuda: CudaFiles) -> Finding:
+    found = {"ptxas": cuda.ptxas, "libdevice": cuda.libdevice}
+    missing = [name for name, path in found.items() if not path]
+    if not missing:
+        return passed("cuda", "ptxas and libdevice are there", Basis.BINARY, found.values())
+    needs = [signature.needs for _, _, signature in facts.signatures()]
+    needs_ptxas = not (cuda.ptxas or cuda.jit_link) and any(need.xla for need in needs)
+    needs_libdevice = not cuda.libdevice and any(map(_needs_libdevice, needs))
+    # With no CUDA runtime in the usual places, the tools too may be where we did not look.
+    sure = (
+        cuda.runtime
+        and platform_table(facts)[Platform.CUDA].compiler is not Compiler.UNKNOWN
+        and not (facts.gpu_evidence and facts.answered)
+        and not (facts.may_simulate and facts.simulation is None)  # that is yet to decide
+    )
+    return problem(
+        Status.FAIL if (needs_ptxas or needs_libdevice) and sure else Status.WARN,
+        "cuda",
+        f"The image lacks {listing(missing)}",
+        Basis.BINARY,
+        cause="XLA needs ptxas to compile for a GPU, and libdevice for maths functions such as exp. "
+        "Some ordinary GPU kernels are compiled at run time with them too.",
+        fix=f"Use a -gpu image of release {releases.name_of(releases.CUDA_TOOLS_SINCE)} or later, "
+        "add them with `validate-serving build --cuda-tools`, "
+        f"or mount a CUDA toolkit and set XLA_FLAGS={DATA_FOLDER_FLAG}=DIR.",
+    )
+
+
+def _needs_libdevice(needs: Needs) -> bool:
+    return bool(needs.must_compile and LIBDEVICE_MATHS & needs.ops.keys())
+
+
+CHECKS = (tools,)

@@ -1,0 +1,206 @@
+"""The launch on a simulated GPU: the model's own requests, and then canaries for what they left open."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from validator.core.deployment import Deployment
+from validator.core.errors import UnavailableError, ValidatorError
+from validator.core.files import open_to_all
+from validator.core.findings import Subject
+from validator.facts.facts import Facts
+from validator.facts.models import not_dense
+from validator.facts.run import FatalCall, Run
+from validator.facts.simulation import Simulation
+from validator.facts.trial import Trial
+from validator.image.facts import ImageFacts
+from validator.launch.config import read_config
+from validator.launch.server import Server
+from validator.launch.simulated_gpu import stand_ins
+from validator.launch.simulated_gpu.deployment import offered_libraries, on_simulated_gpu
+from validator.launch.start import Started, start_server
+from validator.launch.workspace import Workspace
+from validator.pipeline.canaries import load_beside, start_alone
+from validator.probes import canary_models
+from validator.probes.canaries import CLUSTER_CALLS, run_simulated_canaries
+from validator.probes.simulated import requests_for, run_kernels, send_requests, time_limit
+from validator.savedmodel.gpu_work import Kernel, gpu_work
+from validator.serving.markers import Marker
+from validator.serving.reply import Address
+
+CpuTrials = Callable[[], Sequence[Trial]]
+"""Waits until the server on the CPU has been called."""
+
+_CANARY = "validate-serving-gpu"
+_LOG_DELAY = 0.2  # seconds by which the log may lag behind a reply
+_MATHS_KERNEL = Kernel("Exp", "float32")  # for an image with no model
+
+
+def simulate(workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials) -> Simulation:
+    """`workspace` is this simulation's own. Whatever keeps it from going on is its `obstacle`."""
+    simulation = Simulation(facts.deployment.gpu_model or stand_ins.DEFAULT_GPU)
+    try:
+        for latest in _steps(workspace, image, facts, cpu_trials, simulation):
+            simulation = latest
+    except ValidatorError as error:
+        return replace(simulation, obstacle=" ".join(filter(None, (error.message, error.fix))))
+    except OSError as error:
+        return replace(simulation, obstacle=f"An operation failed on this machine: {error}.")
+    return simulation
+
+
+def _steps(
+    workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials, empty: Simulation
+) -> Iterator[Simulation]:
+    sonames = _libraries_to_stand_in_for(workspace, image)
+    work = {subject: gpu_work(served.model, signature) for subject, served, signature in facts.signatures()}
+    kernels = sorted({kernel for each in work.values() for kernel in each.everywhere.kernels})
+    kernels = kernels if facts.models else [_MATHS_KERNEL]
+    canary_models.write_xla_canary(workspace.support / _CANARY, image.command_line.tags, kernels)
+    launcher = _Launcher(workspace, image, facts, cpu_trials, replace(empty, work=work), kernels)
+
+    simulation = empty
+    for simulation in launcher.attempt(sonames):
+        yield simulation
+    opened = {name for run in simulation.runs for name in run.gpu_log.opened} & set(stand_ins.SONAMES)
+    explained = simulation.has_gpu or simulation.missing_libraries or _ignored_gpu(simulation)
+    preload = bool(opened - sonames) or not explained  # it looks for libraries in other places than we did
+    if preload:
+        sonames |= opened
+        for simulation in launcher.attempt(sonames, preload=True):
+            yield simulation
+    if facts.deployment.gpu_model and _ran_out_of_memory(simulation):
+        # Memory that was taken bit by bit is in pieces, so only the deployment's own way of taking it counts.
+        yield replace(simulation, run=None)
+        yield from launcher.attempt(sonames, preload=preload, grow=False)
+
+
+def _libraries_to_stand_in_for(workspace: Workspace, image: ImageFacts) -> frozenset[str]:
+    stand_ins.require_built()
+    architecture = image.info.architecture or image.info.host_architecture
+    if architecture not in (None, stand_ins.ARCHITECTURE):
+        raise UnavailableError(f"The simulated GPU works on {stand_ins.ARCHITECTURE}, not {architecture}.")
+    return offered_libraries(workspace, image)
+
+
+def _ignored_gpu(simulation: Simulation) -> bool:
+    return any(run.entries("gpu-too-old") for run in simulation.runs)
+
+
+def _ran_out_of_memory(simulation: Simulation) -> bool:
+    run = simulation.run
+    trials = [trial for trial in simulation.trials if not simulation.work[trial.subject].sized_by_values]
+    errors = [exchange.first.diagnosis for trial in trials for exchange in trial.exchanges]
+    if run and (run.load_errors or not run.ready):
+        errors = [entry.diagnosis for entry in run.log]
+    return any(error and error.check == "platform.memory" for error in errors)
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    workspace: Workspace
+    image: ImageFacts
+    facts: Facts
+    cpu_trials: CpuTrials
+    empty: Simulation
+    kernels: Sequence[Kernel]  # those that the canary was written with
+
+    def attempt(
+        self, sonames: frozenset[str], *, preload: bool = False, grow: bool = True
+    ) -> Iterator[Simulation]:
+        """One launch, and a second for the canaries if the user's model leaves no server for them."""
+        workspace, image = self.workspace, self.image
+        deployment = on_simulated_gpu(
+            workspace, image, self.facts.deployment, self.empty.gpu, sonames, preload=preload, grow=grow
+        )
+        simulation = replace(self.empty, stood_in=sonames | set(stand_ins.DRIVER_SONAMES))
+        if self.facts.models:
+            with self._start_with_models(deployment) as started:
+                simulation = replace(simulation, run=_after_start(started))
+                yield simulation
+                if not simulation.has_gpu:
+                    return
+                if started.ready:
+                    simulation = self._with_requests(simulation, started)
+                    yield simulation
+                is_idle = all(trial.finished for trial in simulation.trials)
+                if is_idle and load_beside(workspace, started, [_CANARY]):
+                    yield from self._with_canaries(simulation, started, _CANARY)
+                    return
+        with start_alone(workspace, image, deployment, _CANARY) as started:
+            name = started.plan.entries[0].name if started.plan.entries else _CANARY
+            yield from self._with_canaries(simulation, started, name)
+
+    def _start_with_models(self, deployment: Deployment) -> AbstractContextManager[Started]:
+        """With no warmup: an assertion in it could fail here, and then the model would not load."""
+        no_records = self.workspace.new_folder() / "no-records"
+        no_records.touch()
+        open_to_all(no_records.parent)
+        config = read_config(self.workspace, self.image, deployment.model)
+        folders = (folder for placement in config.placements for folder in placement.versions.values())
+        has_warmup = any(served.model.has_warmup for served in self.facts.models)
+        warmups: Mapping[Path, Path] = dict.fromkeys(folders, no_records) if has_warmup else {}
+        return start_server(self.workspace, self.image, deployment, config, warmups)
+
+    def _with_requests(self, simulation: Simulation, started: Started) -> Simulation:
+        """The peak is read before any signature whose memory depends on values, so it is a lower bound."""
+        server = started.server
+        sized_by_values = {subject for subject, work in simulation.work.items() if work.sized_by_values}
+        trials = list(self._call(server, simulation.work.keys() - sized_by_values))
+        server.wait_for_exit(_LOG_DELAY)
+        peak_memory = server.gpu_log.peak_memory
+        if sized_by_values and all(trial.finished for trial in trials):
+            trials += self._call(server, sized_by_values)
+        return replace(simulation, run=_with_trials(started.snapshot(), trials), peak_memory=peak_memory)
+
+    def _call(self, server: Server, subjects: Collection[Subject]) -> Iterator[Trial]:
+        """Until one leaves the server dead or busy."""
+        facts = self.facts
+        on_cpu = {trial.subject: trial for trial in self.cpu_trials()}
+        for subject, served, signature in facts.signatures():
+            if subject not in subjects or not_dense(signature):
+                continue
+            requests = requests_for(served, signature, on_cpu.get(subject))
+            requests *= CLUSTER_CALLS if facts.clustering.asked else 1
+            version = None if facts.deployment.cluster.model_claim else served.version
+            trial = Trial(subject, Address(served.name, version), served.model, signature)
+            trial = send_requests(server, trial, requests, time_limit(on_cpu.get(subject)))
+            yield trial
+            if not trial.finished:
+                return
+
+    def _with_canaries(self, simulation: Simulation, started: Started, name: str) -> Iterator[Simulation]:
+        simulation = replace(simulation, canary_run=_after_start(started))
+        if started.ready and simulation.has_gpu:
+            canaries = run_simulated_canaries(started.server, name, clustering=self.facts.clustering.asked)
+            simulation = replace(simulation, canary_run=replace(started.snapshot(), canaries=canaries))
+            yield simulation
+            kernels = run_kernels(started.server, name, self.kernels, self._kernels_in_doubt(simulation))
+            run = replace(started.snapshot(), canaries=canaries)
+            simulation = replace(simulation, canary_run=run, kernels=kernels)
+        yield simulation
+
+    def _kernels_in_doubt(self, simulation: Simulation) -> list[Kernel]:
+        """None once XLA has used both ptxas and libdevice, which are all that these kernels need."""
+        if (canary := simulation.maths_canary) and canary.reply.ok:
+            return []
+        if not self.facts.models:
+            return list(self.kernels)
+        return sorted(
+            {kernel for subject in simulation.work for kernel in simulation.untried(subject).kernels}
+        )
+
+
+def _after_start(started: Started) -> Run:
+    """A server that shows no GPU may only have a log that lags."""
+    if Marker.GPU_CREATED not in started.server.markers:
+        started.server.wait_for_exit(5 * _LOG_DELAY)
+    return started.snapshot()
+
+
+def _with_trials(run: Run, trials: Sequence[Trial]) -> Run:
+    last = trials[-1] if trials else None
+    died = last and last.exchanges and run.exit
+    fatal_call = FatalCall(last.subject, last.exchanges[-1].first) if last and died else None
+    return replace(run, trials=tuple(trials), fatal_call=fatal_call)

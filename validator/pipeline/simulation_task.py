@@ -1,0 +1,99 @@
+"""When the simulation runs: beside the launch on the CPU where that is safe, or else after it."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from validator.core.background import Task, result_of
+from validator.core.deadline import Deadline
+from validator.core.progress import silent
+from validator.core.report import Source
+from validator.facts.facts import Facts
+from validator.facts.simulation import Simulation
+from validator.facts.trial import Trial
+from validator.image.facts import ImageFacts
+from validator.launch.workspace import Workspace
+from validator.pipeline.simulation import simulate
+
+_MOST_SECONDS = 300
+_CLEANUP_SECONDS = 60
+_LARGE_WEIGHTS = 1 << 30  # bytes; two servers that load more might not fit on the runner
+
+
+class SimulationTask(AbstractContextManager["SimulationTask"]):
+    """Leaving the block stops a simulation that is still running, and waits until its server is gone."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._cancelled = threading.Event()
+        self._cpu_trials: Future[Sequence[Trial]] = Future()
+        self._task: Task[Simulation] | None = None
+        self._result: Future[Simulation] | None = None
+
+    def __exit__(self, *_: object) -> None:
+        self._cancelled.set()
+        if self._task:
+            self._task.finish(_CLEANUP_SECONDS)
+
+    def start_early(self, facts: Facts) -> None:
+        if facts.image and facts.may_simulate and _can_run_beside(self._workspace, facts.image, facts):
+            self._start(facts.image, facts)
+
+    def submit(self, facts: Facts) -> None:
+        """The server on the CPU has been called."""
+        if not _is_worth_simulating(facts):
+            self._cancelled.set()
+        self._cpu_trials.set_result(facts.trials)
+
+    def collect(self, facts: Facts) -> Simulation | None:
+        if facts.image is None or self._cancelled.is_set() or not _is_worth_simulating(facts):
+            return None
+        self._workspace.progress("Running on a simulated GPU")
+        return result_of(self._result or self._start(facts.image, facts), self._workspace.deadline)
+
+    def _start(self, image: ImageFacts, facts: Facts) -> Future[Simulation]:
+        # It may not use up the run's time, and its support folder may not change under the other server.
+        seconds = round(min(_MOST_SECONDS, self._workspace.deadline.remaining() / 2), 1)
+        deadline = Deadline(seconds, self._cancelled)
+        scratch = self._workspace.new_folder()
+        workspace = replace(self._workspace, scratch=scratch, deadline=deadline, progress=silent)
+
+        def cpu_trials() -> Sequence[Trial]:
+            with deadline.paused():
+                return result_of(self._cpu_trials, Deadline(float("inf"), self._cancelled))
+
+        self._task = Task(lambda: simulate(workspace, image, facts, cpu_trials))
+        self._result = self._task.start()
+        return self._result
+
+
+def _is_worth_simulating(facts: Facts) -> bool:
+    """Not beside a real GPU, nor for a server that did not start for a reason that no GPU would change."""
+    run = facts.run
+    starts = run is None or run.ready or any(facts.comes_from_lack_of_gpu(e.diagnosis) for e in run.log)
+    return facts.may_simulate and starts
+
+
+def _can_run_beside(workspace: Workspace, image: ImageFacts, facts: Facts) -> bool:
+    line = image.command_line
+    ports = filter(None, (line.last("port"), line.last("rest_api_port")))
+    fixed_ports = any(port.source is Source.USER and port.value != "0" for port in ports)
+    conflicts = (
+        facts.options.max_latency_ms is not None,  # timings need the processor
+        facts.job.several_images,  # as do those that are compared
+        facts.job.several_models,  # their servers run side by side already
+        facts.runtime.name == "kubernetes",  # a quota or a volume claim may allow only one Pod
+        not image.command.certain,  # the first launch may show another command line
+        workspace.runtime.shares_network and (fixed_ports or not image.command.takes_our_flags),
+        bool(line.text("grpc_socket_path")),
+        any(not mount.read_only for mount in facts.deployment.mounts),
+        _size_of_weights(facts) > _LARGE_WEIGHTS,
+    )
+    return not any(conflicts)
+
+
+def _size_of_weights(facts: Facts) -> int:
+    files = (file for served in facts.models for file in served.model.path.glob("variables/*"))
+    return sum(file.stat().st_size for file in files if file.is_file())
