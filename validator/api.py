@@ -27,6 +27,9 @@ def validate(
     service: str | None = None,
     definition: PathLike | None = None,
     server_binary: PathLike | None = None,
+    url: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    ca_file: PathLike | None = None,
     runtime: str = "auto",
     pull: Literal["missing", "always", "never"] = "missing",
     platform: Literal["auto", "cpu", "cuda"] = "auto",
@@ -67,12 +70,13 @@ def validate(
     """
     arguments = dict(locals())
     from validator.commands.validate import run
-    from validator.settings.table import VALIDATION, filled
+    from validator.settings.table import VALIDATION, filled, require_no_launch
 
     given = {}
     for setting in VALIDATION:
         if (argument := arguments[setting.argument_name]) is not None:
             given[setting.name] = _read(setting, argument)
+    require_no_launch(given)
     models, images = given.get("model", ()), given.get("image", ())
     return run(filled(Deployment, given), filled(Options, given), progress, models=models, images=images)
 

@@ -29,6 +29,8 @@ TEXTS = {
     "X": "2",
     "MS": "2",
     "GPU": "t4",
+    "URL": "grpc://host/model",
+    "'NAME: VALUE'": "A: b",
 }
 
 
@@ -72,11 +74,15 @@ def test_the_three_ways_to_give_an_option_agree(setting, through_api, tmp_path, 
     else:
         value = setting.choices[-1] if setting.choices else TEXTS.get(setting.metavar, "x")
         words, toml = [f"--{setting.name}", value], f'"{value}"'
-    Path("own.toml").write_text(f"{setting.name} = {toml}")
+    with_url = {"url": TEXTS["URL"]} if setting in table.RUNNING[1:] else {}  # or a file's value is dropped
+    words += [f"--url={url}" for url in with_url.values()]
+    Path("own.toml").write_text(
+        "".join(f'url = "{url}"\n' for url in with_url.values()) + f"{setting.name} = {toml}"
+    )
     expected = settings(parse(words)[1])
     assert expected != (Deployment(), Options())
     assert settings(with_config({"config": Path("own.toml")})) == expected
-    assert through_api(**{setting.argument_name: value}) == expected
+    assert through_api(**{setting.argument_name: value}, **with_url) == expected
 
 
 def test_the_api_takes_python_values(through_api):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from validator.core.compare import Mismatch, Tolerance, coarser, compare
+from validator.core.findings import Platform
 from validator.core.tensors import Tensors, dtype_of
 from validator.facts.changes import changed_outputs, random_outputs
 from validator.facts.facts import Facts
@@ -45,11 +46,13 @@ def _precision(facts: Facts, trial: Trial) -> str:
 
 def may_use_tf32(facts: Facts, trial: Trial) -> bool:
     """From Ampere on, a GPU multiplies float32 matrices in TF32, for some batch sizes and not for others."""
-    if not facts.gpu_evidence or facts.env.get("NVIDIA_TF32_OVERRIDE") == "0":
+    has_gpu = facts.gpu_evidence or (facts.deployment.url and facts.deployment.platform == Platform.CUDA)
+    if not has_gpu or facts.env.get("NVIDIA_TF32_OVERRIDE") == "0":
         return False
     signature = trial.signature
     dtypes = {spec.dtype for spec in signature.outputs.values()} | {trial.precision}
-    return bool(dtypes & {"float32", "complex64"}) and any(map(_MATRIX_OPS.search, signature.needs.ops))
+    may_multiply = not trial.model.has_graph or any(map(_MATRIX_OPS.search, signature.needs.ops))
+    return bool(dtypes & {"float32", "complex64"}) and may_multiply
 
 
 def changes(facts: Facts, trial: Trial) -> dict[str, Mismatch]:

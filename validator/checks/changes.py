@@ -63,6 +63,9 @@ def _unsteady(
     elif random:
         cause = f"It depends on the random op {random[0]}."
         fix = "If that is not meant, the model is in training mode: export with training=False."
+    elif not trial.model.has_graph:
+        cause = "The model is random or keeps state, or the URL leads to servers with different weights."
+        fix = "Give --model, whose graph tells which."
     else:
         cause = "We found no random op and no state behind it."
         fix = "If the change is only rounding, raise --rtol or --atol, or set TF_DETERMINISTIC_OPS=1."

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from validator.checks.catalogue import CHECKS
 from validator.checks.check import Check, lines, problem, skipped
+from validator.checks.running import why_not_checked
 from validator.checks.simulated_faults import simulated_faults
 from validator.core.errors import BrokenError
 from validator.core.findings import SERVER, Basis, Finding, Status, Subject
@@ -23,8 +24,9 @@ _MOST_OUTPUT_LINES = 12
 def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
     """The findings, in the catalogue's order."""
     table = _FindingTable()
+    unseen = {check.id: why for check in CHECKS if (why := why_not_checked(check.id, facts))}
     for check in CHECKS:
-        for finding in _run(check, facts):
+        for finding in () if check.id in unseen else _run(check, facts):
             table.put(check.id, finding)
     for error in facts.errors:
         table.put(error.check, finding_for(error))
@@ -35,6 +37,9 @@ def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
             blocker = table.blocker(check.id, SERVER)
             if blocker:
                 table.put(check.id, skipped(SERVER, "Not reached", blocker))
+    for check_id, why in unseen.items() if facts.run else ():
+        if not table.about(check_id, SERVER):  # the server's own error may have named it
+            table.put(check_id, skipped(SERVER, why))
     return [_skip_if_blocked(finding, table) for finding in table.findings()]
 
 

@@ -151,6 +151,10 @@ def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
     if not wrong[0].inexact:
         status = Status.WARN
         cause = "Ids and labels can flip when scores that nearly tie are rounded differently."
+    elif facts.deployment.url:
+        cause = "The server has other weights than --model, or settings that compute something else."
+        fix = "Check that this very export is the one that was deployed. "
+        fix += "If the server has a GPU, allow for its rounding with --platform cuda."
     elif facts.gpu_evidence:
         cause = "The server ran on a GPU, and the difference is more than a GPU's rounding explains."
         fix = "Check that the driver supports the image's CUDA version, and try another GPU or release."

@@ -9,7 +9,8 @@ from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.tensors import Tensor, dtype_of
 from validator.core.text import listing, size
 from validator.facts.facts import Facts
-from validator.facts.models import not_dense
+from validator.facts.models import ServedModel, not_dense
+from validator.facts.running import why_not_called
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.first_axis import Axis, first_axis
 from validator.inputs.request import Origin
@@ -45,10 +46,25 @@ def answer(facts: Facts) -> Iterator[Finding]:
             yield skipped(subject, "No request can reach it", "model.signatures")
         elif trial and (trial.finished or trial.answered):
             yield _answer(facts, trial)
+        elif facts.running and (why := why_not_called(served.model, signature, facts.options)):
+            yield _held_back(subject, served, why)
         elif facts.run.exit:
             yield skipped(subject, "The server had died", "server.alive")
         else:
             yield skipped(subject, "The run ended before this signature answered")
+
+
+def _held_back(subject: Subject, served: ServedModel, why: str) -> Finding:
+    if all(request.signature != subject.signature for request in served.requests):
+        return skipped(subject, f"Not called: {why}")
+    return problem(
+        Status.UNVERIFIED,
+        subject,
+        "Your requests for this signature were not sent",
+        None,
+        cause=f"The server is in use, and {why}.",
+        fix=f"To call it all the same, pass --signature {subject.signature}.",
+    )
 
 
 def _answer(facts: Facts, trial: Trial) -> Finding:

@@ -26,6 +26,7 @@ _BEFORE_START = (
     "image.entrypoint",
     "env.model",
     "server.memory",
+    "server.model",
 )
 _MERGED = {True: "the server merged some into batches", False: "the server ran each as a batch of its own"}
 
@@ -63,7 +64,9 @@ def ready(facts: Facts) -> Iterator[Finding]:
     if (run := facts.run) is None:
         return
     owner = next((fault.diagnosis.check for fault in facts.faults if fault.at_start), None)
-    if run.ready:
+    if facts.deployment.url:
+        yield passed(SERVER, "The model is loaded", LIVE)
+    elif run.ready:
         yield passed(SERVER, f"Ready after {run.load_seconds or 0:.1f} s", LIVE)
     elif owner and owner != "server.ready":
         yield skipped(SERVER, "The server did not start", owner)

@@ -15,8 +15,9 @@ from validator.cli.progress import progress_on
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
+from validator.core.url import as_secrets
 from validator.settings.setting import Values
-from validator.settings.table import filled
+from validator.settings.table import filled, require_no_launch
 
 if TYPE_CHECKING:
     from validator.definitions.spec import Spec
@@ -28,8 +29,9 @@ def _validate(given: Values) -> int:
     if given.get("list-checks"):
         return _list_checks()
     given = with_config(given)
-    console.keep_secret(dict(given.get("env", ())), given.get("flags", ()))
     deployment, options = filled(Deployment, given), filled(Options, given)
+    console.keep_secret({**deployment.env, **as_secrets(deployment.headers)}, deployment.flags)
+    require_no_launch(given)
     require_writable(given)
     from validator.commands.validate import run
 

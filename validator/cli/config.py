@@ -11,7 +11,7 @@ from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, read_text
 from validator.core.values import url_of
 from validator.settings.setting import Setting, Values
-from validator.settings.table import FLAGS, REPORTS, VALIDATION
+from validator.settings.table import FLAGS, LAUNCH_ONLY, REPORTS, RUNNING, VALIDATION
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,6 +20,7 @@ else:
 
 _TABLE = "validate-serving"
 _SERVERS = ("image", "definition", "server-binary")
+_FOR_URL = tuple(setting.name for setting in RUNNING)
 _KEYS = {setting.name: setting for setting in (*VALIDATION, *REPORTS)}
 _NEGATED_KEYS = {f"no-{name}": setting for name, setting in _KEYS.items() if setting.is_switch}
 
@@ -32,6 +33,11 @@ def with_config(given: Values) -> dict[str, Any]:
         stored = {name: value for name, value in stored.items() if name not in _SERVERS}
     if "deployment" in given:  # a stored image or service belongs to the stored deployment
         stored = {name: value for name, value in stored.items() if name not in (*_SERVERS, "service")}
+    if "url" in given:  # a stored token is for the stored URL, and goes to no other
+        stale = {*LAUNCH_ONLY, *(("header",) if stored.get("url", given["url"]) != given["url"] else ())}
+        stored = {name: value for name, value in stored.items() if name not in stale}
+    elif "url" not in stored or any(name in given for name in (*_SERVERS, "deployment")):
+        stored = {name: value for name, value in stored.items() if name not in _FOR_URL}
     merged = {**stored, **given}
     merged["env"] = [*stored.get("env", ()), *given.get("env", ())]
     reasons = dict(stored.get("ignore", ()))  # only the file can give them
@@ -100,6 +106,8 @@ def _read(setting: Setting, value: Any, folder: Path) -> Any:
         return [(check, reason) for key, reason in _flattened(value) for check, _ in setting.read(key)]
     if setting.name == "env" and isinstance(value, dict):
         value = [f"{key}={_text(item)}" for key, item in value.items()]
+    if setting.name == "header" and isinstance(value, dict):
+        value = [f"{key}: {_text(item)}" for key, item in value.items()]
     items = value if setting.collect and isinstance(value, list) else [value]
     found: list[Any] = []
     for text in map(_text, items):

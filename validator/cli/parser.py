@@ -97,6 +97,8 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
         words, given["flags"] = words[:split], words[split + 1 :]
     parser = _parser(name, command)
     namespace, unknown = parser.parse_known_args(words)
+    if unknown and "header" in vars(namespace) and not unknown[0].startswith("-"):  # it may be the token
+        raise UsageError("There is an unexpected argument.", "Put each --header in quotes: 'NAME: VALUE'.")
     if unknown:
         raise _unknown(unknown[0], command, parser.prog)
     return name, vars(namespace) | given

@@ -101,6 +101,8 @@ def _refuse_with_several(
             raise UsageError(f"{option} works with one image at a time.")
         if value and len(models) > 1 and not lists_models(deployment):
             raise UsageError(f"{option} works with one model at a time.")
+    if deployment.url and len(models) > 1:
+        raise UsageError("--url names one model, and --model gives several.", "Run once for each.")
     if deployment.cluster.model_claim and len(models) > 1 and not lists_models(deployment):
         raise UsageError(
             "--model-claim works with one model at a time.", "Leave it out to copy each model in."
@@ -110,7 +112,7 @@ def _refuse_with_several(
 def _require_a_model(deployment: Deployment) -> None:
     """Without `--model`, there must be an image to hold one, or a flag to name one."""
     named = any(flag.startswith(("--model_config_file=", "--model_base_path=")) for flag in deployment.flags)
-    holders = (deployment.model, deployment.image, deployment.definition, deployment.declared)
+    holders = (deployment.model, deployment.image, deployment.definition, deployment.declared, deployment.url)
     if not named and all(holder is None for holder in holders):
         raise UsageError("There is no model to validate.", "Give --model PATH. See validate-serving --help.")
 
@@ -123,6 +125,7 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
     paths = [
         ("--model", deployment.model),
         ("--definition", deployment.definition),
+        ("--ca-file", deployment.ca_file),
         ("--baseline", options.baseline),
         *(("--inputs", path) for path in options.inputs),
         *(("--expect", path) for path in options.expect),
@@ -132,6 +135,8 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         may_be_remote = option in ("--model", "--baseline")
         if path is not None and not os.path.lexists(path) and not (may_be_remote and url_of(path)):
             raise UsageError(f"{option} {path} does not exist.")
+    if deployment.url is None and (deployment.headers or deployment.ca_file):
+        raise UsageError("--header and --ca-file apply only to --url.")
     if deployment.definition and (deployment.image is not None or deployment.server_binary):
         raise UsageError(
             "--definition builds the image to validate.", "Leave out --image and --server-binary."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from validator.core.declared import Declared
+from validator.core.url import ModelUrl
 
 if TYPE_CHECKING:
     from validator.core.gpus import GpuModel
@@ -63,6 +64,9 @@ class Deployment:
     definition: Path | None = None
     build_context: Path | None = None  # if it is not the definition's folder
     server_binary: Path | None = None
+    url: ModelUrl | None = None  # of a server that is already running
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ca_file: Path | None = None
     runtime: str = "auto"
     pull: str = "missing"
     platform: str = "auto"

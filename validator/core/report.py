@@ -69,6 +69,7 @@ class Target:
     added: tuple[str, ...] = ()  # the flags that we added to the launch
     notes: tuple[str, ...] = ()  # what the reader must know, such as that no image was checked
     simulated_gpu: str | None = None  # the one on which the server created a device
+    url: str | None = None  # of a server that was already running
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from validator.facts.errors import StageError
 from validator.facts.job import Answers, Job
 from validator.facts.models import ConfigFacts, ServedModel
 from validator.facts.run import Canary, CanaryResults, Run, Warmup, WrittenAnswers
+from validator.facts.running import RunningModel
 from validator.facts.simulation import Simulation
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.facts.wiring import Wiring
@@ -69,6 +70,7 @@ class Facts:
     models: tuple[ServedModel, ...] = ()
     observed_command_line: CommandLine | None = None  # of the launch that served the models, with our flags
     weights: Mapping[Path, Weights] = field(default_factory=dict)  # by the folder of the version
+    running: RunningModel | None = None  # with --url
     run: Run | None = None
     wiring: Wiring | None = None
     canary_results: CanaryResults = field(default_factory=CanaryResults)

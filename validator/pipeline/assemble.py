@@ -15,6 +15,7 @@ from validator.core.findings import Finding
 from validator.core.redact import redact
 from validator.core.report import CommandName, Report, Source, Target, Verdict
 from validator.core.text import listing
+from validator.core.url import as_secrets
 from validator.definitions.deployments.edits import describe
 from validator.facts.facts import Facts
 from validator.pipeline.expected import notes_on_answers
@@ -23,6 +24,11 @@ _EMBEDDED = (
     "No image was checked: the model ran on the embedded server, on this machine's TensorFlow. "
     "Pass --image to validate what you deploy."
 )
+_RUNNING = (
+    "Not checked, since the server was already running: its image, flags, environment, device, XLA "
+    "compilers, log, memory, batching and other protocol."
+)
+_NO_FILES = "Nor, without --model, the model's files, or whether a signature writes."
 
 
 def assemble(
@@ -35,7 +41,8 @@ def assemble(
     )
     verdict, run = Verdict.of(checks), facts.run
     passes_unanswered = not complete and not facts.answered and not exit_code(checks, facts.options)
-    platforms = platform_table(facts) if facts.image or command is not CommandName.INSPECT else {}
+    has_platforms = facts.image or (command is not CommandName.INSPECT and not facts.deployment.url)
+    platforms = platform_table(facts) if has_platforms else {}
     report = Report(
         Verdict.UNVERIFIED if verdict is Verdict.PASS and not complete else verdict,
         exit_code(checks, facts.options, complete=complete),
@@ -54,7 +61,11 @@ def assemble(
         report = replace(report, performance=performance)
     if command is CommandName.VALIDATE:
         report = replace(report, models=model_table(facts, checks))
-    return redact(report, {**facts.env, **facts.deployment.env}, [row.flag for row in report.flags])
+    return redact(
+        report,
+        {**facts.env, **facts.deployment.env, **as_secrets(facts.deployment.headers)},
+        [row.flag for row in report.flags],
+    )
 
 
 def _with_edit(finding: Finding, facts: Facts) -> Finding:
@@ -84,6 +95,8 @@ def _target(facts: Facts, unanswered: bool) -> Target:
             "The server cannot run with every model of its config file. "
             f"The others were then checked on a server without {names}."
         )
+    if deployment.url:
+        notes.append(_RUNNING if deployment.model else f"{_RUNNING} {_NO_FILES}")
     if unanswered:
         notes.append("The server answered no request, and that is never a pass.")
     return Target(
@@ -97,6 +110,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
         added=tuple(argument.text for argument in arguments if argument.source is Source.VALIDATOR),
         notes=tuple(notes),
         simulated_gpu=str(facts.simulation.gpu) if facts.simulation and facts.simulation.has_gpu else None,
+        url=str(deployment.url) if deployment.url else None,
     )
 
 

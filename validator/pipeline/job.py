@@ -64,6 +64,8 @@ def validate_job(
     tasks = (
         as_one() if lists_models(deployment) and len(models.separate) > 1 else read(models.separate or [None])
     )
+    if deployment.url:
+        return [_on_running_server(task, progress).report for task in tasks]
     first: dict[Path | None, Facts] = {}
     reports: list[Report] = []
     with closing(SharedReference()) as reference:
@@ -151,6 +153,15 @@ def _on_image(
             return list(map(serve, as_one()))
         deadline.extend(timeout * len(tasks))  # each run has a deadline of its own
         return _side_by_side(serve, tasks, servers_at_once(workspace, image, servable), deadline.cancelled)
+
+
+def _on_running_server(task: _Task, progress: Progress) -> Validation:
+    facts = task.facts
+    if not facts.errors:
+        from validator.pipeline.running import running_stages  # it loads both clients' libraries
+
+        facts = gather(facts, running_stages(facts, task.reader, progress), "server.reachable")
+    return Validation(facts, assemble(facts, judge(facts)))
 
 
 def _quick_look(workspace: Workspace, facts: Facts) -> ImageFacts | None:

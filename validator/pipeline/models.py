@@ -1,7 +1,7 @@
 """Reading the models that are served, and the requests that the user has for them."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
@@ -63,13 +63,18 @@ class ModelReader:
                 )
         listed = {entry.name for entry in configs.model_entries(texts.get("model_config_file", ""))}
         unread = listed - {served.name for served in models}
-        given: Sequence[ServedModel] = models
+        return self.with_requests(models, unread, lenient=bool(errors or unread)), tuple(errors)
+
+    def with_requests(
+        self, models: Sequence[ServedModel], unread: Set[str] = frozenset(), *, lenient: bool = False
+    ) -> tuple[ServedModel, ...]:
+        """With the user's requests and expected answers. Raises UsageError, unless it is `lenient`."""
         # What is meant for a model that cannot be read must not be taken for a mistake, and hide the others.
-        with suppress(UsageError) if errors or unread else nullcontext():
+        with suppress(UsageError) if lenient else nullcontext():
             require_signatures(models, self._options.signatures)
-            given = self._given.add_inputs(given)
-            given = self._given.add_expected(given, unread | self._options.other_models)
-        return tuple(given), tuple(errors)
+            models = self._given.add_inputs(models)
+            models = self._given.add_expected(models, {*unread, *self._options.other_models})
+        return tuple(models)
 
     def _read_model(self, folder: Path, tags: frozenset[str]) -> SavedModel:
         self._progress("Reading the model")

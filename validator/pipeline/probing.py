@@ -50,7 +50,7 @@ def _call_signatures(
     if options.max_latency_ms is not None:
         sampling = _LATENCY_GATE
     rest_timeout = started.command_line.number("rest_api_timeout_in_ms") / 1000
-    warmups = {served.subject: _sound_warmup(served.model) for served in facts.models}
+    warmups = {served.subject: sound_warmup(served.model) for served in facts.models}
     for subject, served, signature in signatures:
         if not_dense(signature) or served.subject in started.server.load_errors:
             continue
@@ -93,6 +93,6 @@ def _snapshot(started: Started, probers: list[Prober]) -> Run:
     return replace(run, trials=tuple(prober.trial for prober in probers))
 
 
-def _sound_warmup(model: SavedModel) -> list[Request]:
+def sound_warmup(model: SavedModel) -> list[Request]:
     damaged = any(fault.check == "model.warmup" for fault in model.faults)
     return warmup_requests(model) if model.has_warmup and not damaged else []

@@ -213,13 +213,18 @@ def _launch_stages(
 
     if retry:
         return
-    facts = replace(facts, sample_requests=write_sample_requests(facts))
-    yield facts
     if options.write_warmup and not _should_stop(facts):
         facts = replace(facts, warmup=write_warmup(workspace, started, facts, options.write_warmup))
         yield facts
-    if options.write_expected:
-        written, errors = write_expected(facts, options.write_expected)
+    yield from output_stages(facts)
+
+
+def output_stages(facts: Facts) -> Iterator[Facts]:
+    """The files that come of the requests and their answers."""
+    facts = replace(facts, sample_requests=write_sample_requests(facts))
+    yield facts
+    if path := facts.options.write_expected:
+        written, errors = write_expected(facts, path)
         yield replace(facts, written_answers=written, errors=(*facts.errors, *errors))
 
 

@@ -2,21 +2,46 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from validator.core.deadline import Deadline
 from validator.diagnosis.match import diagnose
 from validator.facts.trial import Call, RestLimit, Transport
 from validator.inputs.request import Request
-from validator.launch.server import Server
+from validator.runtimes.interface import Exit
 from validator.savedmodel.model import Signature
 from validator.serving import rest
+from validator.serving.metrics import Metrics
 from validator.serving.reply import NO_CONNECTION, Address, Reply
+
+if TYPE_CHECKING:
+    from validator.serving.rest_client import RestClient
+    from validator.serving.rpc_client import GrpcClient
+
+T = TypeVar("T")
 
 MAX_REST_ELEMENTS = 8_000_000
 """In a request and its reply together. As JSON and Python objects they take some 60 bytes each."""
 
 _EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
+
+
+class Reachable(Protocol):
+    """A server that answers: one that we launched, or one that was already running."""
+
+    grpc: "GrpcClient | None"
+    rest: "RestClient | None"
+    deadline: Deadline
+
+    def call(self, request: Callable[[float], T]) -> T: ...
+
+    def metrics(self) -> Metrics | None: ...
+
+    def read_log(self) -> None: ...
+
+    def wait_for_exit(self, seconds: float) -> Exit | None: ...
 
 
 class ServerGoneError(Exception):
@@ -28,7 +53,7 @@ class ServerGoneError(Exception):
 class Caller:
     """Every method raises ServerGoneError if its request is the server's last."""
 
-    server: Server
+    server: Reachable
     address: Address
     signature: Signature
 

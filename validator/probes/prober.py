@@ -12,9 +12,8 @@ from validator.facts.models import ServedModel
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError, Request
-from validator.launch.server import Server
 from validator.probes.batching import probe_batching
-from validator.probes.caller import Caller
+from validator.probes.caller import Caller, Reachable
 from validator.probes.rows import RowProber
 from validator.probes.variations import invented_requests, other_shapes, other_values
 from validator.savedmodel.influence import outputs_from_inputs
@@ -24,6 +23,7 @@ from validator.serving.reply import MALFORMED, NO_CONNECTION
 _QUICK = 2.0  # seconds; a slower request is not repeated for what is merely good to know
 _SEARCH = 120.0  # seconds to go on looking for a request that the model accepts
 _WARMUP_REQUESTS = 3
+_SPARING_SEARCH = 5  # requests
 _LARGE_REPLY = 1 << 20
 _STATEFUL_REPEATS = 3
 _OTHER_STRATEGIES = 10  # the later ones make large requests
@@ -38,13 +38,19 @@ class Sampling:
     count: int = 20
     seconds: float = 0.2
     at_least: int = 0
+    sparing: bool = False  # others use the server: a short search for a request, and no variations of it
 
 
 class Prober:
     """Calls one signature. `trial` is what it has found so far, even after `probe` has raised."""
 
     def __init__(
-        self, server: Server, trial: Trial, sampling: Sampling, clustering: bool, rest_timeout: float
+        self,
+        server: Reachable,
+        trial: Trial,
+        sampling: Sampling,
+        clustering: bool = False,
+        rest_timeout: float = 0,
     ) -> None:
         self.trial = trial
         self._server = server
@@ -79,6 +85,8 @@ class Prober:
         }
         self.trial = replace(self.trial, labels=labels)
         self._repeat(chosen)
+        if self._sampling.sparing:
+            return
         quick = self._steady_seconds(chosen) < _QUICK
         if quick and chosen.rest and chosen.rest.reply.ok:
             self.trial = replace(self.trial, as_rows=caller.as_rows(request))
@@ -130,8 +138,9 @@ class Prober:
             yield from invent(self.trial.model, self.trial.signature)
 
         end = time.monotonic() + _SEARCH
+        most = _SPARING_SEARCH if self._sampling.sparing else None
         try:
-            for sent, exchange in enumerate(self._send(candidates()), 1):
+            for sent, exchange in enumerate(self._send(itertools.islice(candidates(), most)), 1):
                 yield exchange
                 if exchange.good or (sent > 2 and time.monotonic() > end):
                     return

@@ -62,6 +62,7 @@ def target_facts(report: Report) -> list[tuple[str, str]]:
     facts = [
         ("Model", target.model),
         ("Image", target.image),
+        ("URL", target.url),
         ("Server", ", ".join(part for part in (version, runtime) if part)),
         ("Platform", target.platform and target.platform + reason),
         ("GPU", target.simulated_gpu and f"simulated {target.simulated_gpu}"),

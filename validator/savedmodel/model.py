@@ -170,3 +170,8 @@ class SavedModel:
     graph: Graph = field(repr=False, compare=False)
     restored: Mapping[str, str] = field(default_factory=dict, repr=False)  # variable -> key in the checkpoint
     reassigned: Mapping[str, Site] = field(default_factory=dict)  # those that the init op then writes to
+
+    @property
+    def has_graph(self) -> bool:
+        """False for a model of which we know only what a server's metadata says."""
+        return bool(self.meta_graph.graph_def.node)

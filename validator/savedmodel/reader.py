@@ -1,6 +1,7 @@
 """Reading one version of a model."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from validator.savedmodel import faults
 from validator.savedmodel.graph import Graph, Ref, attribute, shape_from
 from validator.savedmodel.layout import unreadable
 from validator.savedmodel.loading import LOADER_SIGNATURES, reach_loading
-from validator.savedmodel.model import Encoding, Method, SavedModel, Signature, TensorSpec
+from validator.savedmodel.model import Encoding, Method, Needs, SavedModel, Signature, TensorSpec
 from validator.savedmodel.needs import NeedsFinder, variables_read
 from validator.savedmodel.parsing import load_meta_graph
 from validator.savedmodel.producers import UNKNOWN
@@ -27,6 +28,27 @@ def read_model(folder: Path, tags: frozenset[str]) -> SavedModel:
         return _read(folder, tags)
     except OSError as error:
         raise unreadable(error, folder) from error
+
+
+def from_signatures(definitions: Mapping[str, protos.Message]) -> SavedModel:
+    """A model with no files and an empty graph, from its SignatureDefs alone."""
+    meta_graph = protos.message("tensorflow.core.protobuf.meta_graph_pb2", "MetaGraphDef")()
+    graph = Graph(meta_graph.graph_def)
+    signatures = {
+        name: Signature(
+            name,
+            _METHODS.get(definition.method_name, Method.PREDICT),
+            {key: _input_spec(definition.inputs[key], graph) for key in sorted(definition.inputs)},
+            {key: _spec(definition.outputs[key]) for key in sorted(definition.outputs)},
+            Needs(),
+            dict(definition.defaults),
+        )
+        for name, definition in sorted(definitions.items())
+        if name not in LOADER_SIGNATURES
+    }
+    return SavedModel(
+        Path(os.devnull), frozenset(), None, signatures, Needs(), (), {}, False, meta_graph, graph
+    )
 
 
 def _read(folder: Path, tags: frozenset[str]) -> SavedModel:

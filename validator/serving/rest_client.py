@@ -9,6 +9,8 @@ import requests
 
 from validator.core.tensors import Tensor, Tensors
 from validator.serving import metrics
+from validator.serving.access import OPEN, Access
+from validator.serving.metadata import Metadata, read_json_metadata
 from validator.serving.packed_json import Json
 from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
 from validator.serving.rest import examples_body, path_of, read_outputs, read_reply, read_results
@@ -18,9 +20,12 @@ MAX_REPLY_BYTES = 256 << 20
 
 
 class RestClient:
-    def __init__(self, host: str, port: int) -> None:
-        self._root = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    def __init__(self, host: str, port: int, access: Access = OPEN) -> None:
+        place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._root = f"{'https' if access.is_secure else 'http'}://{place}{access.prefix}"
         self._session = requests.Session()
+        self._session.verify = access.ca_file or True
+        self._session.headers.update({"Content-Type": "application/json", **access.headers})
         self._session.trust_env = False  # a proxy would not reach the server, and must not see the inputs
 
     def close(self) -> None:
@@ -39,6 +44,15 @@ class RestClient:
             return None
         except ValueError:
             return {}
+
+    def metadata(self, address: Address, timeout: float) -> tuple[Reply, Metadata | None]:
+        found = []
+
+        def read(reply: Json) -> Tensors:
+            found.append(read_json_metadata(reply))
+            return {}
+
+        return self._call(f"{path_of(address)}/metadata", None, read, timeout), next(iter(found), None)
 
     def header(self, model: str, name: str, timeout: float) -> str | None:
         try:

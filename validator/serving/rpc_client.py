@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -10,7 +11,9 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from validator.core import protos
 from validator.core.tensors import Tensor, Tensors, to_proto
+from validator.serving.access import OPEN, Access
 from validator.serving.configs import ModelEntry, model_config
+from validator.serving.metadata import FIELD, Metadata, read_metadata
 from validator.serving.reply import MALFORMED, NO_CONNECTION, OK, Address, Reply
 from validator.serving.rpc import api_message, read_classes, read_prediction, read_regressions, read_reload
 from validator.serving.status import VersionStatus, read_statuses
@@ -28,9 +31,14 @@ _TRANSPORT = ("connect", "socket", "recvmsg", "sendmsg", "stream", "transport", 
 
 
 class GrpcClient:
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(self, host: str, port: int, access: Access = OPEN) -> None:
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self._channel = grpc.insecure_channel(target, _OPTIONS)
+        self._headers = tuple((name.lower(), value) for name, value in access.headers.items())
+        if access.is_secure:
+            trusted = Path(access.ca_file).read_bytes() if access.ca_file else None
+            self._channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(trusted), _OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(target, _OPTIONS)
 
     def close(self) -> None:
         self._channel.close()
@@ -51,6 +59,17 @@ class GrpcClient:
         request = api_message("get_model_status", "GetModelStatusRequest")(model_spec={"name": model})
         reply = self._call(_MODEL + "GetModelStatus", request, read, timeout)
         return None if reply.status == NO_CONNECTION else found
+
+    def metadata(self, address: Address, timeout: float) -> tuple[Reply, Metadata | None]:
+        found = []
+
+        def read(content: bytes) -> Reply:
+            found.append(read_metadata(content))
+            return Reply(OK)
+
+        request = api_message("get_model_metadata", "GetModelMetadataRequest")(metadata_field=[FIELD])
+        _aim(request, address, "")
+        return self._call(_PREDICTION + "GetModelMetadata", request, read, timeout), next(iter(found), None)
 
     def has_health_service(self, timeout: float) -> bool:
         return self.health("", timeout).ok
@@ -93,7 +112,7 @@ class GrpcClient:
         data = request.SerializeToString()
         start = time.perf_counter()
         try:
-            content = self._channel.unary_unary(method)(data, timeout=timeout)
+            content = self._channel.unary_unary(method)(data, timeout=timeout, metadata=self._headers)
         except grpc.RpcError as error:
             status, details = error.code().name, error.details() or ""
             if status == "UNAVAILABLE" and any(word in details.lower() for word in _TRANSPORT):

@@ -7,8 +7,10 @@ and, if validation takes it, an argument of `validator.validate`.
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
+from validator.core.errors import UsageError
 from validator.core.findings import Platform
 from validator.core.gpus import gpu_model
+from validator.core.url import header, model_url
 from validator.core.values import (
     memory,
     mount,
@@ -87,6 +89,18 @@ START = (
     Setting(
         "entrypoint", "PROGRAM", "start this in place of the image's entrypoint", program, may_be_empty=True
     ),
+)
+RUNNING = (
+    Setting("url", "URL", "http(s)://HOST:PORT/v1/models/NAME or grpc(s)://HOST:PORT/NAME", model_url),
+    Setting(
+        "header",
+        "'NAME: VALUE'",
+        "send this with each request; ${VAR} is read from the environment; repeatable",
+        header,
+        collect=dict,
+        argument="headers",
+    ),
+    Setting("ca-file", "FILE", "trust the certificate authorities in this PEM file", path),
 )
 KUBERNETES = (
     Setting("namespace", "NAME", "the namespace for Pods"),
@@ -180,6 +194,7 @@ FLAGS = Setting("flags", "FLAG", "the server's flags, which follow -- on the com
 GROUPS = {  # as --help shows them
     "what to validate": WHAT,
     "how to run it": (*HOW, *START),
+    "a server that is already running": RUNNING,
     "on Kubernetes": KUBERNETES,
     "probes": PROBES,
     "verdict": VERDICT,
@@ -188,7 +203,30 @@ GROUPS = {  # as --help shows them
     "environment": (PYTHON,),
 }
 SETTINGS = {setting.name: setting for group in (*GROUPS.values(), [FLAGS]) for setting in group}
-VALIDATION = (*WHAT, *HOW, *START, *KUBERNETES, *PROBES, *VERDICT, FLAGS)  # the arguments of the Python API
+VALIDATION = (
+    *WHAT,
+    *HOW,
+    *START,
+    *RUNNING,
+    *KUBERNETES,
+    *PROBES,
+    *VERDICT,
+    FLAGS,
+)  # the arguments of the Python API
+LAUNCH_ONLY = {
+    setting.name
+    for setting in (*WHAT, *HOW, *START, *KUBERNETES, SETTINGS["write-warmup"], FLAGS)
+    if setting.name not in ("model", "platform", "timeout") and not setting.is_switch
+}
+"""The options that have no meaning with --url."""
+
+
+def require_no_launch(given: Values) -> None:
+    """Raises UsageError if --url comes with an option that it would ignore."""
+    unused = [name for name in sorted(LAUNCH_ONLY) if given.get(name) not in (None, [], "auto", "missing")]
+    if "url" in given and unused:
+        what = "the server's flags" if unused[0] == FLAGS.name else f"--{unused[0]}"
+        raise UsageError("--url checks a server that is already running.", f"Leave out {what}, or --url.")
 
 
 def filled(kind: type[T], given: Values, **others: Any) -> T:
