@@ -3,7 +3,7 @@ description: Find out whether a SavedModel will serve in a TF Serving image, and
 
 inputs:
   model:
-    description: A SavedModel folder, or a base folder of numbered versions. May be left out if the image holds the model.
+    description: A SavedModel, a folder of models or an archive; several, one a line. May be left out if the image holds the model.
   image:
     description: The serving image; to compare several, one a line. To check no image, put --runtime=embedded in `options`.
   definition:

@@ -52,6 +52,12 @@ def test_four_validations_at_once_each_get_their_own_model(validate):
     assert [report_of(run, 0)["target"]["runtime"] for run in runs] == ["kubernetes"] * 4
 
 
+def test_the_models_of_one_job_run_side_by_side(validate, namespace):
+    run = validate("affine", "--model", model_path("jit"), "--model", model_path("lookup"), "--no-verify-fix")
+    eventually(lambda: len(namespace.pods()) >= 1 + 3, 200)  # the one that reads the image, and a server each
+    assert [each["verdict"] for each in report_of(run, 1)["runs"]] == ["pass", "fail", "pass"]
+
+
 def test_a_template_supplies_the_flag_and_the_name(validate, namespace):
     administer("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     report = report_of(validate("jit", "--pod-template", EXAMPLES / "deployment.yaml"), 0)

@@ -29,7 +29,8 @@ def servers_at_once(workspace: Workspace, image: ImageFacts, runs: Sequence[Fact
     )
     writes_to_a_mount = any(not mount.read_only for mount in deployment.mounts)
     is_large = any(_bytes_of(run) > _LARGE_MODEL for run in runs)
-    if finds_a_gpu or writes_to_a_mount or is_large or _has_fixed_ports(workspace, image):
+    is_timed = runs[0].job.several_images  # their costs are compared
+    if is_timed or finds_a_gpu or writes_to_a_mount or is_large or _has_fixed_ports(workspace, image):
         return 1
     return _ON_THIS_MACHINE
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from validator.core.findings import Finding
-from validator.core.report import Comparison, MemoryMeasure, ModelRow, Report
+from validator.core.findings import Finding, Status
+from validator.core.report import Comparison, MemoryMeasure, ModelRow, Report, Verdict
 from validator.core.text import listing, size
 from validator.reports import tables, wording
 from validator.reports.tables import NONE, Table, duration, table
@@ -93,7 +93,10 @@ def overview(result: Report | Comparison, *, everything: bool = True) -> list[Ta
     models = list(dict.fromkeys(run.model for run in runs))
     in_order = sorted(runs, key=lambda run: models.index(run.model))
     by_model = ((run.model, run.image, *(cost(run.report) for cost in _COSTS.values())) for run in in_order)
-    return [_models_by_image(runs), table("Costs", ("Model", "Image", *_COSTS), by_model)]
+    return [
+        _models_by_image(runs),
+        table("Costs", ("Model", "Image", *_COSTS), (row for row in by_model if any(row[2:]))),
+    ]
 
 
 def sections(result: Comparison) -> list[Section]:
@@ -184,7 +187,7 @@ def _models_by_image(runs: Sequence[NamedRun]) -> Table:
     rows = (
         (
             model,
-            *(row[image].verdict if image in row else None for image in images),
+            *(_outcome(row[image]) if image in row else None for image in images),
             given,
             _trouble(finding for report in row.values() for finding in report.checks),
         )
@@ -192,6 +195,11 @@ def _models_by_image(runs: Sequence[NamedRun]) -> Table:
     )
     headings = ("Model", *_short_names(images), "Requests", "Checks to look at")
     return table("Models by image", headings, rows, *range(1, len(images) + 1))
+
+
+def _outcome(report: Report) -> str:
+    warned = any(finding.status is Status.WARN and not finding.waived for finding in report.checks)
+    return tables.PASS_WITH_WARNINGS if warned and report.verdict is Verdict.PASS else report.verdict
 
 
 def _models_of_one_server(report: Report) -> Table:

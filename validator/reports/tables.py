@@ -9,6 +9,7 @@ from validator.core.text import size
 from validator.reports import wording
 
 _LOG_KINDS = {Status.FAIL: "fault", Status.PASS: "harmless", Status.UNVERIFIED: "unknown"}
+PASS_WITH_WARNINGS = "pass, with warnings"
 # How to colour the words that judge something: as one of the statuses.
 TONES: dict[str, Status] = {
     **{status: status for status in Status},
@@ -17,6 +18,7 @@ TONES: dict[str, Status] = {
     **dict.fromkeys((Compiler.MISSING, Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED), Status.FAIL),
     **dict.fromkeys((Compiler.LINKED, Compiler.UNKNOWN), Status.UNVERIFIED),
     Effect.INERT: Status.WARN,
+    PASS_WITH_WARNINGS: Status.WARN,
     wording.WAIVED: Status.SKIP,
 }
 _UNREMARKABLE = (Effect.EFFECTIVE, Effect.ACCEPTED, Effect.OVERRIDDEN)
