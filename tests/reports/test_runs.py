@@ -37,7 +37,7 @@ def test_models_by_images():
         ("fraud", "fail", "pass"),
         ("rank", "fail", "pass"),
     ]
-    assert len(costs.rows) == 6
+    assert costs.rows[0] == ("fraud", "serving:1", "1.6 s", "1.8 s", "31 ms", "412 MiB")
     assert "4 of 6 runs passed." in format_report(MODELS_BY_IMAGES)
 
 

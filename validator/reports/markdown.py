@@ -26,14 +26,18 @@ def blocks(result: Report | Comparison) -> Iterator[str]:
     if isinstance(result, Report):
         yield from _report(result, "###")
         return
+    yield _facts(runs.shared_facts(result))
     yield from map(_table, runs.overview(result))
-    for run in sorted(runs.named(result), key=lambda run: run.is_folded):
-        mark, body = _MARKS[run.report.verdict], _report(run.report, "####")
-        if run.is_folded:
-            yield _fold(f"{mark} <code>{html.escape(plain(run.name))}</code>", "\n\n".join(body))
-        else:
-            yield f"### {mark} {_text(run.name)}"
-            yield from body
+    for section in runs.sections(result):
+        yield f"### {_text(section.title)}"
+        if section.notes:
+            yield _facts(("Note", note) for note in section.notes)
+        for group in section.groups:
+            yield from _group(group, "####")
+    yield "### Each run in full"
+    for run in runs.named(result):
+        title = f"{_MARKS[run.report.verdict]} <code>{html.escape(plain(run.name))}</code>"
+        yield _fold(title, "\n\n".join(_report(run.report, "####")))
 
 
 def _report(report: Report, heading: str) -> Iterator[str]:

@@ -26,11 +26,6 @@ class NamedRun:
         named = " on ".join(filter(None, (self.model, self.image)))
         return named or target.image or target.runtime or self.report.command
 
-    @property
-    def is_folded(self) -> bool:
-        """Of many models, those with nothing to attend to take one line."""
-        return bool(self.model) and not any(map(wording.needs_attention, self.report.checks))
-
 
 @dataclass(frozen=True)
 class Section:

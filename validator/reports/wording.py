@@ -168,7 +168,8 @@ def tally(result: Report | Comparison) -> str:
             reason = ", because --strict makes warnings block"
         elif waived:
             reason = ", after the waivers"
-    counted = f"{', '.join(parts)}. " if parts else ""
+    label = "Checks: " if isinstance(result, Comparison) else ""  # the headline counts runs
+    counted = f"{label}{', '.join(parts)}. " if parts else ""
     return f"{counted}Exit {result.exit_code}{reason}."
 
 
