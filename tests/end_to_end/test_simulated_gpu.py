@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.models import model_path
 from tests.support.running import XLA, cli, finding, found, run, the_failure, words
-from validator import format_report
+from validator import format_report, validate
 from validator.launch.simulated_gpu import stand_ins
+from validator.pipeline import simulation
 
 pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("built_stand_ins")]
 
@@ -129,3 +131,17 @@ def test_stand_ins_of_the_users_own_count_as_a_gpu(cuda_image, tmp_path):
     assert (report.exit_code, report.target.simulated_gpu) == (1, None)
     assert "parity.reference" in found(report, "fail")
     assert run("affine", cuda_image, platform="cpu", **settings).exit_code == 0
+
+
+def test_the_models_of_one_job_share_the_canaries(cuda_image_without, monkeypatch):
+    launches, start_alone = [], simulation.start_alone
+    monkeypatch.setattr(
+        simulation, "start_alone", lambda *given: launches.append(given) or start_alone(*given)
+    )
+    models = [model_path("affine"), model_path("jit")]
+    options = {"flags": [XLA], "allow_unverified": ["platform"], "reference": False, "verify_fix": False}
+    plain, compiled = validate(models, cuda_image_without("compiler"), **options).runs
+    assert_only_the_real_gpu_is_open(plain)
+    simulated_failure(compiled, "xla.compiler")
+    assert (plain.platforms["cuda"].compiler, plain.platforms["cuda"].basis) == ("missing", "simulated")
+    assert len(launches) == 1

@@ -85,7 +85,7 @@ def test_inspect_shows_passes_signatures_and_backends():
 def test_explain_says_why_a_line_is_harmless():
     text = printed(explain(io.BytesIO(b"NET_LOG: Entering the event loop ..."), "log"))
     assert "harmless  NET_LOG: Entering the event loop ...\n" in text
-    assert "It has not hung." in text
+    assert "has not hung." in text
 
 
 def test_a_comparison_is_one_table_and_then_the_failures():

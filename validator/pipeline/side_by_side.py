@@ -30,18 +30,18 @@ def servers_at_once(workspace: Workspace, image: ImageFacts, runs: Sequence[Fact
     writes_to_a_mount = any(not mount.read_only for mount in deployment.mounts)
     is_large = any(_bytes_of(run) > _LARGE_MODEL for run in runs)
     is_timed = runs[0].job.several_images  # their costs are compared
-    if is_timed or finds_a_gpu or writes_to_a_mount or is_large or _has_fixed_ports(workspace, image):
+    if is_timed or finds_a_gpu or writes_to_a_mount or is_large or has_fixed_ports(workspace, image):
         return 1
     return _ON_THIS_MACHINE
 
 
-def _has_fixed_ports(workspace: Workspace, image: ImageFacts) -> bool:
+def has_fixed_ports(workspace: Workspace, image: ImageFacts) -> bool:
     """Whether two servers would listen on the same port of this machine."""
     if not workspace.runtime.shares_network:
         return False
     ports = (image.command_line.last(flag) for flag in ("port", "rest_api_port"))
     from_user = any(port and port.source is Source.USER and port.value != "0" for port in ports)
-    return from_user or not image.command.takes_our_flags
+    return from_user or bool(image.command_line.text("grpc_socket_path")) or not image.command.takes_our_flags
 
 
 def _bytes_of(facts: Facts) -> int:

@@ -115,6 +115,7 @@ class _Launcher:
             workspace, image, self.facts.deployment, self.empty.gpu, sonames, preload=preload, grow=grow
         )
         simulation = replace(self.empty, stood_in=sonames | set(stand_ins.DRIVER_SONAMES))
+        is_shared = self.facts.job.several_models
         if self.facts.models:
             with self._start_with_models(deployment) as started:
                 simulation = replace(simulation, run=_after_start(started))
@@ -125,12 +126,27 @@ class _Launcher:
                     simulation = self._with_requests(simulation, started)
                     yield simulation
                 is_idle = all(trial.finished for trial in simulation.trials)
-                if is_idle and load_beside(workspace, started, [_CANARY]):
+                if is_idle and not is_shared and load_beside(workspace, started, [_CANARY]):
                     yield from self._with_canaries(simulation, started, _CANARY)
                     return
+        if is_shared:
+            what = f"simulated canaries {sorted(sonames)} {preload} {grow}"
+            run = workspace.once(what, self.facts.deployment, lambda: self._canaries_for_all(deployment))
+            yield (shared := replace(simulation, canary_run=run))
+            if not self._kernels_in_doubt(shared):  # those are this model's own
+                return
         with start_alone(workspace, image, deployment, _CANARY) as started:
-            name = started.plan.entries[0].name if started.plan.entries else _CANARY
-            yield from self._with_canaries(simulation, started, name)
+            yield from self._with_canaries(simulation, started, _canary_name(started))
+
+    def _canaries_for_all(self, deployment: Deployment) -> Run:
+        """A launch that holds nothing of any one model, so that every model of the job can use it."""
+        with start_alone(self.workspace, self.image, deployment, _CANARY) as started:
+            run = _after_start(started)
+            if not (started.ready and Marker.GPU_CREATED in run.markers):
+                return run
+            clustering = self.facts.clustering.asked
+            canaries = run_simulated_canaries(started.server, _canary_name(started), clustering=clustering)
+            return replace(started.snapshot(), canaries=canaries)
 
     def _start_with_models(self, deployment: Deployment) -> AbstractContextManager[Started]:
         """With no warmup: an assertion in it could fail here, and then the model would not load."""
@@ -190,6 +206,10 @@ class _Launcher:
         return sorted(
             {kernel for subject in simulation.work for kernel in simulation.untried(subject).kernels}
         )
+
+
+def _canary_name(started: Started) -> str:
+    return started.plan.entries[0].name if started.plan.entries else _CANARY
 
 
 def _after_start(started: Started) -> Run:

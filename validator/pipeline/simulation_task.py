@@ -9,12 +9,12 @@ from dataclasses import replace
 from validator.core.background import Task, result_of
 from validator.core.deadline import Deadline
 from validator.core.progress import silent
-from validator.core.report import Source
 from validator.facts.facts import Facts
 from validator.facts.simulation import Simulation
 from validator.facts.trial import Trial
 from validator.image.facts import ImageFacts
 from validator.launch.workspace import Workspace
+from validator.pipeline.side_by_side import has_fixed_ports
 from validator.pipeline.simulation import simulate
 
 _MOST_SECONDS = 300
@@ -78,15 +78,13 @@ def _is_worth_simulating(facts: Facts) -> bool:
 
 def _can_run_beside(workspace: Workspace, image: ImageFacts, facts: Facts) -> bool:
     line = image.command_line
-    ports = filter(None, (line.last("port"), line.last("rest_api_port")))
-    fixed_ports = any(port.source is Source.USER and port.value != "0" for port in ports)
     conflicts = (
         facts.options.max_latency_ms is not None,  # timings need the processor
         facts.job.several_images,  # as do those that are compared
         facts.job.several_models,  # their servers run side by side already
         facts.runtime.name == "kubernetes",  # a quota or a volume claim may allow only one Pod
         not image.command.certain,  # the first launch may show another command line
-        workspace.runtime.shares_network and (fixed_ports or not image.command.takes_our_flags),
+        has_fixed_ports(workspace, image),
         bool(line.text("grpc_socket_path")),
         any(not mount.read_only for mount in facts.deployment.mounts),
         _size_of_weights(facts) > _LARGE_WEIGHTS,
