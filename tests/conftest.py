@@ -11,6 +11,20 @@ from tests.support.engines import need
 os.environ["NO_GCE_CHECK"] = "true"
 
 ROOT = Path(__file__).resolve().parent.parent
+# Almost every test in these starts a server, a framework or a build.
+SLOW = ("tests/end_to_end/", "tests/workers/", "tests/commands/test_backends.py", "tests/test_wheel.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark tests by their fixtures and their place, so that the quick tests never use an engine."""
+    for item in items:
+        if "cuda_image" in item.fixturenames:
+            item.add_marker("cuda")
+        if "docker_client" in item.fixturenames:
+            item.add_marker("engine")
+        if item.get_closest_marker("engine") or item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -58,6 +58,12 @@ def test_actionlint_accepts_the_workflow_and_its_use_of_the_action():
         assert subprocess.run(["actionlint"]).returncode == code
 
 
+def test_actionlint_accepts_the_projects_own_workflows():
+    need(shutil.which("actionlint"), "actionlint is not on PATH")
+    workflows = list((ROOT / ".github" / "workflows").glob("*.yml"))
+    assert workflows and subprocess.run(["actionlint", *workflows]).returncode == 0
+
+
 def test_inputs_are_never_part_of_a_script():
     assert not any("${{" in step["run"] for step in ACTION["runs"]["steps"])
 
