@@ -1,4 +1,8 @@
-"""The manual's commands run, and its generated parts are current.
+"""The manual's commands run and print what it shows, and its generated parts are current.
+
+Every `sh`, `console` and `python` block is run, unless `<!-- not run: why -->` stands before it. A command
+must end with exit 0, or with the N of its `# exit N` comment. In a `console` block, `...` stands for output
+that is left out. A block after `<!-- file: NAME -->` is saved under that name.
 
 `python -m tests.test_docs` writes docs/checks.md again.
 """
@@ -13,46 +17,45 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.running import cli
+from tests.support.running import cli, is_excerpt
 from validator.checks.catalogue import DECLARED
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 OFFICIAL = re.compile(r"tensorflow/serving:[\w.-]+")
+BLOCK = re.compile(r"(?:<!-- (not run|file): (.+) -->\n)?```(\w+)\n((?:.*\n)*?)```")
 
 
 def checks_page():
     lines = [
         "# Checks",
         "",
-        "Generated from the checks' declarations; `validate-serving --list-checks` prints the same.",
-        "A check reports nothing where it does not apply, "
-        "and is skipped when one that it follows has failed.",
+        "This page is generated; `validate-serving --list-checks` prints the same list.",
+        "A check reports nothing where it does not apply, and is skipped if one that it needs has failed.",
     ]
     for family, checks in itertools.groupby(DECLARED, lambda check: check.id.partition(".")[0]):
-        lines += ["", f"## {family}", "", "| Id | Passes when | Follows |", "|---|---|---|"]
+        lines += ["", f"## {family}", "", "| Check | Passes when | Needs |", "|---|---|---|"]
         for check in checks:
-            lines.append(
-                f"| `{check.id}` | {check.purpose} | {', '.join(f'`{id}`' for id in check.requires)} |"
-            )
+            needs = ", ".join(f"`{required}`" for required in check.requires)
+            lines.append(f"| `{check.id}` | {check.purpose} | {needs} |")
     return "\n".join(lines) + "\n"
 
 
-def blocks(language):
-    """Each fenced block in this language that no `<!-- not run: why -->` stands before."""
-    for page in PAGES:
-        for excuse, body in re.findall(
-            rf"(<!-- not run: .*-->\n)?```{language}\n((?:.*\n)*?)```", page.read_text()
-        ):
-            if not excuse:
-                yield page.stem, body
-
-
-def commands():
-    for page, body in blocks("sh"):
-        for line in body.replace("\\\n", " ").splitlines():
-            if re.match(r"(.*\| )?validate-serving ", line):
-                yield pytest.param(line, id=f"{page}: {line[:70]}")
+def steps(text):
+    """What a reader does, in order: (the name of a file, its content) or (a command, what it prints)."""
+    for mark, name, language, body in BLOCK.findall(text):
+        if mark == "file":
+            yield Path(name), body
+        elif mark == "not run":
+            continue
+        elif language == "python":
+            yield Path("example.py"), body
+            yield "python example.py", ""
+        elif language == "sh":
+            yield from ((line, "") for line in body.replace("\\\n", " ").splitlines())
+        elif language == "console":
+            yield from (part.split("\n", 1) for part in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:])
 
 
 @pytest.fixture
@@ -65,23 +68,33 @@ def checkout(tmp_path, monkeypatch, image):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.engine
-@pytest.mark.parametrize("command", list(commands()))
-def test_a_command_ends_as_the_manual_says(checkout, image, command):
-    """With exit 0, unless its comment names another."""
-    done = subprocess.run(["bash", "-c", OFFICIAL.sub(image, command)], capture_output=True, text=True)
-    stated = re.search(r"# exit (\d)", command)
-    assert done.returncode == (int(stated[1]) if stated else 0), done.stdout + done.stderr
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(steps(page.read_text()))], ids=lambda page: page.stem
+)
+def test_a_page_works_from_top_to_bottom(checkout, image, page):
+    assert not other_images(page)
+    for step, text in steps(OFFICIAL.sub(image, page.read_text())):
+        if isinstance(step, Path):
+            step.write_text(text)
+            continue
+        done = subprocess.run(["bash", "-c", step], capture_output=True, text=True)
+        stated = re.search(r"# exit (\d)", step)
+        assert done.returncode == (int(stated[1]) if stated else 0), f"{step}\n{done.stdout}{done.stderr}"
+        assert is_excerpt(text, done.stdout), f"{step}\n{done.stdout}"
 
 
-@pytest.mark.engine
-def test_the_python_example_and_the_configuration(checkout, image):
-    ((_, code),) = blocks("python")
-    exec(OFFICIAL.sub(image, code), {})
-    configuration = next(body for page, body in blocks("toml") if page == "usage")
-    Path("pyproject.toml").write_text(OFFICIAL.sub(image, configuration))
-    outcome = cli("--no-reference")
-    assert outcome.code == 0 and "clients pad to one shape" in outcome.stdout
+def other_images(page):
+    """Those that the test image does not replace. Running the page would try to pull them."""
+    text = "\n".join(f"{step}\n{text}" for step, text in steps(page.read_text()))
+    return [name for name in re.findall(r'(?:--image[ =]|image = ")(\S+)', text) if not OFFICIAL.match(name)]
+
+
+def test_ci_runs_the_readmes_commands_and_then_the_other_tests():
+    installing, testing = BLOCK.search(README.read_text())[4].splitlines()
+    script = (ROOT / ".ci" / "run").read_text().splitlines()
+    assert installing.partition(" && ")[2] in script
+    quick, slow = (line for line in script if line.startswith("pytest "))
+    assert quick == testing and '-m "not slow"' in quick and "-m slow" in slow
 
 
 def test_the_reference_of_checks_is_current():
@@ -91,11 +104,18 @@ def test_the_reference_of_checks_is_current():
     ]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+    assert all(f"({page.relative_to(ROOT)})" in README.read_text() for page in PAGES[1:])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,12 @@
 # Usage: [PYTHON=python3] build.sh [--cuda] [TAG]
 # Packs the embedded server into a Docker image, with no registry. PYTHON is the interpreter that the
 # project is installed in. The base image is made once; after that a build takes seconds.
-# With --cuda it is the CUDA variant, which can use a simulated GPU and no real one.
+# It has the official image's entrypoint script, variables and ports, an ELF tensorflow_model_server that
+# links to libtensorflow_cc, and a python3 with TensorFlow (without Keras).
+# The build needs Debian or Ubuntu on x86-64, gcc, and Python's library (for Debian's own: libpython3.11).
+#
+# --cuda adds the installed tensorflow, which must be built for CUDA 12, and the real ptxas, libdevice and
+# libcudart. The large CUDA libraries are empty files, so it can use a simulated GPU and no real one.
 set -euo pipefail
 variant=latest
 if [[ ${1:-} = --cuda ]]; then

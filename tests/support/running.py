@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,3 +93,9 @@ def write_models_config(path, models, extra=""):
     )
     path.write_text(f"model_config_list {{ {' '.join(entries)} }}")
     return f"--model_config_file={path}"
+
+
+def is_excerpt(shown, printed):
+    """Whether `printed` holds the passages of `shown`, in order, however its lines are wrapped."""
+    passages = (re.escape(" ".join(passage.split())) for passage in shown.split("..."))
+    return bool(re.search(".*".join(passages), " ".join(printed.split())))

@@ -1,4 +1,21 @@
-"""The rules in rules/*.toml, and the index that finds the few which a line could match."""
+"""The rules in rules/*.toml, and the index that finds the few which a line could match.
+
+To add a rule, write a table with the fields of `Rule`, and a line in tests/diagnosis/examples.txt:
+
+    [no-versions]
+    check = "model.layout"
+    match = ["No versions of servable <model> found under base path <path>"]
+    summary = "<path> holds no version of <model>."
+    cause = "Each version must be a subfolder whose name is a whole number."
+    fix = "Put saved_model.pb and the variables folder in <path>/1/."
+
+`match` holds patterns (pattern.py). In a sentence, `<name|words>` gives the words to use when the pattern
+that matched has no such hole.
+
+Write for someone who knows Docker and has never heard of XLA. The fix says what to change and where; try it
+on a server first. Leave `kind` as "fault" only if no other request could avoid the error, because a fault
+stops the search for a request that the model accepts.
+"""
 
 import sys
 from collections import Counter, defaultdict
@@ -23,7 +40,7 @@ _EVERYWHERE = frozenset(words_of("tensorflow serving servable servables version 
 
 @dataclass(frozen=True)
 class Rule:
-    """One kind of message. docs/explain.md describes the fields for those who add one."""
+    """One kind of message."""
 
     name: str
     summary: str
@@ -42,7 +59,7 @@ class Rule:
     matters: str = ""  # ...and why
     warns: bool = False  # a harmless line that is worth a warning in any log
     reported_as: str | None = None  # the name that callers see, if another rule's
-    details: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, str] = field(default_factory=dict)  # default values for holes
     case: tuple[Mapping[str, Any], ...] = ()  # other fields, for when a detail fits a glob in `when`
 
     def fitted_to(self, details: Mapping[str, str]) -> "Rule":
