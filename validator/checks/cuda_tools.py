@@ -38,7 +38,9 @@ def tools(facts: Facts) -> Iterator[Finding]:
 
 def _on_simulated_gpu(facts: Facts, simulation: Simulation, cuda: CudaFiles) -> Finding | None:
     if faults := [fault for fault in simulated_faults(facts) if fault.diagnosis.rule in TOOL_RULES]:
-        return _problem(Status.FAIL, faults[0].diagnosis, facts, cuda, [faults[0].evidence])
+        error = faults[0].diagnosis
+        logged = [f"log: {entry.line}" for run in simulation.runs for entry in run.entries(error.rule)]
+        return _problem(Status.FAIL, error, facts, cuda, [faults[0].evidence, *logged[:1]])
     if (canary := simulation.maths_canary) and canary.reply.ok:
         summary = "XLA found ptxas and libdevice, and compiled for the simulated GPU"
         return passed("cuda", summary, Basis.SIMULATED, canary.evidence)

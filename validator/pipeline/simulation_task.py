@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 
 from validator.core.background import Task, result_of
 from validator.core.deadline import Deadline
+from validator.core.errors import DeadlineError
 from validator.core.progress import silent
 from validator.facts.facts import Facts
 from validator.facts.simulation import Simulation
@@ -51,19 +53,21 @@ class SimulationTask(AbstractContextManager["SimulationTask"]):
         if facts.image is None or self._cancelled.is_set() or not _is_worth_simulating(facts):
             return None
         self._workspace.progress("Running on a simulated GPU")
-        return result_of(self._result or self._start(facts.image, facts), self._workspace.deadline)
+        result = self._result or self._start(facts.image, facts)
+        deadline = self._workspace.deadline
+        seconds = min(_MOST_SECONDS, deadline.remaining() / 2)  # so that it never makes the run time out
+        try:
+            return result_of(result, Deadline(seconds, deadline.cancelled))
+        except DeadlineError:
+            self._cancelled.set()
+            obstacle = f"It was stopped at its time limit of {seconds:.0f} s."
+            return replace(result_of(result, deadline), obstacle=obstacle)
 
     def _start(self, image: ImageFacts, facts: Facts) -> Future[Simulation]:
-        # It may not use up the run's time, and its support folder may not change under the other server.
-        seconds = round(min(_MOST_SECONDS, self._workspace.deadline.remaining() / 2), 1)
-        deadline = Deadline(seconds, self._cancelled)
-        scratch = self._workspace.new_folder()
+        deadline = Deadline(self._workspace.deadline.remaining(), self._cancelled)
+        scratch = self._workspace.new_folder()  # its support folder may not change under the other server
         workspace = replace(self._workspace, scratch=scratch, deadline=deadline, progress=silent)
-
-        def cpu_trials() -> Sequence[Trial]:
-            with deadline.paused():
-                return result_of(self._cpu_trials, Deadline(float("inf"), self._cancelled))
-
+        cpu_trials = partial(result_of, self._cpu_trials, deadline)
         self._task = Task(lambda: simulate(workspace, image, facts, cpu_trials))
         self._result = self._task.start()
         return self._result
