@@ -3,6 +3,7 @@
 import compileall
 import contextlib
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -26,6 +27,7 @@ class Measured:
     megabytes: float  # the peak resident size of the process itself, without its children
     code: int
     output: str
+    cpu_seconds: float  # also without its children
 
     @property
     def report(self) -> Any:
@@ -36,14 +38,16 @@ def once(command: Sequence[object]) -> Measured:
     with tempfile.TemporaryFile("w+") as output:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
+        while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
             with contextlib.suppress(OSError):
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 peak = max([peak, *map(int, re.findall(r"VmHWM:\s+(\d+)", status))])
             time.sleep(0.01)
         seconds = time.perf_counter() - start
+        user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        cpu_seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
         output.seek(0)
-        return Measured(seconds, peak / 1024, process.returncode, output.read())
+        return Measured(seconds, peak / 1024, process.wait(), output.read(), cpu_seconds)
 
 
 def median(command: Sequence[object], repeats: int, code: int = 0) -> Measured:
@@ -65,4 +69,5 @@ def _summary(command: Sequence[object], runs: Sequence[Measured], code: int) -> 
         max(run.megabytes for run in runs),
         code,
         runs[0].output,
+        statistics.median(run.cpu_seconds for run in runs),
     )

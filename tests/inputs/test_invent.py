@@ -138,6 +138,13 @@ def test_a_wrongly_declared_shape_gets_a_second_guess(tmp_path):
     assert (widths[0], 3 in widths) == (1, True)
 
 
+def test_inputs_that_are_too_large_together_are_refused_by_their_size(tmp_path):
+    model, signature = with_input(tmp_path, shape=(60_000_000,))
+    thirty = replace(signature, inputs={f"x{number}": signature.inputs["x"] for number in range(30)})
+    with pytest.raises(NoRequestError, match=r"the 30 inputs together would take 6\.7 GiB"):
+        next(invent(model, thirty))
+
+
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
