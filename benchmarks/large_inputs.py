@@ -2,7 +2,6 @@
 
 Usage: python benchmarks/large_inputs.py IMAGE [LAYOUT...]
 
-The example model's answer is as large as its request.
 """
 
 import json
@@ -28,7 +27,7 @@ LAYOUTS: dict[str, tuple[int, Callable[[], str]]] = {
     "short floats": (1, lambda: f"{floats(1)}, "),
     "long floats": (1, lambda: f"{floats(17)}, "),
     "digits": (1, lambda: "[{},{},{}],".format(*random.choices(range(10), k=3))),
-    "named rows": (1, lambda: json.dumps({"x": floats(1)}) + ", "),
+    "named rows": (1, lambda: json.dumps({"features": floats(1)}) + ", "),
     "100 lines": (100, lambda: f"{floats(4)}, "),
     "10,000 lines": (10_000, lambda: f"{floats(4)}, "),
 }
