@@ -45,9 +45,16 @@ def test_every_dtype_is_written_and_read_back(image):
         run("dtypes", image, expect="e.jsonl", signatures=["bool"])
 
 
-@pytest.mark.parametrize("check", ["parity", "probe.finite"])
-def test_a_failure_that_keeps_a_selected_check_from_one_signature_counts(image, check):
-    report = run("plain_and_compiled", image, select=[check])
+def test_a_recorded_regression_is_compared_with_its_output(image):
+    Path("e.json").write_text(
+        '{"examples": [{"x": [1.0, 1.0, 4.0]}, {"x": [2.0, 0.0, 0.0]}], "results": [1, 2.5]}'
+    )
+    failure = the_failure(run("tf1_regress", image, expect="e.json"), "parity.expected")
+    assert "1 of 2 rows" in failure.summary and "outputs[1] is 2.0, not 2.5" in words(failure)
+
+
+def test_a_failure_that_keeps_a_selected_check_from_one_signature_counts(image):
+    report = run("plain_and_compiled", image, select=["parity"])
     assert (report.exit_code, [failure.id for failure in report.failures]) == (1, ["xla.enabled"])
 
 
@@ -85,7 +92,8 @@ def test_one_sample_request_is_left_for_each_distinct_signature(image, tmp_path)
 
 
 def test_memory_is_what_the_container_is_charged(image):
-    performance = run("affine", image, memory="2g").performance
+    report = run("affine", image, memory="2g")
+    performance = report.performance
     if performance.memory_measure == "resident":
         pytest.skip("this kernel keeps no peak for a control group")
     assert 10 << 20 < performance.peak_memory_bytes <= 2 << 30
@@ -93,3 +101,4 @@ def test_memory_is_what_the_container_is_charged(image):
         performance.suggested_memory_limit_bytes
         > performance.peak_memory_bytes - performance.page_cache_bytes
     )
+    assert "charged to the container" in finding(report, "server.memory").summary

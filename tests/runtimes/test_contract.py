@@ -271,6 +271,17 @@ def test_limits_and_user_are_honoured_or_refused(runtime, engine, tmp_path):
     assert done.exit == Exit(137, out_of_memory=True)
 
 
+@pytest.mark.parametrize("engine", [*DAEMONS, "apptainer-sif"])
+def test_the_charge_includes_a_process_that_has_ended(runtime):
+    script = "busybox dd if=/dev/zero of=/dev/null bs=60M count=1; echo up; busybox sleep 600; exit"
+    launch = shell(runtime, script, resources=Resources(memory=200 << 20))
+    with runtime.start(launch, Deadline(120)) as instance:
+        await_line(instance, "up")
+        charge = instance.charged_memory()
+    least = 60 << 20 if charge.is_peak else 1  # not every kernel keeps a peak
+    assert least <= charge.total < 100 << 20
+
+
 @in_containers
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
 def test_a_gpu_that_is_not_there_is_never_ignored(runtime):

@@ -42,6 +42,7 @@ def prepared(tmp_path_factory):
         contract.test_launches_at_once_do_not_interfere,
         contract.test_a_missing_entrypoint_is_the_images_fault,
         contract.test_a_mount_point_is_never_made_in_the_users_folder,
+        contract.test_the_charge_includes_a_process_that_has_ended,
         contract.test_a_gpu_that_is_not_there_is_never_ignored,
         contract.test_files_are_read_with_links_kept_inside_the_image,
     ],
