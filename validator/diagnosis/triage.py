@@ -95,7 +95,7 @@ def _in_context(group: _AlikeLines, seen: set[str]) -> Entry:
     if seen.intersection(rule.follows):
         return replace(entry, diagnosis=replace(diagnosis, kind=Kind.CONSEQUENCE))
     if seen.intersection(rule.excused_by):
-        cause = "The log goes on to say that the server did without it."
+        cause = "Another log line says that the server continued without it."
         harmless = replace(diagnosis, kind=Kind.HARMLESS, check="log.errors", cause=cause, fix=None)
         return replace(entry, diagnosis=harmless)
     if seen.intersection(rule.matters_with):
