@@ -74,7 +74,7 @@ def swapped(rows):
         ({"y": SCORES}, {"y": SCORES * 2}, {"flags": BFLOAT16}, "fail", "rows have other values"),
         ({"y": SCORES}, {"y": SCORES * 2}, {"checksum": "other"}, "warn", "different models"),
         ({"y": SCORES}, {"y": SCORES * 2}, {"python": {"y": SCORES * 2}}, "warn", "the first one does not"),
-        ({"y": SCORES}, {"y": SCORES * 2}, {"python": {"y": SCORES}}, "fail", "beyond rounding"),
+        ({"y": SCORES}, {"y": SCORES * 2}, {"python": {"y": SCORES}}, "fail", "too large to be rounding"),
         ({"y": SCORES}, None, {}, "warn", "1 of 1 requests"),
     ],
 )

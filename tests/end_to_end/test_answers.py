@@ -11,7 +11,7 @@ from validator.probes.caller import Caller
 pytestmark = pytest.mark.engine
 
 REFUSED, IGNORED, MIXED = "and refuses", "answer for only one", "runs along the first axis"
-STATE, ZEROS = "Pass the state in and out", "Every weight is zero in zero"
+STATE, ZEROS = "take the state as an input", "Every weight is zero in zero"
 WRONG = {
     "wrong_rows": {
         "serving_default": ("warn", "probe.rows", "takes one row, and refuses 2"),

@@ -103,7 +103,7 @@ def test_a_server_that_dies_of_a_request_is_not_saved_by_its_parent(started_by):
 def test_a_server_that_is_restarted_for_ever_is_not_waited_for(started_by):
     dies_silently = "(exec -a tensorflow_model_server bash <<<'sleep 1; exit')"
     image = started_by(f"while true; do {dies_silently}; done")
-    assert "only its parent" in words(the_failure(run("affine", image), "server.ready"))
+    assert "unknown exit code" in words(the_failure(run("affine", image), "server.ready"))
 
 
 def test_an_entrypoint_that_copies_the_model_to_where_it_is_served(started_by):

@@ -210,7 +210,7 @@ def test_an_engine_that_goes_away_is_never_a_pass(image, tmp_path_factory, monke
         eventually(path.exists)
 
         def stop_the_engine(step):
-            if step == "Running canaries":
+            if step == "Running test models":
                 service.kill()
 
         report = run(

@@ -41,7 +41,7 @@ def test_a_baked_in_model_is_read_from_the_image_or_covered(derive):
     assert finding(baked, "probe.answer").subject == "model/7/serving_default"
     covered = run(model_path("lookup") / "1", image)
     assert finding(covered, "probe.answer").subject == "model/1/serving_default"
-    assert any("covered" in note for note in covered.target.notes)
+    assert any("mounted over" in note for note in covered.target.notes)
 
 
 def test_a_model_name_that_points_away_from_the_baked_in_model(derive):

@@ -102,7 +102,7 @@ def test_without_a_simulation_the_release_fails_bart(image, recordings, monkeypa
     text = words(the_failure(report, "xla.compiler"))
     for phrase in (
         "XlaDynamicUpdateSlice",
-        "no CUDA compiler",
+        "no XLA compiler for CUDA",
         "cannot help",
         "2.18",
         "on the CPU",

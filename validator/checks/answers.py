@@ -12,7 +12,7 @@ from validator.facts.changes import changed_outputs, random_outputs
 from validator.facts.facts import Facts
 from validator.facts.trial import Call, Trial
 
-TRAINING_FIX = "Export a function that calls the model with training=False."
+TRAINING_FIX = "In the export script, call the model with training=False."
 
 _MATRIX_OPS = re.compile(
     r"MatMul|Einsum|Conv[23]D|Conv$|XlaConv|XlaDot|XlaCallModule|RNN|LSTM|GRU|Matrix.*Solve|MatrixInverse"

@@ -14,7 +14,7 @@ PURPOSES = {
     "backends.found": "The environment has a Python with TensorFlow, JAX, PyTorch or PyTorch/XLA.",
     "backends.import": "Each installed framework can be imported.",
     "backends.device": "A small compiled operation gives the right answer on the backend that is asked for.",
-    "backends.absent": "The backends that JAX was unable to initialize are not ones that are wanted.",
+    "backends.absent": "No backend that JAX was unable to initialize is one that you asked for.",
     "backends.default_device": "torch.get_default_device() names the device on which tensors are created.",
 }
 
@@ -26,7 +26,7 @@ _ON_CPU = {
     "torch_xla": ("PJRT_DEVICE", "CPU"),
 }
 _TOLERANCE = 0.02  # some accelerators compute in bfloat16
-_BELIEVE_THE_TENSOR = "Ask a tensor instead: torch.empty(1).device."
+_BELIEVE_THE_TENSOR = "Use torch.empty(1).device in place of torch.get_default_device()."
 
 
 def judge_backends(facts: Environment) -> list[Finding]:
@@ -51,7 +51,7 @@ def _found(facts: Environment) -> Finding:
     if facts.python is None:
         return replace(
             finding,
-            summary="No Python 3.8 or later ran here, so there is no framework to ask.",
+            summary="No Python 3.8 or later ran here, so no framework could be checked.",
             fix="Name the environment that exports or calls the model. To see what a serving image offers, "
             "use `validate-serving inspect --image`.",
             evidence=facts.attempts,
@@ -155,7 +155,7 @@ def _no_device(framework: Framework, facts: Environment) -> Finding:
     fix = f"Set {variable}={value} to run on the CPU"
     if choice and choice.backend != "cpu" and choice.backend not in framework.registered:
         fix += f", or install the {choice.backend} backend on a machine with that device"
-        cause = f"{choice} demands a backend that {framework.name} cannot start here. {failed.cause}"
+        cause = f"{choice} asks for a backend that {framework.name} cannot start here. {failed.cause}"
         failed = replace(failed, cause=cause)
     return replace(failed, fix=f"{fix}.", change=Change(set_env={variable: value}))
 

@@ -64,4 +64,4 @@ def require_known(names: Iterable[str], option: str) -> None:
     for name in names:
         if name not in known:
             hint = did_you_mean(name, known) or "--list-checks shows them."
-            raise UsageError(f"{option} names {name!r}, which is no check or family.", hint)
+            raise UsageError(f"{option} names {name!r}, which is not a check or a family of checks.", hint)

@@ -44,7 +44,7 @@ def repeat(facts: Facts) -> Iterator[Finding]:
         elif names := _hidden_by_labels(trial):
             yield _unsteady(trial, names, f"The answer can change from call to call, in {listing(names)}")
         elif trial.repeats:
-            but = f", but for the count of requests in {listing(counters)}" if counters else ""
+            but = f", except for the count of requests in {listing(counters)}" if counters else ""
             yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times{but}", LIVE)
 
 
@@ -59,15 +59,15 @@ def _unsteady(
             f"The model keeps state between requests, in {state[0]}. "
             "All clients share it, so they change each other's answers."
         )
-        fix = "Pass the state in and out: take it as an input, and return the new state as an output."
+        fix = "In the export script, take the state as an input, and return the new state as an output."
     elif random:
         cause = f"It depends on the random op {random[0]}."
-        fix = "If that is not meant, the model is in training mode: export with training=False."
+        fix = "If that is not intended, the model is in training mode: export with training=False."
     elif not trial.model.has_graph:
         cause = "The model is random or keeps state, or the URL leads to servers with different weights."
-        fix = "Give --model, whose graph tells which."
+        fix = "To find out which, pass the model with --model."
     else:
-        cause = "We found no random op and no state behind it."
+        cause = "No random op and no stored state was found that would explain it."
         fix = "If the change is only rounding, raise --rtol or --atol, or set TF_DETERMINISTIC_OPS=1."
     return problem(WARN, trial.subject, summary, basis, cause=cause, fix=fix, evidence=evidence)
 
@@ -130,7 +130,7 @@ def varies(facts: Facts) -> Iterator[Finding]:
         elif len(constant) < len(floats):
             yield passed(trial.subject, "Different requests get different numbers", LIVE)
         else:
-            summary = f"The same numbers for {count} different requests, which the graph can explain"
+            summary = f"The same numbers for {count} different requests, which may be normal for this model"
             yield skipped(trial.subject, summary)
 
 
@@ -155,9 +155,15 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
         return None
     elif not from_inputs and has_layers:
         cause = "No output depends on an input: the graph computes on constants."
-        fix = "Export a function that uses its arguments, and not a sample that it has captured."
+        fix = (
+            "In the export script, make the function use its arguments, and not a sample input defined "
+            "outside it."
+        )
     elif from_inputs & floats and not _may_saturate(trial, names, has_layers):
-        cause = "The weights cancel the input, as when every ReLU of a layer stays at zero."
+        cause = (
+            "With these weights the input has no effect, for example because every ReLU of a layer outputs "
+            "zero."
+        )
         fix = "Check the checkpoint in Python. If the model needs particular inputs, pass them with --inputs."
     else:
         return None

@@ -20,7 +20,7 @@ from validator.serving import releases
 
 @check(
     "platform.tools",
-    "A CUDA image has ptxas and libdevice, with which GPU code is compiled at run time.",
+    "A CUDA image has ptxas and libdevice, the CUDA toolkit's files for compiling GPU code at run time.",
     ("platform.device", "platform.libraries", "xla.compiler"),
 )
 def tools(facts: Facts) -> Iterator[Finding]:
@@ -84,7 +84,7 @@ def _from_files(facts: Facts, cuda: CudaFiles) -> Finding:
     found = {"ptxas": cuda.ptxas, "libdevice": cuda.libdevice}
     missing = [name for name, path in found.items() if not path]
     if not missing:
-        return passed("cuda", "ptxas and libdevice are there", Basis.BINARY, found.values())
+        return passed("cuda", "The image has ptxas and libdevice", Basis.BINARY, found.values())
     needs = [signature.needs for _, _, signature in facts.signatures()]
     needs_ptxas = not (cuda.ptxas or cuda.jit_link) and any(need.xla for need in needs)
     needs_libdevice = not cuda.libdevice and any(map(_needs_libdevice, needs))
@@ -100,8 +100,8 @@ def _from_files(facts: Facts, cuda: CudaFiles) -> Finding:
         "cuda",
         f"The image lacks {listing(missing)}",
         Basis.BINARY,
-        cause="XLA needs ptxas to compile for a GPU, and libdevice for maths functions such as exp. "
-        "Some ordinary GPU kernels are compiled at run time with them too.",
+        cause="XLA (TensorFlow's compiler) needs two files of the CUDA toolkit: ptxas to compile for a GPU, "
+        "and libdevice for maths functions such as exp. Some ordinary GPU ops need them too.",
         fix=f"Use a -gpu image of release {releases.name_of(releases.CUDA_TOOLS_SINCE)} or later, "
         "add them with `validate-serving build --cuda-tools`, "
         f"or mount a CUDA toolkit and set XLA_FLAGS={DATA_FOLDER_FLAG}=DIR.",

@@ -14,6 +14,7 @@ from validator.facts.facts import Facts
 from validator.facts.run import Route
 from validator.image.cuda import DATA_FOLDER_FLAG
 from validator.serving import environment
+from validator.serving.flags import CPU_XLA
 
 _UNREAD = {"PJRT_DEVICE": "PyTorch/XLA", "JAX_PLATFORMS": "JAX", "JAX_PLATFORM_NAME": "JAX"}
 _FLAG_PREFIX = re.compile(r"^(TENSORFLOW_SERVING|TF_SERVING|TFS|TF)_")
@@ -29,7 +30,7 @@ def _basis(facts: Facts, name: str) -> Basis | None:
     return None if name in facts.deployment.env else Basis.BINARY
 
 
-@check("env.xla_flags", "TF_XLA_FLAGS and XLA_FLAGS parse, and have an effect.")
+@check("env.xla_flags", "TF_XLA_FLAGS and XLA_FLAGS are valid, and have an effect.")
 def xla_flags(facts: Facts) -> Iterator[Finding]:
     aborts = [entry for run in facts.runs for entry in run.entries("bad-xla-flags")]
     for name in (name for name in environment.XLA_VARIABLES if facts.env.get(name, "").strip()):
@@ -73,10 +74,10 @@ def _abort(facts: Facts, name: str, entry: Entry) -> Finding:
     return problem(
         Status.FAIL if needed else Status.WARN,
         name,
-        f"{name} aborts the server" + ("" if needed else " if anything uses XLA"),
+        f"{name} crashes the server" + ("" if needed else " if anything uses XLA (TensorFlow's compiler)"),
         Basis.LIVE,
-        cause="TensorFlow ends the process on a flag that it does not know or cannot read. "
-        "It reads the variable on first use, so the server may start and die later.",
+        cause="TensorFlow exits if the variable has a flag that it does not know or cannot read. "
+        "It reads the variable only when it first needs it, so the server may start and crash later.",
         fix=f"Move {listing(misplaced)} from {name} to the server's command line."
         if misplaced
         else f"Correct or remove {listing(bad)} in {name}.",
@@ -92,23 +93,29 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
         if facts.platform is Platform.CUDA and DATA_FOLDER_FLAG in env[name]:  # ordinary kernels use it too
             return None
         if facts.command_line and not facts.command_line.xla and not any(c.reply.ok for c in facts.canaries):
-            return "It configures XLA's compiler, and XLA is off.", "Turn XLA on, or unset the variable."
+            return (
+                "It configures XLA (TensorFlow's compiler), and XLA is off.",
+                f"Start the server with --{CPU_XLA}=true, or unset XLA_FLAGS.",
+            )
         if facts.platform is Platform.CPU and all(
             word.startswith("--xla_gpu_") for word in env[name].split()
         ):
-            return "It configures the GPU compiler, and the target is the CPU.", "Unset the variable."
+            return (
+                "It configures XLA (TensorFlow's compiler) only for GPUs, and the target is the CPU.",
+                "Unset XLA_FLAGS.",
+            )
         return None
     if any(canary.route is Route.CLUSTER and canary.compiled for canary in facts.canaries):
         return None
     if facts.platform is Platform.CPU and facts.clustering.asked and not facts.clustering.allowed_on_cpu:
         return (
-            "--tf_xla_auto_jit alone clusters nothing on a CPU.",
-            "Add --tf_xla_cpu_global_jit to it, and give the server an XLA flag.",
+            "On a CPU, --tf_xla_auto_jit alone does not make XLA (TensorFlow's compiler) compile anything.",
+            f"Add --tf_xla_cpu_global_jit to TF_XLA_FLAGS, and start the server with --{CPU_XLA}=true.",
         )
     if facts.clustering.allowed_on_cpu and not facts.clustering.asked:
         return (
-            "--tf_xla_cpu_global_jit alone turns no clustering on.",
-            "Add --tf_xla_auto_jit=2 to it, and give the server an XLA flag.",
+            "--tf_xla_cpu_global_jit alone does not make XLA (TensorFlow's compiler) compile anything.",
+            f"Add --tf_xla_auto_jit=2 to TF_XLA_FLAGS, and start the server with --{CPU_XLA}=true.",
         )
     return None
 
@@ -122,9 +129,10 @@ def devices(facts: Facts) -> Iterator[Finding]:
             name,
             f"{name} hides every GPU",
             _basis(facts, name),
-            cause="The server would serve on the CPU without a word. The target is CUDA: "
-            f"{facts.target.reason}.",
-            fix="Unset it, or name a GPU (0). If you mean to serve on the CPU, pass --platform cpu.",
+            cause="The server would run on the CPU, and report no error. "
+            f"The target is CUDA because {facts.target.reason}.",
+            fix=f"Unset {name}, or set it to a GPU's number, such as 0. If you mean to serve on the CPU, "
+            "pass --platform cpu.",
             evidence=[_setting(facts, name)],
             change=Change(set_env={name: "0"}) if facts.target.gpus_requested else None,
         )
@@ -132,7 +140,7 @@ def devices(facts: Facts) -> Iterator[Finding]:
 
 @check(
     "env.model",
-    "MODEL_NAME and MODEL_BASE_PATH point at the baked-in or mounted model.",
+    "MODEL_NAME and MODEL_BASE_PATH point at the model that is in the image or is mounted.",
     explains=failed_load,
 )
 def model(facts: Facts) -> Iterator[Finding]:
@@ -154,14 +162,16 @@ def model(facts: Facts) -> Iterator[Finding]:
         SERVER,
         f"The server looks for its model in {found.looks_in}, and there is one in {found.model_is_in}",
         Basis.BINARY,
-        cause="With no model at its base path, the server polls for ever and never opens its ports.",
+        cause="With no model at its base path, the server waits for one for ever, and never opens its ports.",
         fix=f"{fix}, or mount the model at {found.looks_in}.",
         evidence=settings,
         change=change,
     )
 
 
-@check("env.unread", "No device or flag is set through a variable that nothing reads.")
+@check(
+    "env.unread", "No environment variable tries to set a device or a flag in a way that TF Serving ignores."
+)
 def unread(facts: Facts) -> Iterator[Finding]:
     for name in (name for name in _UNREAD if name in facts.env):
         yield problem(
@@ -171,7 +181,7 @@ def unread(facts: Facts) -> Iterator[Finding]:
             _basis(facts, name),
             cause=f"It chooses the device for {_UNREAD[name]}. "
             "The server uses a GPU if its build and the container have one.",
-            fix="Unset it here. To check the environment that exports the model, "
+            fix=f"Unset {name} in the server's container. To check the environment that exports the model, "
             "run `validate-serving backends`.",
             evidence=[_setting(facts, name)],
         )
@@ -181,8 +191,8 @@ def unread(facts: Facts) -> Iterator[Finding]:
             name,
             f"Nothing reads {name}",
             _basis(facts, name),
-            cause=f"TF Serving takes no setting from a variable, and the entrypoint does not make --{flag} "
-            "of this one.",
+            cause="TF Serving does not read its flags from environment variables, "
+            f"and the entrypoint does not turn this variable into --{flag}.",
             fix=f"Pass --{flag}={facts.env[name]} to the server, or unset {name}.",
             evidence=[_setting(facts, name)],
         )
@@ -207,7 +217,9 @@ def _meant_as_flags(facts: Facts) -> Iterator[tuple[str, str]]:
             yield name, flag
 
 
-@check("env.leak", "No variable of this machine would change the server if it were started by hand.")
+@check(
+    "env.leak", "No environment variable of this machine would change the server if it were started by hand."
+)
 def leak(facts: Facts) -> Iterator[Finding]:
     if facts.image is None:
         return
@@ -218,9 +230,9 @@ def leak(facts: Facts) -> Iterator[Finding]:
         yield problem(
             Status.WARN,
             SERVER,
-            f"This machine's {listing(leaked, 10)} would leak into the server",
+            f"This machine's {listing(leaked, 10)} would be passed on to the server",
             None,
-            cause=f"We kept them out, but a server {plain} inherits the host's environment.",
+            cause=f"This run left them out, but a server {plain} inherits the host's environment.",
             fix="Unset them or deploy with a clean environment (--cleanenv); "
             "pass those that you want with --env.",
         )

@@ -35,7 +35,7 @@ class _Result:
         return self.rows if len(indices) < len(found) else min(self.rows, len(set().union(*indices)))
 
 
-@check("parity.expected", "The server gives the answers that --expect holds.", ("probe.answer",))
+@check("parity.expected", "The server gives the answers in the --expect file.", ("probe.answer",))
 def expected(facts: Facts) -> Iterator[Finding]:
     if facts.run is None or not facts.run.ready:
         return
@@ -77,7 +77,7 @@ def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
     others = sorted(trial.signature.outputs.keys() - recorded)
     summary = f"The answers are as expected, in {_rows(sum(result.rows for result in results))}"
     if others:
-        summary += f"; nothing is expected of {listing(others)}"
+        summary += f"; the file has no expected values for {listing(others)}"
     return replace(passed(trial.subject, summary, Basis.LIVE), partial=bool(others))
 
 
@@ -105,14 +105,15 @@ def _advice(facts: Facts, trial: Trial, worst: Sequence[Mismatch]) -> tuple[str,
     if varying := sorted(uncomparable(facts, trial) & {mismatch.output for mismatch in worst}):
         return (
             f"The value of {listing(varying)} is random, or changes from call to call.",
-            "Export the model with training=False. If the change is meant, remove that output from the file.",
+            "Export the model with training=False. If the change is intended, "
+            "remove that output from the --expect file.",
         )
     distance = max(mismatch.distance for mismatch in worst)
     tolerance = f" To accept this difference, pass --atol {distance * 1.05:.2g}." if distance < 1 else ""
     return (
         "The model, the server's release or its settings differ from those that gave the recorded answers.",
-        "Check that this is the model that you meant to deploy. "
-        f"If the change is meant, record the answers again with --write-expected.{tolerance}",
+        "Check that this is the model that you meant to deploy. If the change is intended, "
+        f"record the answers again with --write-expected.{tolerance}",
     )
 
 

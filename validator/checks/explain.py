@@ -31,7 +31,7 @@ def _finding(entry: Entry, root: str | None) -> Finding:
     evidence = (entry.line, f"{entry.count:,} such lines") if entry.count > 1 else (entry.line,)
     diagnosis = entry.diagnosis
     if diagnosis is None:
-        summary = "An error that no rule knows."
+        summary = "An error that validate-serving does not recognize."
         fix = "Read the lines before it, and search the issues of TensorFlow and TF Serving for its text."
         return Finding(_LOG, subject, Status.UNVERIFIED, summary, Basis.LIVE, fix=fix, evidence=evidence)
     if _is_failure(diagnosis.kind):
@@ -57,7 +57,9 @@ def _finding(entry: Entry, root: str | None) -> Finding:
 
 def _nothing_known(reader: LogReader) -> Finding:
     if reader.beginning:
-        summary = "Nothing here is a message that a rule knows, so it says nothing about the server."
+        summary = (
+            "validate-serving recognizes no message in this text, so it cannot say whether the server works."
+        )
     else:
         summary = "There is nothing to explain: the input is empty."
     fix = "Give the whole log or the error reply. The server logs to standard error: docker logs NAME 2>&1"

@@ -73,7 +73,7 @@ def _remedy(argument: Argument, facts: Facts) -> tuple[str | None, Change | None
     correction = argument.correction
     gpu_flag_too_new = argument.text.startswith(f"--{GPU_XLA}") and CPU_XLA in (correction or "")
     if gpu_flag_too_new and facts.platform is Platform.CUDA:
-        return "Use a -gpu image of release 2.18 or later. The CPU flag is no substitute.", None
+        return f"Use a -gpu image of release 2.18 or later. --{CPU_XLA} cannot add a GPU compiler.", None
     if correction is None:
         return None, None
     if argument.guess:
@@ -118,7 +118,7 @@ def _cancelled(argument: Argument, line: CommandLine, facts: Facts) -> Judged | 
     winner = line.last(argument.name or "")
     if winner is not None and winner is not argument:
         conflict = argument.source is Source.USER and winner.value != argument.value
-        why = f"the later {winner.text} wins"
+        why = f"{winner.text} comes later, and the server uses the last value"
         if conflict and winner.source is Source.IMAGE:
             why += ", and the image adds it after yours"
         return Judged(argument, Effect.OVERRIDDEN, (why,), "Give the flag once.", repeat_of_own=conflict)
@@ -131,7 +131,12 @@ def _cancelled(argument: Argument, line: CommandLine, facts: Facts) -> Judged | 
             argument, Effect.INERT, (why,), "Put that file in each version's folder, or remove the flag."
         )
     if why_not := line.cancelled(argument.name or ""):
-        return Judged(argument, Effect.INERT, (why_not,), "Remove the flag, or the setting that cancels it.")
+        return Judged(
+            argument,
+            Effect.INERT,
+            (why_not,),
+            "Remove the flag, or change the setting that makes the server ignore it.",
+        )
     return None
 
 
@@ -144,17 +149,19 @@ def _xla(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
     table = platform_table(facts)
     if argument.value == "true" and facts.platform and table[facts.platform].compiler is Compiler.MISSING:
         why = (
-            "it cannot help: it only lets a compiler run, "
-            f"and the server has none for {facts.platform.upper()}"
+            "it only turns on XLA (TensorFlow's compiler), and the server has no XLA compiler for "
+            f"{facts.platform.upper()}"
         )
-        return Judged(argument, Effect.INERT, (why,), "Use an image that has the compiler.")
+        return Judged(
+            argument, Effect.INERT, (why,), "Use an image that has that compiler, or remove the flag."
+        )
     shown = [row.enabled for row in table.values() if row.basis is Basis.LIVE and row.enabled is not None]
     state = shown[0] if shown else None
     if argument.value == "false" and state is False:
-        return Judged(argument, Effect.EFFECTIVE, ("a canary fails with: XLA compilation disabled",))
+        return Judged(argument, Effect.EFFECTIVE, ("a test model fails with: XLA compilation disabled",))
     if not state:
         return None
-    evidence = ["with it, a canary compiles"]
+    evidence = ["with it, a test model compiles"]
     if table[Platform.CUDA].basis is Basis.SIMULATED and table[Platform.CUDA].enabled:
         evidence.append("XLA is on for the simulated GPU too")
     if argument.name != CPU_XLA and facts.platform is Platform.CPU:
@@ -164,7 +171,7 @@ def _xla(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
     if any(canary.diagnosis and canary.diagnosis.rule == "xla-disabled" for canary in control):
         return Judged(argument, Effect.EFFECTIVE, (*evidence, "without it: XLA compilation disabled"))
     if any(canary.works for canary in control):
-        evidence.append("a canary compiles without it too")
+        evidence.append("a test model compiles without it too")
     return Judged(argument, Effect.ACCEPTED, tuple(evidence))
 
 

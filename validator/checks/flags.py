@@ -32,7 +32,7 @@ def _rejected_flag(fault: Fault, facts: Facts) -> bool:
 
 @check(
     "flags.effect",
-    "Every flag takes effect, the image's own included.",
+    "Every flag takes effect, including those that the image sets.",
     ("image.server", "image.entrypoint"),
     explains=_rejected_flag,
 )
@@ -53,7 +53,7 @@ def effect(facts: Facts) -> Iterator[Finding]:
             )
     yield from problems.values()
     if table and not problems:
-        yield passed(SERVER, "The server takes every flag", Basis.LIVE if facts.runs else Basis.BINARY)
+        yield passed(SERVER, "The server accepts every flag", Basis.LIVE if facts.runs else Basis.BINARY)
 
 
 def _problem(judged: Judged, facts: Facts) -> Finding | None:
@@ -67,7 +67,9 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
         return None
     text = " ".join(argument.words) or argument.text
     if argument.name in XLA_FLAGS and not broken and _compiler_is_the_finding(facts):
-        return skipped(text, f"{text} cannot help without the compiler", "xla.compiler")
+        return skipped(
+            text, f"{text} has no effect, because the server lacks the XLA compiler", "xla.compiler"
+        )
     reason, *seen = judged.evidence
     fix = judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
     if argument.source is Source.IMAGE:
@@ -79,7 +81,7 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
         _SUMMARIES[judged.effect].format(text),
         Basis.LIVE if seen else predicted_from,
         cause=f"{reason[:1].upper()}{reason[1:]}."
-        + (" It starts all the same." if judged.effect is Effect.IGNORED else ""),
+        + (" The server still starts." if judged.effect is Effect.IGNORED else ""),
         fix=fix,
         evidence=seen,
         change=judged.change,
@@ -136,13 +138,13 @@ def _no_models(text: str | None) -> Finding:
             "--model_config_file",
             "The model config lists no model",
             Basis.LIVE,
-            cause="The server starts and opens its ports all the same, and then refuses every request.",
-            fix="Add a model_config_list with a config for each model.",
+            cause="The server still starts and opens its ports, and then refuses every request.",
+            fix="In that file, add a model_config_list with a config for each model.",
         )
     return problem(
         Status.UNVERIFIED,
         "--model_config_file",
-        "The model config could not be read, so no model was probed",
+        "The model config could not be read, so no model was called",
         None,
         cause=f"It is remote, made when the container starts, or larger than {size(MAX_TEXT_BYTES)}.",
         fix="Pass a local copy, with the models to validate, as -- --model_config_file=FILE.",

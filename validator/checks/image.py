@@ -16,8 +16,8 @@ from validator.savedmodel.packages import is_core_op, package_of
 
 _NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL
 
-available = Check("image.available", "An engine is at hand, and has the image.")
-build = Check("image.build", "The definition builds.")
+available = Check("image.available", "A container engine is available, and has the image or can pull it.")
+build = Check("image.build", "The Dockerfile or definition file builds.")
 
 
 @check("image.architecture", "This machine's processor can run the server.")
@@ -30,7 +30,7 @@ def architecture(facts: Facts) -> Iterator[Finding]:
         yield problem(
             Status.FAIL,
             SERVER,
-            "The server dies of an illegal instruction",
+            "The server crashes with an illegal instruction",
             Basis.LIVE,
             cause="It was built for processor features that this machine lacks. Official builds need AVX.",
             fix="Use a host with AVX, and no emulation, or a server built for this processor.",
@@ -44,7 +44,7 @@ def architecture(facts: Facts) -> Iterator[Finding]:
             f"The image is for the {info.architecture} architecture, "
             f"and the host is {info.host_architecture}",
             Basis.BINARY,
-            cause="It runs under emulation, so speeds mean nothing."
+            cause="It runs under emulation, so its timings say nothing about production."
             if works
             else "The host cannot run its programs.",
             fix=f"Use an image built for {info.host_architecture}, or an {info.architecture} host.",
@@ -81,7 +81,7 @@ def server(facts: Facts) -> Iterator[Finding]:
 
 @check(
     "image.entrypoint",
-    "The entrypoint reaches the server, and the CMD is not a command that it never runs.",
+    "The entrypoint starts the server, and does not ignore a command in the CMD.",
     ("image.architecture", "image.server", "server.memory"),
 )
 def entrypoint(facts: Facts) -> Iterator[Finding]:
@@ -99,8 +99,8 @@ def entrypoint(facts: Facts) -> Iterator[Finding]:
             "The entrypoint ends before it starts the server",
             Basis.LIVE,
             cause=f"Its command ({started}) ended with code {run.exit.code}, and we saw no server process.",
-            fix="Read its last lines below, and give it what it lacks: "
-            "arguments after --, variables with --env, or files with --mount.",
+            fix="Read its last lines of output below, and pass what it needs: arguments after --, "
+            "variables with --env, or files with --mount.",
             evidence=run.tail[-3:],
         )
 
@@ -122,7 +122,7 @@ def _never_run(image: ImageFacts) -> Finding:
     )
 
 
-@check("image.ops", "The server has every op that the model can reach.")
+@check("image.ops", "The server has every op (TensorFlow operation) that the model uses.")
 def ops(facts: Facts) -> Iterator[Finding]:
     if facts.canary_results.missing_ops is None:
         return

@@ -36,7 +36,9 @@ def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
         if note_unreached and check.essential and not table.about(check.id, SERVER):
             blocker = table.blocker(check.id, SERVER)
             if blocker:
-                table.put(check.id, skipped(SERVER, "Not reached", blocker))
+                table.put(
+                    check.id, skipped(SERVER, "Not checked, because an earlier check did not pass", blocker)
+                )
     for check_id, why in unseen.items() if facts.run else ():
         if not table.about(check_id, SERVER):  # the server's own error may have named it
             table.put(check_id, skipped(SERVER, why))
@@ -57,7 +59,7 @@ def finding_for(stage_error: StageError) -> Finding:
         error.summary.rstrip(".:"),
         stage_error.basis if broken else None,
         cause=error.cause or error.summary,
-        fix=error.fix or "Put that right, and run again.",
+        fix=error.fix or "Correct this, and run again.",
         evidence=error.evidence[-_MOST_OUTPUT_LINES:],
     )
     return replace(finding, id=stage_error.check)

@@ -16,7 +16,7 @@ _STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}
 
 @check(
     "log.errors",
-    "The server logs no error that the other checks do not account for.",
+    "The server logs no error that the other checks do not explain.",
     ("server.ready", "server.ports"),
 )
 def errors(facts: Facts) -> Iterator[Finding]:
@@ -34,7 +34,9 @@ def errors(facts: Facts) -> Iterator[Finding]:
     yield problem(
         Status.WARN,
         SERVER,
-        known.summary.removesuffix(".") if known else "The server logged an error that we do not know",
+        known.summary.removesuffix(".")
+        if known
+        else "The server logged an error that validate-serving does not recognize",
         Basis.LIVE,
         cause=known.cause if known else "Every request was answered, so it may be harmless.",
         fix=known.fix if known else "Read the lines below.",
@@ -54,7 +56,9 @@ def log_notes(run: Run | None) -> tuple[LogNote, ...]:
 def _note(entry: Entry) -> LogNote:
     line, known = shorten(entry.line, 500), entry.diagnosis
     if known is None:
-        return LogNote(Status.UNVERIFIED, line, entry.count, "An error that we do not know.")
+        return LogNote(
+            Status.UNVERIFIED, line, entry.count, "An error that validate-serving does not recognize."
+        )
     status = Status.WARN if entry.matters else _STATUSES.get(known.kind, Status.SKIP)
     return LogNote(status, line, entry.count, f"{known.summary} {known.cause}")
 

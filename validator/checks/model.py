@@ -35,7 +35,7 @@ def layout(facts: Facts) -> Iterator[Finding]:
         )
 
 
-@check("model.format", "saved_model.pb is a whole SavedModel.")
+@check("model.format", "saved_model.pb is complete, and can be parsed.")
 def format_(facts: Facts) -> Iterator[Finding]:
     for served in facts.models:
         exporter = f", exported by TensorFlow {served.model.exporter}" if served.model.exporter else ""
@@ -52,7 +52,8 @@ def signatures(facts: Facts) -> Iterator[Finding]:
                 served.subject,
                 "The model has no signature",
                 MODEL,
-                cause="It was saved without one, so it loads but no request can reach it.",
+                cause="A signature is a function that clients can call. Without one, "
+                "the model loads but cannot answer any request.",
                 fix='Export it with one: tf.saved_model.save(model, path, signatures={"serving_default": '
                 "fn}), "
                 "or model.export(path) in Keras.",
@@ -75,9 +76,9 @@ def signatures(facts: Facts) -> Iterator[Finding]:
                 subject,
                 f"The signature has a ragged or sparse tensor: {listing(odd)}",
                 MODEL,
-                cause="TF Serving feeds and fetches only dense tensors, so every request fails.",
-                fix="Export dense tensors: call .to_tensor() or tf.sparse.to_dense(), "
-                "or return the components.",
+                cause="TF Serving accepts and returns only dense tensors, so every request fails.",
+                fix="In the export script, convert it with .to_tensor() or tf.sparse.to_dense(), "
+                "or return its parts as separate dense tensors.",
             )
         elif returned := signature.outputs_that_are_inputs:
             yield problem(
@@ -85,13 +86,17 @@ def signatures(facts: Facts) -> Iterator[Finding]:
                 subject,
                 f"An output of the signature is one of its inputs: {listing(returned)}",
                 MODEL,
-                cause="TF Serving refuses to return the very tensor that it was given, so every request "
-                "fails. TensorFlow in Python allows it.",
+                cause="TF Serving refuses to return the same tensor that it was given, "
+                "so every request fails. TensorFlow in Python allows it.",
                 fix="In the export script, wrap that output in tf.identity().",
             )
 
 
-@check("model.links", "No symbolic link leads out of what the server can see.", explains=failed_load)
+@check(
+    "model.links",
+    "No symbolic link in the model points to a file that the server cannot see.",
+    explains=failed_load,
+)
 def links(facts: Facts) -> Iterator[Finding]:
     for served in facts.models:
         if served.lost_links or served.model.escaping_links:
@@ -101,7 +106,7 @@ def links(facts: Facts) -> Iterator[Finding]:
                 served.subject,
                 "Symbolic links lead out of the model's folder",
                 MODEL,
-                cause="Only the folder is mounted in a container, so the links dangle there. "
+                cause="Only the folder is mounted in a container, so the links are broken there. "
                 "A Hugging Face cache and DVC store files this way.",
                 fix="Deploy a copy that holds the files themselves (cp -rL), "
                 "or mount what the links point to.",
@@ -121,7 +126,7 @@ def _file_faults(facts: Facts, check_id: str, summary: str) -> Iterator[Finding]
 
 @check(
     "model.variables",
-    "Every variable that a signature reads is restored.",
+    "Every variable that a signature reads is restored from the checkpoint.",
     ("model.links",),
     explains=failed_load,
 )
@@ -153,9 +158,9 @@ def tables(facts: Facts) -> Iterator[Finding]:
             yield problem(
                 WARN if subject in facts.answered else FAIL,
                 subject,
-                "The signature reads a lookup table that nothing fills",
+                "The signature reads a lookup table that is never initialized",
                 MODEL,
-                cause="The export has no init op for the table.",
+                cause="The model was exported without an op that fills the table when the model loads.",
                 fix="TF1: export with main_op=tf.tables_initializer(). "
                 "TF2: keep the table as an attribute of the saved object.",
                 evidence=[f"never initialized: {listing(names)}"],
@@ -196,7 +201,7 @@ def python(facts: Facts) -> Iterator[Finding]:
             )
 
 
-@check("model.files", "The model touches no files but its own.")
+@check("model.files", "The model reads and writes no files outside its own folder.")
 def files(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
         sites = (*signature.needs.outside_files, *served.model.loading.outside_files)
@@ -260,14 +265,18 @@ def baseline(facts: Facts) -> Iterator[Finding]:
             yield problem(
                 FAIL,
                 subject,
-                "Clients of the baseline would break",
+                "Clients of the --baseline model would break",
                 MODEL,
                 cause=f"Compared with {facts.baseline.path}, {listing(breaks, 3)}.",
                 fix="Keep the old signature beside the new one, or update the clients first.",
                 evidence=breaks[3:10],
             )
         else:
-            yield passed(subject, "Has the baseline's interface; the answers were not compared", MODEL)
+            yield passed(
+                subject,
+                "Its inputs and outputs are compatible with --baseline; the answers were not compared",
+                MODEL,
+            )
 
 
 def _successor(production: SavedModel, models: Sequence[ServedModel]) -> ServedModel:

@@ -67,7 +67,7 @@ def protocols(facts: Facts) -> Iterator[Finding]:
                 "REST and gRPC give different answers",
                 Basis.LIVE,
                 cause="Both run the same graph, so one of them changes the data on its way in or out.",
-                fix=f"Use gRPC, or another release.{_tolerance_hint(wrong)}",
+                fix=f"Use gRPC, or an image of another TF Serving release.{_tolerance_hint(wrong)}",
                 evidence=evidence,
             )
         elif pairs and skip >= set(trial.signature.outputs):
@@ -91,10 +91,10 @@ def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list
     return problem(
         status,
         trial.subject,
-        "REST answers wrongly" if evidence else "REST may answer wrongly",
+        "REST gives wrong answers" if evidence else "REST may give wrong answers",
         Basis.LIVE if evidence else Basis.RELEASE,
-        cause=f"With --{_CONTENT} the server's JSON writer reads fields that the flag leaves empty, "
-        "and sends what it finds as a success.",
+        cause=f"With --{_CONTENT} the server builds its REST reply from fields that the flag leaves empty, "
+        "and still reports success.",
         fix=f"Remove --{_CONTENT}, or turn REST off with --rest_api_port=0.",
         evidence=evidence,
         change=change,
@@ -119,11 +119,11 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
         exchange: facts.references[exchange] for exchange in trial.answered if exchange in facts.references
     }
     if not answers:
-        return skipped(trial.subject, "No reference in Python: it was not asked")
+        return skipped(trial.subject, "Not compared with TensorFlow in Python: the model was not run there")
     if all(answer.outputs is None for answer in answers.values()):
         first = next(iter(answers.values()))
         why = first.unavailable or f"it refuses the request ({first.refusal})"
-        return skipped(trial.subject, f"No reference in Python: {why}")
+        return skipped(trial.subject, f"Not compared with TensorFlow in Python: {why}")
     wrong = []
     for exchange, answer in answers.items():
         if answer.outputs is not None:
@@ -134,9 +134,9 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
             trial.subject,
             "The server's answer differs from TensorFlow's in Python",
             Basis.LIVE,
-            cause="The model keeps state between requests, and the server may have had others first, "
-            "such as those of its warmup file.",
-            fix="Pass the state in and out: take it as an input, and return the new state as an output.",
+            cause="The model keeps state between requests, and the server may have had other requests "
+            "first, such as those of its warmup file.",
+            fix="In the export script, take the state as an input, and return the new state as an output.",
             evidence=[f"the server against Python: {mismatch.text}" for mismatch in wrong[:3]],
         )
     if wrong:
@@ -146,14 +146,19 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
 
 def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
     status = Status.FAIL
-    cause = "The difference is beyond rounding: the server's release or settings compute something else."
-    fix = "Serve with the release that exported the model, without options that trade precision."
+    cause = (
+        "The difference is too large to be rounding. The server's release or its settings change the result."
+    )
+    fix = (
+        "Use an image of the TensorFlow release that exported the model, and remove flags that lower "
+        "precision, such as --mixed_precision."
+    )
     if not wrong[0].inexact:
         status = Status.WARN
-        cause = "Ids and labels can flip when scores that nearly tie are rounded differently."
+        cause = "Ids and labels can change when nearly equal scores are rounded differently."
     elif facts.deployment.url:
-        cause = "The server has other weights than --model, or settings that compute something else."
-        fix = "Check that this very export is the one that was deployed. "
+        cause = "The server has other weights than --model, or settings that change the result."
+        fix = "Check that --model is the same export as the one that was deployed. "
         fix += "If the server has a GPU, allow for its rounding with --platform cuda."
     elif facts.gpu_evidence:
         cause = "The server ran on a GPU, and the difference is more than a GPU's rounding explains."

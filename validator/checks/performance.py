@@ -41,7 +41,11 @@ def performance_of(run: Run) -> Performance:
     )
 
 
-@check("performance.latency", "The steady 95th percentile is within --max-latency.", ("probe.answer",))
+@check(
+    "performance.latency",
+    "The 95th percentile of latency, without the first request, is within --max-latency.",
+    ("probe.answer",),
+)
 def latency(facts: Facts) -> Iterator[Finding]:
     if (limit := facts.options.max_latency_ms) is None:
         return
@@ -49,11 +53,13 @@ def latency(facts: Facts) -> Iterator[Finding]:
         if (measured := latency_of(trial)) is None:
             continue
         if measured.p95_ms is None:
-            yield skipped(trial.subject, "The request was not repeated")
+            yield skipped(
+                trial.subject, "Latency was not measured: no repeat of the first request was answered"
+            )
             continue
+        requests = "1 request" if measured.samples == 1 else f"{measured.samples} requests"
         summary = (
-            f"p95 is {measured.p95_ms:.1f} ms over {measured.samples} requests, "
-            f"against a limit of {limit:g} ms"
+            f"p95 latency is {measured.p95_ms:.1f} ms over {requests}, and --max-latency is {limit:g} ms"
         )
         if measured.p95_ms <= limit:
             yield passed(trial.subject, summary, LIVE)
@@ -69,7 +75,7 @@ def latency(facts: Facts) -> Iterator[Finding]:
             )
 
 
-@check("performance.timeout", "No request outlasts the deployment's REST timeout.")
+@check("performance.timeout", "No request takes longer than the server's REST timeout.")
 def timeout(facts: Facts) -> Iterator[Finding]:
     line = facts.command_line
     limit = line.number("rest_api_timeout_in_ms") if line else 0
@@ -87,7 +93,7 @@ def timeout(facts: Facts) -> Iterator[Finding]:
                 f"A request took {slow[0].reply.seconds:.3g} s, and REST gives up after {limit / 1000:g} s",
                 LIVE,
                 cause="Over REST such a request ends in HTTP 504. The first request is the slowest, "
-                "as it pays for optimizing and compiling.",
+                "because the server optimizes and compiles the model then.",
                 fix="Raise --rest_api_timeout_in_ms, and ship a warmup file (--write-warmup).",
                 evidence=[describe(slow[0]), *(call for call in slow if not call.reply.ok)],
             )
@@ -132,10 +138,10 @@ def recompile(facts: Facts) -> Iterator[Finding]:
             yield problem(
                 WARN,
                 trial.subject,
-                "XLA compiles again for each new input shape",
+                "XLA (TensorFlow's compiler) compiles again for each new input shape",
                 LIVE,
-                cause="The signature has free dimensions, "
-                "and the first request of each shape waits for the compiler.",
+                cause="The signature accepts inputs of different shapes, and the first request of each "
+                "shape waits for the compiler.",
                 fix="Pad requests to a few fixed shapes, and put each of them in a warmup file.",
                 evidence=evidence,
             )
@@ -162,7 +168,7 @@ def warmup(facts: Facts) -> Iterator[Finding]:
             SERVER,
             "Nothing shows that the server read the new warmup file",
             LIVE,
-            cause="Warmup is off, or the server's log is silenced.",
+            cause="Warmup is off, or the server's log level hides the line that reports it.",
             fix="Leave --enable_model_warmup on, and TF_CPP_MIN_LOG_LEVEL at 0.",
         )
     else:
@@ -172,7 +178,7 @@ def warmup(facts: Facts) -> Iterator[Finding]:
             "The server does not start with the new warmup file",
             LIVE,
             cause="A request that worked on a running server fails during loading.",
-            fix="Do not ship this file.",
+            fix="Do not deploy this warmup file.",
             evidence=[entry.line for entry in run.log[:2]],
         )
 

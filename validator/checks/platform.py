@@ -14,7 +14,9 @@ from validator.image.facts import ImageFacts
 
 _DRIVER = "libcuda.so.1"
 
-kernels = Check("platform.kernels", "The device has a kernel for each op, as the model configures it.")
+kernels = Check(
+    "platform.kernels", "The device can run each op, with the dtypes and attributes that the model gives it."
+)
 
 
 @check("platform.device", "The server runs on the platform that it will be deployed on.", ("env.devices",))
@@ -61,9 +63,9 @@ def _cannot_use_gpu(facts: Facts, basis: Basis) -> Finding:
         "cuda",
         "This server cannot use a GPU",
         basis,
-        cause="It was built without CUDA, so it serves on the CPU even beside a GPU. "
-        f"The target is CUDA: {facts.target.reason}.",
-        fix="Use a -gpu image (2.18 or later if the model needs XLA), "
+        cause="It was built without CUDA, so it runs on the CPU even if the machine has a GPU. "
+        f"The target is CUDA because {facts.target.reason}.",
+        fix="Use a -gpu image (2.18 or later if the model needs XLA, TensorFlow's compiler), "
         "or pass --platform cpu if that is the target.",
         evidence=[
             *platform_table(facts)[Platform.CUDA].evidence,
@@ -86,7 +88,8 @@ def _no_gpu(facts: Facts, image: ImageFacts) -> Finding:
         cause=f"The target is CUDA ({facts.target.reason}), and this run had no GPU, "
         "so answers were checked on the CPU.",
         fix="Run with --gpus all on a GPU host, or on a cluster with --runtime kubernetes. "
-        "To accept this gap, pass --allow-unverified platform; to deploy on the CPU, --platform cpu.",
+        "To accept a run without a real GPU, pass --allow-unverified platform. If you deploy on the CPU, "
+        "pass --platform cpu.",
         evidence=[*simulation_notes(facts), *([] if simulated else from_files)],
     )
 
@@ -111,7 +114,7 @@ def _fell_back(facts: Facts) -> Finding:
     return problem(
         Status.UNVERIFIED if silent else Status.FAIL,
         "cuda",
-        "Nothing shows which device the server uses" if silent else "The server fell back to the CPU",
+        "Could not tell which device the server uses" if silent else "The server fell back to the CPU",
         Basis.LIVE,
         cause=cause,
         fix=fix,
@@ -134,7 +137,11 @@ def _without_cuda(facts: Facts) -> Basis | None:
     return Basis.RELEASE if cpu_image and not facts.target.gpus_requested else None
 
 
-@check("platform.pinned", "Ops that are pinned to a device run on it.", ("platform.device",))
+@check(
+    "platform.pinned",
+    "Ops that the model pins to a device with tf.device run on that device.",
+    ("platform.device",),
+)
 def pinned(facts: Facts) -> Iterator[Finding]:
     if facts.platform is None:
         return
@@ -147,10 +154,10 @@ def pinned(facts: Facts) -> Iterator[Finding]:
             yield problem(
                 Status.WARN,
                 subject,
-                f"Ops pinned to a {listing(absent)} {'ran on the CPU' if ran else 'have no such device'}",
+                f"Ops pinned to a {listing(absent)} {'ran on the CPU' if ran else 'cannot run on one'}",
                 Basis.LIVE if ran else Basis.MODEL,
                 cause=f"The model asks for a device that platform {facts.platform} lacks, "
-                "and the server moves the ops without a word.",
+                "so the server runs those ops on another device and reports no error.",
                 fix="Deploy on that device, or export the model without tf.device.",
                 evidence=[f"{site} asks for {kind}" for kind, site in absent.items()],
             )

@@ -13,7 +13,7 @@ from validator.image.facts import ImageFacts
 from validator.serving import releases
 from validator.serving.flags import CPU_XLA, GPU_XLA
 
-_SWITCH = "one switch serves every device, and the CPU canary shows it {}"
+_SWITCH = "XLA is on or off for all devices at once, and a test model on the CPU shows that it is {}"
 
 
 def platform_table(facts: Facts) -> dict[Platform, PlatformRow]:
@@ -87,7 +87,9 @@ def _static_cpu(image: ImageFacts) -> PlatformRow:
     if (release := image.server.release) is None:
         return PlatformRow()
     linked = release >= releases.CPU_COMPILER_SINCE or CPU_XLA in image.server.flags
-    evidence = f"release {releases.name_of(release)} links {'the' if linked else 'no'} CPU compiler"
+    evidence = (
+        f"release {releases.name_of(release)} is built {'with' if linked else 'without'} the CPU compiler"
+    )
     return PlatformRow(Compiler.LINKED if linked else Compiler.MISSING, Basis.RELEASE, None, (evidence,))
 
 
@@ -99,7 +101,8 @@ def _static_cuda(image: ImageFacts, on_host: bool) -> PlatformRow:
     if release and release < releases.CUDA_COMPILER_SINCE and GPU_XLA not in image.server.flags:
         since = releases.name_of(releases.CUDA_COMPILER_SINCE)
         evidence = (
-            f"release {releases.name_of(release)} registers no CUDA compiler; the -gpu images do from {since}"
+            f"release {releases.name_of(release)} has no usable CUDA compiler; "
+            f"the -gpu images have one from release {since}"
         )
         return PlatformRow(Compiler.MISSING, Basis.RELEASE, None, (evidence,))
     if scanned:
@@ -107,9 +110,9 @@ def _static_cuda(image: ImageFacts, on_host: bool) -> PlatformRow:
     if release is None or on_host:
         return PlatformRow()
     if image.cuda.runtime:
-        evidence = f"the -gpu image of release {releases.name_of(release)} links the CUDA compiler"
+        evidence = f"the -gpu image of release {releases.name_of(release)} is built with the CUDA compiler"
         return PlatformRow(Compiler.LINKED, Basis.RELEASE, None, (evidence,))
-    evidence = "only -gpu images link the CUDA compiler, and this image has no CUDA runtime"
+    evidence = "only -gpu images are built with the CUDA compiler, and this image has no CUDA runtime"
     return PlatformRow(Compiler.MISSING, Basis.RELEASE, None, (evidence,))
 
 

@@ -43,13 +43,15 @@ def answer(facts: Facts) -> Iterator[Finding]:
         elif served.subject in facts.run.load_errors:
             yield skipped(subject, "This version did not load", owners.get(served.subject))
         elif not_dense(signature):
-            yield skipped(subject, "No request can reach it", "model.signatures")
+            yield skipped(
+                subject, "Not called: the signature has a ragged or sparse tensor", "model.signatures"
+            )
         elif trial and (trial.finished or trial.answered):
             yield _answer(facts, trial)
         elif facts.running and (why := why_not_called(served.model, signature, facts.options)):
             yield _held_back(subject, served, why)
         elif facts.run.exit:
-            yield skipped(subject, "The server had died", "server.alive")
+            yield skipped(subject, "Not called: the server had already exited", "server.alive")
         else:
             yield skipped(subject, "The run ended before this signature answered")
 
@@ -62,8 +64,8 @@ def _held_back(subject: Subject, served: ServedModel, why: str) -> Finding:
         subject,
         "Your requests for this signature were not sent",
         None,
-        cause=f"The server is in use, and {why}.",
-        fix=f"To call it all the same, pass --signature {subject.signature}.",
+        cause=f"The server of --url may be in production, and {why}.",
+        fix=f"To call it anyway, pass --signature {subject.signature}.",
     )
 
 
@@ -80,7 +82,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             subject,
             "The server gave no usable reply",
             LIVE,
-            cause="It is running, and yet it dropped the connection or sent something that is no answer.",
+            cause="It is running, but it closed the connection or sent a reply that is not a prediction.",
             fix="Check that the port is TF Serving's own, and read the server's log.",
             evidence=broken[:1],
         )
@@ -94,7 +96,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             "A request that was answered fails when sent again",
             LIVE,
             cause=known.cause if known else "The model or the server keeps state between requests.",
-            fix=known.fix if known else "Export a signature that keeps none.",
+            fix=known.fix if known else "Export a signature that keeps no state between requests.",
             evidence=failed[:1],
         )
     if astray := [
@@ -105,10 +107,10 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
         return problem(
             FAIL,
             subject,
-            "A label reaches another version",
+            "A version label leads to the wrong version",
             LIVE,
-            cause=f"The config gives it to version {trial.address.version}.",
-            fix="Check version_labels.",
+            cause=f"The model config assigns the label to version {trial.address.version}.",
+            fix="Check version_labels in the file of --model_config_file.",
             evidence=astray,
         )
     if trial.unsent:
@@ -124,7 +126,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     if chosen:
         return passed(
             subject,
-            "Answers",
+            "The signature answers",
             LIVE,
             [describe(chosen.first), *(f"and by label {name}" for name in trial.labels)],
         )
@@ -141,7 +143,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
         subject,
         "We found no request that the model accepts",
         LIVE if refused else Basis.MODEL,
-        cause=trial.no_request or f"It refused all {len(refused)} that we made up{ending}",
+        cause=trial.no_request or f"It refused all {len(refused)} requests that we made up{ending}",
         fix=f"{step} with --inputs.",
         evidence=[exchange.first for exchange in refused[:2]],
     )
@@ -152,7 +154,7 @@ def _refusal(facts: Facts, subject: Subject, exchange: Exchange, given: int) -> 
     cause, fix = "", "Correct the request, or the model."
     if python.outputs is not None:
         cause = "TensorFlow in Python answers the same request, so the server or its settings are at fault."
-        fix = "Serve with a release as new as the exporter, and check the server's flags."
+        fix = "Use an image as new as the TensorFlow that exported the model, and check the server's flags."
     elif python.refusal:
         cause = "TensorFlow in Python refuses it too, so the request or the model is at fault."
     if diagnosis:
@@ -205,7 +207,7 @@ def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
     return len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
 
 
-@check("probe.finite", "Answers hold no NaN or infinity.", ("probe.answer", "model.weights"))
+@check("probe.finite", "Answers contain no NaN or infinity.", ("probe.answer", "model.weights"))
 def finite(facts: Facts) -> Iterator[Finding]:
     return (_finite(trial, chosen) for trial in facts.trials if (chosen := trial.chosen))
 
@@ -221,10 +223,10 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             f"NaN in {listing(later)}, for a request whose first answer had none",
             LIVE,
             cause="The model keeps state or draws random numbers, and some of those values lead to NaN. "
-            "The server returns it as a success.",
+            "The server still reports success.",
             fix="Export a signature that keeps no state, with training=False. "
             "Find the first NaN with tf.debugging.enable_check_numerics().",
-            evidence=[f"{name} holds NaN on repeating: {label}" for name, label in later.items()][:3],
+            evidence=[f"{name} holds NaN for a repeat of: {label}" for name, label in later.items()][:3],
         )
     if nans := _holding(has_nan, judged):
         tried = f"all {len(trial.answered)} inputs tried" if len(trial.answered) > 1 else "the input tried"
@@ -233,8 +235,8 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             trial.subject,
             f"NaN in {listing(nans)}, for {'some inputs' if chosen.good else tried}",
             LIVE,
-            cause="The server returns it as a success. "
-            "The usual source is a log, root or division outside its domain.",
+            cause="The usual source is the logarithm or square root of a negative number, "
+            "or 0 divided by 0. The server still reports success.",
             fix="Find the first NaN with tf.debugging.enable_check_numerics()."
             + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
             evidence=[f"{name} holds NaN for: {label}" for name, label in nans.items()][:3],
@@ -245,15 +247,15 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             trial.subject,
             f"Infinity in {listing(infinite)}",
             LIVE,
-            cause="It may be meant, as in masked scores. REST writes it as a bare Infinity, "
+            cause="It may be intended, as in masked scores. REST writes it as a bare Infinity, "
             "which strict JSON parsers reject.",
-            fix="If it is not meant, look for a division by zero or an overflow.",
+            fix="If it is not intended, look for a division by zero or an overflow.",
         )
     # Values of our own making may lie outside what the model is meant for.
     if ours := _holding(has_nan, [call for call in trial.calls() if not call.transport.is_rest]):
         evidence = [f"{name} holds NaN for: {label}" for name, label in ours.items()][:3]
         return passed(
-            trial.subject, "Answers are finite, but for some inputs that we made up", LIVE, evidence
+            trial.subject, "Answers are finite, except for some inputs that we made up", LIVE, evidence
         )
     return passed(trial.subject, "Answers are finite", LIVE)
 
@@ -284,7 +286,9 @@ def rest(facts: Facts) -> Iterator[Finding]:
         calls = [exchange.rest for exchange in trial.exchanges if exchange.rest]
         failed = next((call for call in calls if not call.reply.ok), None)
         if failed and failed.reply.status == REST_TIMEOUT:
-            yield skipped(trial.subject, "The request outlasts the REST timeout", "performance.timeout")
+            yield skipped(
+                trial.subject, "The request takes longer than the REST timeout", "performance.timeout"
+            )
         elif failed:
             yield _rest_problem(FAIL, trial, failed, "REST refuses a request that gRPC answers")
         elif trial.rest_limit and trial.rest_limit.of_dtypes:
@@ -294,7 +298,8 @@ def rest(facts: Facts) -> Iterator[Finding]:
                 "The signature can be called over gRPC only",
                 Basis.MODEL,
                 cause=f"{trial.rest_limit.reason}.",
-                fix="For REST clients, cast to float32 or int32 at both ends of the signature.",
+                fix="For REST clients, make those inputs and outputs float32 or int32, "
+                "with tf.cast in the export script.",
             )
         elif trial.rest_limit:
             yield skipped(trial.subject, trial.rest_limit.reason)
@@ -323,8 +328,10 @@ def _takes_one_example(trial: Trial, call: Call) -> bool:
 
 def _rest_problem(status: Status, trial: Trial, call: Call, summary: str) -> Finding:
     known = call.diagnosis
-    cause = known.cause if known else "The server's JSON layer cannot handle this request or its answer."
-    fix = (known and known.fix) or "Call it over gRPC, or try another release."
+    cause = (
+        known.cause if known else "The server cannot convert this request from JSON, or its answer to JSON."
+    )
+    fix = (known and known.fix) or "Call it over gRPC, or try an image of another TF Serving release."
     return problem(status, trial.subject, summary, LIVE, cause=cause, fix=fix, evidence=[call])
 
 

@@ -12,18 +12,19 @@ from validator.facts.rows import RowEffect, RowResult, judge_rows
 from validator.facts.trial import RowTrial, Trial
 from validator.savedmodel.ops import CONDITIONALS
 
-_NO_BATCH = "The first axis was not taken for a batch"
+_NO_BATCH = "Rows were not compared, because the first axis does not seem to be a batch"
 _REASONS = {
     RowEffect.RANKED: f"{_NO_BATCH}: the model ranks the rows",
     RowEffect.POSITIONAL: f"{_NO_BATCH}: a row's answer depends on its position",
-    RowEffect.POOLED: "Rows were not compared: no comparable output has a part for each row",
+    RowEffect.POOLED: "Rows were not compared: no output that can be compared has one result for each input "
+    "row",
 }
-_IF_MEANT = "If the first axis is no batch, pass --ignore probe.rows."
+_IF_MEANT = "If the first axis is not a batch, pass --ignore probe.rows."
 
 
 @check(
     "probe.rows",
-    "A row among others gets the answer that it gets alone.",
+    "Each row of a batch gets the same answer as when it is sent alone.",
     ("probe.answer", "probe.finite", "server.batching"),
 )
 def rows(facts: Facts) -> Iterator[Finding]:
@@ -43,12 +44,15 @@ def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
     if result.suspect:
         return _warning(trial, calls, result)
     if result.effect is not RowEffect.INDEPENDENT:
-        other = f"{_NO_BATCH}: it may be that of a sound, an image or a sequence"
+        other = f"{_NO_BATCH}: the input may be one sound, image or sequence"
         return skipped(trial.subject, _REASONS.get(result.effect, other))
     shared = [name for name in calls.together.request.inputs if name not in calls.inputs]
     evidence = [f"the same for all rows: {listing(shared)}"] if shared else []
     return passed(
-        trial.subject, "A row among others gets the answer that it gets alone", Basis.LIVE, evidence
+        trial.subject,
+        "Each row of a batch gets the same answer as when it is sent alone",
+        Basis.LIVE,
+        evidence,
     )
 
 
@@ -59,14 +63,15 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
             answered, refused = refused, answered
         summary = f"The signature takes {_rows(calls.size(answered))}, and refuses {calls.size(refused)}"
         cause = (
-            f"It declares any number of rows for {listing(calls.inputs)}, and the graph fixes that number."
+            f"It declares any number of rows for {listing(calls.inputs)}, but an op in the graph works only "
+            "for a fixed number."
         )
         fix = (
             "Use -1 or tf.shape(x)[0] for the batch size in the graph, and give tf.squeeze an axis; "
             "or declare the fixed size in the signature."
         )
     elif result.effect is RowEffect.IGNORED:
-        summary = "Several rows get the answer for only one"
+        summary = "A request with several rows gets an answer for only one row"
         cause = "The graph takes one row of its input, as x[0] does, and the server reports a success."
         fix = (
             "Compute on every row, with tf.map_fn if need be; or declare a batch size of 1 in the signature."
@@ -74,7 +79,10 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
     else:
         summary = "A row's answer depends on the other rows in the request"
         cause = training_cause(trial) or "An op, such as a mean or a softmax, runs along the first axis."
-        fix = f"Give that op the axis of the features, most often axis=-1. {_IF_MEANT}"
+        fix = (
+            "In the export script, run that op along the axis of the features, most often axis=-1. "
+            f"{_IF_MEANT}"
+        )
         if trial.signature.needs.batch_statistics:
             fix = TRAINING_FIX
     return problem(

@@ -13,7 +13,9 @@ _NEEDS_A_LAUNCH = """image platform xla flags env wiring log model.exporter mode
 _NEEDS_MANY_REQUESTS = ("probe.rows", "probe.varies")
 _NEEDS_NO_FILES = ("model.signatures", "model.baseline")
 
-reachable = Check("server.reachable", "The server of --url can be reached, lets us in, and has the model.")
+reachable = Check(
+    "server.reachable", "The server of --url can be reached, accepts the credentials, and has the model."
+)
 
 
 def why_not_checked(check_id: str, facts: Facts) -> str | None:
@@ -23,7 +25,7 @@ def why_not_checked(check_id: str, facts: Facts) -> str | None:
     if covering(_NEEDS_A_LAUNCH, check_id):
         return "Not checked: it cannot be seen from outside a running server"
     if check_id in _NEEDS_MANY_REQUESTS:
-        return "Not checked: a running server gets only a few requests"
+        return "Not checked: it takes many requests, and the server of --url is sent only a few"
     if facts.deployment.model is None and covering(("model", "server.model", "parity.reference"), check_id):
         return "Not checked: it needs --model"
     return None
@@ -40,10 +42,10 @@ def model(facts: Facts) -> Iterator[Finding]:
         yield problem(
             Status.FAIL,
             subject,
-            "The server has another model than --model",
+            "The server's model differs from --model",
             Basis.LIVE,
             cause="Their signatures differ.",
-            fix="Deploy that model, or give the one that is deployed.",
+            fix="Deploy the model of --model, or pass the deployed model with --model.",
             evidence=differences[:5],
         )
     elif running.awaited_version is not None:

@@ -104,7 +104,7 @@ def _as_gap(skip: Finding) -> Finding:
         skip,
         status=Status.UNVERIFIED,
         cause=f"{option} asks for this check, and it was skipped{reason}.",
-        fix=f"Remove the reason for the skip, or pass --allow-unverified {skip.id}.",
+        fix=f"Correct what stopped the check from running, or pass --allow-unverified {skip.id}.",
         blocked_by=None,
     )
 

@@ -30,12 +30,12 @@ _BEFORE_START = (
 )
 _MERGED = {True: "the server merged some into batches", False: "the server ran each as a batch of its own"}
 
-finished = Check("server.finished", "The validation ran to its end within --timeout.")
+finished = Check("server.finished", "The validation finished within --timeout.")
 
 
 def _ending(exit: Exit) -> str:
     if exit == UNSEEN_EXIT:
-        return "an exit code that only its parent process saw (the container runs on)"
+        return "an unknown exit code (the container is still running)"
     number = exit.code - 128
     named = f" ({signal.Signals(number).name})" if number in set(signal.Signals) else ""
     return f"exit code {exit.code}{named}"
@@ -50,9 +50,9 @@ def memory(facts: Facts) -> Iterator[Finding]:
             SERVER,
             "The server ran out of memory, and was killed",
             LIVE,
-            cause=f"It needs more than {size(limit) if limit else 'it may have'} to "
+            cause=f"It needs more than {size(limit) if limit else 'the available memory'} to "
             f"{'answer' if run.ready else 'load the model'}.",
-            fix="Raise the memory limit. A run without --memory says what limit to request.",
+            fix="Raise the memory limit. To see how much it needs, run again without --memory.",
             evidence=[_ending(run.exit), run.fatal_call and describe(run.fatal_call.call)],
         )
     elif run and run.ready and limit and (used := describe_memory(performance_of(run))):
@@ -78,7 +78,7 @@ def ready(facts: Facts) -> Iterator[Finding]:
             SERVER,
             "The server exited before it was ready",
             LIVE,
-            cause=f"It ended with {_ending(run.exit)}, and logged no error that we know.",
+            cause=f"It ended with {_ending(run.exit)}, and logged no error that validate-serving recognizes.",
             fix="Read the end of its log below. If the log is empty, set TF_CPP_MIN_LOG_LEVEL=0.",
             evidence=_end_of_log(run),
         )
@@ -100,10 +100,11 @@ def ports(facts: Facts) -> Iterator[Finding]:
         yield problem(
             Status.UNVERIFIED,
             "gRPC",
-            "gRPC was not probed",
+            "gRPC was not checked",
             None,
-            cause="It is behind TLS or ALTS, and we hold no credentials.",
-            fix="Validate once without that flag too, or pass --allow-unverified server.ports.",
+            cause="The gRPC port requires TLS or ALTS, and validate-serving has no credentials for it.",
+            fix="Also validate once without --ssl_config_file or --use_alts_credentials, "
+            "or pass --allow-unverified server.ports.",
         )
     else:
         yield skipped("gRPC", "The deployment has no gRPC port")
@@ -117,8 +118,8 @@ def ports(facts: Facts) -> Iterator[Finding]:
             "REST",
             f"REST does not answer on port {run.ports.rest}",
             LIVE,
-            cause="The server runs on with gRPC alone when it cannot open its REST port, "
-            "as when another program holds it.",
+            cause="If the server cannot open its REST port, for example because another program uses it, "
+            "it keeps running with gRPC only.",
             fix="Choose a free --rest_api_port.",
             evidence=[entry.line for entry in run.entries("rest-bind-failed")],
         )
@@ -141,7 +142,7 @@ def alive(facts: Facts) -> Iterator[Finding]:
         (fault.diagnosis.check for fault in facts.faults if fault.subject == subject), "server.alive"
     )
     if owner != "server.alive":
-        yield skipped(subject, f"The server died of {describe(call) if call else 'a request'}", owner)
+        yield skipped(subject, f"The server died during {describe(call) if call else 'a request'}", owner)
         return
     yield problem(
         FAIL,
@@ -150,12 +151,13 @@ def alive(facts: Facts) -> Iterator[Finding]:
         LIVE,
         cause=f"It ended with {_ending(run.exit)}."
         + (" Any client can take it down with such a request." if call else ""),
-        fix="Try a newer release. If the request is one that the model should refuse, check it in the graph.",
+        fix="Try an image of a newer TF Serving release. If the model should refuse such a request, "
+        "add a check of its inputs in the export script.",
         evidence=[call and describe(call), *_end_of_log(run)],
     )
 
 
-@check("server.batching", "With batching on, each request gets the answer that it gets alone.")
+@check("server.batching", "With batching on, each request gets the same answer as when it is sent alone.")
 def batching(facts: Facts) -> Iterator[Finding]:
     return (_batched(facts, trial, trial.batching) for trial in facts.trials if trial.batching)
 
@@ -168,22 +170,27 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
         call for call, _ in calls.together if not call.reply.ok and call.reply.status not in overloaded
     ]
     if calls.lengths_differ and not calls.settings.pads and calls.settings.max_batch_size > 1:
-        shown = [refused[0] if refused else "no two lengths met in one batch during this run"]
+        shown = [refused[0] if refused else "no batch in this run had requests of different lengths"]
         return problem(
             FAIL,
             subject,
             "Requests of different lengths fail when they share a batch",
             LIVE if refused else Basis.MODEL,
-            cause="The signature takes any length, the batcher joins only tensors of one shape, "
-            "and padding is off. "
-            "This shows only under concurrent load.",
-            fix="Pad to one length in the client (and pass such requests with --inputs), or set "
-            "pad_variable_length_inputs: true in the batching parameters.",
+            cause="The signature accepts any length, but the server can batch only tensors of the same "
+            "shape, and padding is off. This shows only under concurrent load.",
+            fix="Pad to one length in the client (and pass such requests with --inputs), "
+            "or set pad_variable_length_inputs: true in the file of --batching_parameters_file.",
             evidence=shown,
         )
     if call := next(iter((*faulty, *refused)), None):
-        cause = "The batcher joins requests along the first axis, and the model refuses the result."
-        fix: str | None = "Give every input and output a free first axis, or turn batching off."
+        cause = (
+            "With batching on, the server joins requests along the first axis, "
+            "and the model refuses the result."
+        )
+        fix: str | None = (
+            "Export the model with None as the first dimension of every input and output, "
+            "or remove --enable_batching."
+        )
         if call.diagnosis and call.diagnosis.check == "server.batching":
             cause, fix = call.diagnosis.cause, call.diagnosis.fix
         return problem(
@@ -197,9 +204,9 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
         for m in differences(facts, trial, call.reply.outputs, alone.reply.outputs, skip)
     ]
     if changed := [(call, mismatch) for call, mismatch in wrong if not mismatch.padded]:
-        how = "as when the model reduces over the first axis"
+        how = "for example through a sum or a mean over the first axis"
         if calls.settings.pads:
-            how = "or the model does not mask the batcher's padding"
+            how = "or the model does not mask the padding that batching adds"
         training = training_cause(trial)
         return problem(
             FAIL,
@@ -209,7 +216,7 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
             cause=training or f"One request's rows affect another's, {how}.",
             fix=TRAINING_FIX
             if training
-            else "Make each row's answer depend on that row alone, or turn batching off.",
+            else "Make each row's answer depend on that row alone, or remove --enable_batching.",
             evidence=[f"{call.request.label}: {mismatch.text}" for call, mismatch in changed[:2]],
         )
     if wrong:
@@ -218,13 +225,16 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
             subject,
             "In a batch, answers come back padded",
             LIVE,
-            cause="The batcher pads inputs to the longest in the batch, and does not trim the outputs.",
+            cause="The server pads inputs to the longest in the batch, and does not trim the outputs.",
             fix="Have clients cut each answer to the length that they sent.",
             evidence=[wrong[0][1].text],
         )
     evidence = [] if calls.merged is None else [_MERGED[calls.merged]]
     return passed(
-        subject, f"{len(answered)} concurrent requests were answered as they are alone", LIVE, evidence
+        subject,
+        f"{len(answered)} concurrent requests got the same answers as when sent alone",
+        LIVE,
+        evidence,
     )
 
 

@@ -128,7 +128,7 @@ def _of_canaries(facts: Facts, simulation: Simulation, subject: Subject) -> Iter
         if known is None or known.rule not in TOOL_RULES or not _counts(known, facts, sized_by_values=True):
             continue
         if _stands_for(canary, known, facts, simulation, subject):
-            yield _fault(subject, known, f"a test model ({canary.route}): {canary.reply}")
+            yield _fault(subject, known, f"a {canary.route.test_model}: {canary.reply}")
     for each in simulation.kernels:
         known = root_cause(each.diagnosis, simulation)
         if known is None or each.kernel not in simulation.untried(subject).kernels:

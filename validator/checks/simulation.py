@@ -76,11 +76,11 @@ def progress(facts: Facts) -> Iterator[Finding]:
     trials = {trial.subject: trial for trial in simulation.trials}
     for subject in simulation.work:
         if subject in simulation.completed:
-            summary = "Ran to its end on the simulated GPU, where answers are not checked"
+            summary = "Finished on the simulated GPU, where answers are not checked"
             yield passed(subject, summary, Basis.SIMULATED)
         else:
             reason = _why_stopped(facts, simulation, trials.get(subject))
-            yield skipped(subject, f"Did not reach its end on the simulated GPU: {reason}")
+            yield skipped(subject, f"Did not finish on the simulated GPU: {reason}")
 
 
 def simulation_notes(facts: Facts) -> list[str]:
@@ -89,9 +89,9 @@ def simulation_notes(facts: Facts) -> list[str]:
     gaps = [gap for gap in progress.judge(facts) if gap.status is Status.SKIP and gap.scope not in failed]
     notes = [gap.summary if gap.scope == SERVER else f"{gap.subject}: {gap.summary}" for gap in gaps]
     if facts.simulation and facts.simulation.obstacle and not notes:
-        notes.append(f"The simulation of a GPU was cut short: {facts.simulation.obstacle}")
+        notes.append(f"The simulation of a GPU stopped early: {facts.simulation.obstacle}")
     if len(notes) > _MOST_NOTES:
-        notes[_MOST_NOTES:] = [f"Nor did {len(notes) - _MOST_NOTES} more; --verbose lists them."]
+        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more did not finish; --verbose lists them."]
     return notes
 
 
@@ -106,15 +106,15 @@ def _why_not_simulated(facts: Facts) -> str | None:
     if simulation.obstacle:
         return simulation.obstacle
     logged = [line for run in simulation.runs for line in _errors_in(run)]
-    return "the server did not take it for a GPU" + (f" ({logged[0]})" if logged else "")
+    return "the server did not detect the simulated GPU" + (f" ({logged[0]})" if logged else "")
 
 
 def _why_not_tried(facts: Facts) -> str:
     if facts.platform is not Platform.CUDA:
         return "the target is the CPU"
     if facts.target.gpus_requested or facts.gpu_evidence:
-        return "the run is on a real one"
-    return "the run did not get that far" if facts.options.simulate_gpu else "--no-simulate-gpu was given"
+        return "this run uses a real GPU"
+    return "the run ended before that step" if facts.options.simulate_gpu else "--no-simulate-gpu was given"
 
 
 def _why_stopped(facts: Facts, simulation: Simulation, trial: Trial | None) -> str:

@@ -112,7 +112,7 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
         fix = "Measure the model's accuracy on this image, or turn the lower precision off."
         return report(Status.WARN, changed or [rounded], cause, fix)
     if changed:
-        cause = "Labels and ids can change when scores that nearly tie are rounded differently."
+        cause = "Labels and ids can change when nearly equal scores are rounded differently."
         return report(
             Status.WARN, changed, cause, "Measure the model's accuracy on this image before you switch."
         )
@@ -122,7 +122,7 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
             trial.subject,
             f"{len(refused):,} of {len(calls):,} requests that {name} answers fail here",
             Basis.LIVE,
-            cause="This image's release, flags or limits accept less than the first one's.",
+            cause="This image refuses them because of its release, its flags or its limits.",
             fix="Check whether your clients send such requests.",
             evidence=refused[:2],
         )
@@ -149,7 +149,7 @@ def _judge_floats(
     hint = f" If the difference is acceptable, raise --atol above {worst.distance:.2g}."
     return (
         Status.FAIL,
-        "The difference is beyond rounding: this image's release or settings compute something else.",
+        "The difference is too large to be rounding. This image's release or its settings change the result.",
         "Compare the two images' flags and variables, or stay on the first image."
         + (hint if np.isfinite(worst.distance) else ""),
     )

@@ -45,9 +45,9 @@ def nan(facts: Facts) -> Iterator[Finding]:
                 subject,
                 f"Some values are NaN in the {_variables(names)}",
                 MODEL,
-                cause="A request that reaches those values, such as one row of an embedding, gets NaN "
-                "or a label computed from NaN.",
-                fix="Export a checkpoint without NaN. If no request can reach them, set them to 0.",
+                cause="A request that uses those values, such as one row of an embedding, "
+                "gets NaN or a label computed from NaN.",
+                fix="Export a checkpoint without NaN. If no request can use them, set them to 0.",
                 evidence=[_nan_count(name, values[name]) for name in names[:3]],
             )
         elif values:
@@ -67,7 +67,11 @@ def _variables(names: Sequence[str]) -> str:
     return f"variable{'s' if len(names) > 1 else ''} {listing(names, 3)}"
 
 
-@check("model.init", "The init op leaves the restored weights as they are.", ("model.variables",))
+@check(
+    "model.init",
+    "The init op, which the server runs when it loads the model, does not overwrite the weights.",
+    ("model.variables",),
+)
 def init(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
         found = facts.weights.get(served.model.path, Weights()).reassignments

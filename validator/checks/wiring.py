@@ -69,7 +69,7 @@ def _closed_ports(closed: list[Port], declared: Declared, wiring: Wiring) -> Fin
         Basis.LIVE,
         cause=cause,
         fix=f"On {first.place}, use one of the server's ports or remove this one. "
-        "Or move the server to it, with --port for gRPC or --rest_api_port for REST.",
+        "Or make the server listen on it, with --port for gRPC or --rest_api_port for REST.",
     )
 
 
@@ -85,7 +85,8 @@ def _cannot_try(subject: str, summary: str) -> Finding:
         subject,
         summary,
         None,
-        cause="That takes running a command inside the container, on a network of its own.",
+        cause="This check must run a command inside a container that has its own network, "
+        "which this run could not do.",
         fix="Use --runtime docker or podman, or pass --allow-unverified wiring.",
     )
 
@@ -110,13 +111,16 @@ def _health(result: HealthResult, declared: Declared, wiring: Wiring, facts: Fac
     if result.outcome is Outcome.CANNOT_TRY:
         return _cannot_try(name, f"The {name} was not tried")
     if doubt := _doubt(result, declared):
-        fix = "Supply that with --env or --mount, validate on a cluster, or pass --allow-unverified wiring."
+        fix = (
+            "Supply what it needs with --env or --mount, validate on a cluster, "
+            "or pass --allow-unverified wiring."
+        )
         summary = f"The {name} does not succeed here"
         return problem(Status.UNVERIFIED, name, summary, Basis.LIVE, cause=doubt, fix=fix, evidence=evidence)
     if result.outcome is Outcome.PORT_CLOSED and not isinstance(probe.action, Exec):
         reported = [port.port for port in declared.ports if not port.unused and isinstance(port.port, int)]
         if probe.action.port in reported:
-            return skipped(name, f"The {name} asks a port on which nothing listens", "wiring.ports")
+            return skipped(name, f"The {name} uses a port on which nothing listens", "wiring.ports")
     advice = _advice(result, wiring, facts)
     # The kubelet discards a probe that it cannot even try, so that one restarts nothing.
     is_tried = isinstance(probe.action, Exec) or isinstance(probe.action.port, int)
@@ -197,9 +201,11 @@ def _advice(result: HealthResult, wiring: Wiring, facts: Facts) -> _Advice:
         fix = (
             f"In {probe}, use port {right_port}." if right_port else f"Use a tcpSocket probe, or add {flag}."
         )
-        return _Advice(f"It asks port {action.port}. {_server_ports(wiring)}", fix)
+        return _Advice(f"It connects to port {action.port}. {_server_ports(wiring)}", fix)
     if not is_the_servers:
-        return _Advice(f"Another program of the container has port {action.port}.", f"Correct {probe}.")
+        return _Advice(
+            f"Another program in the container listens on port {action.port}.", f"Correct {probe}."
+        )
     if is_grpc:
         return _grpc_advice(result.status, probe, facts)
     if isinstance(action, HttpGet) and action.https:
@@ -278,7 +284,8 @@ def _in_time(probe: HealthProbe, seconds: float, on_cluster: bool) -> Finding:
         Basis.LIVE,
         cause=f"{times}. {_CONSEQUENCES[probe.role]}"
         + ("" if proven else " The load time in production may differ from this one."),
-        fix=f"{fixes[probe.role]}, to allow at least {round(3 * seconds + 0.5)} s: three times this load.",
+        fix=f"{fixes[probe.role]}, to allow at least {round(3 * seconds + 0.5)} s, "
+        "which is three times the load time in this run.",
     )
 
 
@@ -301,7 +308,7 @@ def model(facts: Facts) -> Iterator[Finding]:
         yield problem(
             Status.WARN,
             base,
-            f"Only --model put a model at {base}",
+            f"The deployment file mounts no model at {base}; this run mounted --model there",
             Basis.LIVE,
             cause=f"The image has nothing there, and {declared.name} mounts nothing there. "
             "Unless the model is fetched at start-up, the server would wait for it for ever.",
@@ -311,14 +318,14 @@ def model(facts: Facts) -> Iterator[Finding]:
         )
 
 
-@check("wiring.user", "A container that must not run as root has another user, by number.")
+@check("wiring.user", "A container with runAsNonRoot has a numeric user id that is not 0.")
 def user(facts: Facts) -> Iterator[Finding]:
     declared = facts.deployment.declared
     if declared is None or declared.non_root is None or facts.image is None:
         return
     name = (facts.deployment.resources.user or facts.image.info.user or "0").partition(":")[0]
     if not name.isdecimal() or int(name) == 0:
-        who = "root" if name == "root" or name.isdecimal() else f"{name}, which is no number"
+        who = "root" if name == "root" or name.isdecimal() else f"{name}, which is not a numeric id"
         yield problem(
             Status.FAIL,
             SERVER,

@@ -41,7 +41,7 @@ def _flag_to_add(facts: Facts) -> str:
 
 @check(
     "xla.compiler",
-    "The server has XLA's compiler for the target platform, if the model needs it.",
+    "The server has XLA (TensorFlow's compiler) for the target platform, if the model needs it.",
     ("platform.device",),
 )
 def compiler(facts: Facts) -> Iterator[Finding]:
@@ -51,32 +51,37 @@ def compiler(facts: Facts) -> Iterator[Finding]:
     for subject, needs in _needing_xla(facts):
         evidence = [*(f"needs XLA: {reason}" for reason in reasons_for_xla(needs)[:3]), *row.evidence]
         if row.compiler is Compiler.UNKNOWN:
-            yield skipped(subject, f"Nothing shows whether the server has the {name} compiler")
+            yield skipped(subject, f"Could not tell whether the server has an XLA compiler for {name}")
         elif row.compiler is not Compiler.MISSING:
-            yield passed(subject, f"The {name} compiler is {row.compiler}", row.basis, evidence)
+            yield passed(subject, f"The XLA compiler for {name} is {row.compiler}", row.basis, evidence)
         elif subject in _answered_on_target(facts) and not needs.xla_ops and row.basis is not Basis.SIMULATED:
             yield problem(
                 WARN,
                 subject,
-                "A jit_compile function runs without XLA",
+                "A function with jit_compile=True runs without XLA (TensorFlow's compiler)",
                 Basis.LIVE,
-                cause="The server has no XLA at all, and runs the function as an ordinary one.",
-                fix="For XLA's speed, use a later release.",
+                cause="The server has no XLA at all, so it runs the function without compiling it.",
+                fix="To have the function compiled, use an image of a later TF Serving release.",
                 evidence=evidence,
             )
         else:
             cause, fix = _no_compiler(facts, needs)
-            summary = f"The model needs XLA for {_what(needs)}, and the server has no {name} compiler"
+            summary = (
+                f"The model needs XLA (TensorFlow's compiler) for {_what(needs)}, "
+                f"and the server has no XLA compiler for {name}"
+            )
             yield problem(FAIL, subject, summary, row.basis, cause=cause, fix=fix, evidence=evidence)
     if row.compiler is Compiler.MISSING and facts.clustering.acts_on(facts.platform):
         yield problem(
             WARN,
             SERVER,
-            f"Auto-clustering is asked for, and the server has no {name} compiler",
+            f"{facts.clustering.asked_by} asks for auto-clustering, "
+            f"and the server has no XLA compiler for {name}",
             row.basis,
-            cause="Each cluster falls back to ordinary kernels, "
-            "so answers are right and XLA's speed is lost.",
-            fix="Use an image that has the compiler, or stop asking for auto-clustering.",
+            cause="Auto-clustering has XLA (TensorFlow's compiler) compile groups of ops for speed. "
+            "This server runs those ops without compiling them, so the answers are right but no faster.",
+            fix="Use an image that has the compiler. Or remove --tf_xla_auto_jit from TF_XLA_FLAGS, "
+            "and global_jit_level from the session config.",
             evidence=row.evidence,
         )
 
@@ -86,20 +91,25 @@ def _no_compiler(facts: Facts, needs: Needs) -> tuple[str, str]:
     if facts.platform is Platform.CPU:
         since = releases.name_of(releases.CPU_COMPILER_SINCE)
         return (
-            "XLA was not linked into this server, and no flag can add it.",
+            "This server was built without XLA, and no flag can add it.",
             f"Use an official image of release {since} or later with --{CPU_XLA}=true, or {export}.",
         )
     since = releases.name_of(releases.CUDA_COMPILER_SINCE)
     return (
         'The model loads, and then every request on a GPU fails with "Could not find compiler for '
         'platform CUDA". '
-        f"--{CPU_XLA} cannot help: it only lets a compiler run, and this server has none for the GPU.",
+        f"--{CPU_XLA} cannot help: it only turns on a compiler that the server has, "
+        "and this server has none for the GPU.",
         f"Use a -gpu image of release {since} or later with --{GPU_XLA}=true; "
         f"or serve on the CPU with --{CPU_XLA}=true; or {export}.",
     )
 
 
-@check("xla.module", "Each XlaCallModule (jax2tf) suits the target platform and the server's release.")
+@check(
+    "xla.module",
+    "Each function exported from JAX (an XlaCallModule op) can run on the target platform and the server's "
+    "release.",
+)
 def module(facts: Facts) -> Iterator[Finding]:
     if facts.platform is None or facts.image is None:
         return
@@ -112,20 +122,22 @@ def module(facts: Facts) -> Iterator[Finding]:
             yield problem(
                 FAIL,
                 subject,
-                f"The XlaCallModule was exported for {listing(elsewhere[0].platforms)}, "
-                f"and the target is {name}",
+                "The model's JAX function (XlaCallModule) was exported for "
+                f"{listing(elsewhere[0].platforms)}, and the target is {name}",
                 Basis.MODEL,
-                cause="jax2tf compiles for the platforms named at export, "
-                "by default the exporting machine's, and the op refuses any other.",
+                cause="A function converted with jax2tf runs only on the platforms that were named at "
+                "export. The default is the platform of the machine that exported it.",
                 fix=f'Export with jax2tf.convert(..., native_serialization_platforms=["{facts.platform}"]), '
-                "or deploy on the platform that it names. Either way the server needs an XLA flag.",
+                "or deploy on the platform that it was exported for. In both cases, "
+                f"start the server with --{CPU_XLA}=true or --{GPU_XLA}=true.",
                 evidence=[f"{item.site} runs on {listing(item.platforms)}" for item in elsewhere[:3]],
             )
         elif too_new and subject not in facts.answered:
             yield problem(
                 FAIL,
                 subject,
-                f"The XlaCallModule has version {too_new[0].version}, and the server reads up to {newest}",
+                f"The model's JAX function (XlaCallModule) has format version {too_new[0].version}, "
+                f"and the server reads up to {newest}",
                 Basis.RELEASE,
                 cause="The JAX that exported the model is newer than the server. Asking a much newer JAX for "
                 f"version {newest} is not enough: the server cannot read the code that it writes either.",
@@ -134,21 +146,24 @@ def module(facts: Facts) -> Iterator[Finding]:
                 evidence=[item.site for item in too_new[:3]],
             )
         elif needs.xla_modules:
-            yield passed(subject, f"The XlaCallModule may run on {name}", Basis.MODEL)
+            yield passed(
+                subject, f"The model's JAX function (XlaCallModule) is allowed to run on {name}", Basis.MODEL
+            )
 
 
-@check("xla.compiles", "XLA can compile all that is inside the model's jit_compile functions.")
+@check("xla.compiles", "XLA can compile every op in the model's functions that have jit_compile=True.")
 def compiles(facts: Facts) -> Iterator[Finding]:
     for subject, needs in _needing_xla(facts):
         if needs.uncompilable and subject not in facts.answered:
             yield problem(
                 FAIL,
                 subject,
-                "A jit_compile function holds ops that XLA cannot compile",
+                "A function with jit_compile=True has ops that XLA (TensorFlow's compiler) cannot compile",
                 Basis.MODEL,
-                cause="XLA compiles the whole function or nothing, it has no strings, "
-                "and saving does not check.",
-                fix="Move the string handling out of the jit_compile function.",
+                cause="XLA must compile the whole function, and it does not support strings. "
+                "TensorFlow does not check this when it saves the model.",
+                fix="In the export script, move the string handling out of the function that has "
+                "jit_compile=True.",
                 evidence=needs.uncompilable[:3],
             )
 
@@ -177,7 +192,11 @@ def enabled(facts: Facts) -> Iterator[Finding]:
         elif shown or subject not in facts.answered:
             evidence = [f"needs XLA: {reason}" for reason in reasons_for_xla(needs)[:3]]
             yield _disabled(
-                facts, subject, f"The model needs XLA for {_what(needs)}, and XLA is off", FAIL, evidence
+                facts,
+                subject,
+                f"The model needs XLA (TensorFlow's compiler) for {_what(needs)}, and XLA is off",
+                FAIL,
+                evidence,
             )
     if (
         on
@@ -185,7 +204,10 @@ def enabled(facts: Facts) -> Iterator[Finding]:
         or table[facts.platform].compiler is Compiler.MISSING
     ):
         return
-    summary = f"{facts.clustering.asked_by} asks for auto-clustering, and XLA is off"
+    summary = (
+        f"{facts.clustering.asked_by} asks for auto-clustering, which needs XLA (TensorFlow's compiler), "
+        "and XLA is off"
+    )
     evidence = [f"TF_XLA_FLAGS={facts.env['TF_XLA_FLAGS']}"] if facts.env.get("TF_XLA_FLAGS") else []
     for subject, _, signature in facts.signatures():
         if not signature.needs.xla:
@@ -219,11 +241,12 @@ def _disabled(facts: Facts, subject: Subject, summary: str, status: Status, evid
         subject,
         summary,
         Basis.MODEL,
-        cause="TF Serving turns XLA off unless an XLA flag is true. The model loads, "
+        cause="TF Serving starts with XLA off, unless a flag turns it on. The model loads, "
         'and requests fail with "XLA compilation disabled".',
         fix=f"Start the server with {flag}."
         if takes_flags
-        else f"Add {flag} in the image's entrypoint, which drops arguments.",
+        else f"Add {flag} to the server's command in the image's entrypoint. "
+        "The entrypoint does not pass its arguments on to the server.",
         evidence=evidence,
         change=Change(add_flags=(flag,), drop_flags=turned_off) if takes_flags else None,
     )
@@ -236,7 +259,7 @@ def _meant_to_enable(argument: Argument) -> bool:
 
 @check(
     "xla.routes",
-    "Each route into XLA that the model takes works for a canary.",
+    "A test model that uses XLA in the same way as your model works.",
     ("xla.compiler", "xla.enabled", "env.xla_flags", "platform.tools"),
 )
 def routes(facts: Facts) -> Iterator[Finding]:
@@ -257,21 +280,22 @@ def routes(facts: Facts) -> Iterator[Finding]:
         route, known = str(canary.route), canary.diagnosis
         has_own_check = known and known.rule in ("xla-disabled", "xla-no-compiler", "op-not-registered")
         if canary.reply.ok:
-            summary = "A canary compiled" if canary.compiled else "A canary answered"
+            summary = "A test model compiled" if canary.compiled else "A test model answered"
             yield passed(route, summary, Basis.LIVE, canary.evidence)
         elif not has_own_check and not facts.faults:
             yield problem(
                 FAIL,
                 route,
-                f"XLA fails on a route that the model takes: {route}",
+                f"XLA (TensorFlow's compiler) fails on a {canary.route.test_model}, "
+                "and your model uses XLA in the same way",
                 Basis.LIVE,
-                cause=known.cause if known else "The server failed on a function of six maths ops.",
-                fix=known.fix if known else "Read the server's log, and try another release.",
+                cause=known.cause if known else "The server failed on a function of only six maths ops.",
+                fix=known.fix if known else "Read the error below, and try another TF Serving release.",
                 evidence=canary.evidence,
             )
 
 
-@check("xla.unused", "An XLA flag that is on has something to compile.")
+@check("xla.unused", "If a flag turns XLA on, the model has something for XLA to compile.")
 def unused(facts: Facts) -> Iterator[Finding]:
     if not (facts.command_line and facts.command_line.xla and facts.models and facts.platform):
         return
@@ -282,11 +306,11 @@ def unused(facts: Facts) -> Iterator[Finding]:
         yield problem(
             WARN,
             SERVER,
-            "XLA is on, and nothing in the model compiles",
+            "A flag turns on XLA (TensorFlow's compiler), and the model does not use it",
             Basis.MODEL,
             cause="The flag only permits compilation. The model has no jit_compile function or XLA op, "
             "and auto-clustering is off.",
-            fix="Drop the flag; or, to use XLA, export with jit_compile=True or set "
+            fix="Remove the flag. Or, to use XLA, export with jit_compile=True or set "
             f"TF_XLA_FLAGS='--tf_xla_auto_jit=2{on_cpu}'.",
         )
 

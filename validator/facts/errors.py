@@ -40,7 +40,7 @@ def stage_error(error: Exception, unavailable_check: str = "image.available") ->
     if isinstance(error, ValidatorError):
         return StageError(unavailable_check, error)
     if isinstance(error, OSError):
-        fix = "Check its disk and permissions."
+        fix = "Check this machine's free disk space and file permissions."
         return StageError(
             "server.finished", UnavailableError("An operation failed on this machine.", fix, cause=str(error))
         )

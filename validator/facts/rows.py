@@ -114,7 +114,7 @@ class _Output:
             return RowResult(RowEffect.RANKED)
         if not in_first and self._depends_only_on_place(count):
             return RowResult(RowEffect.POSITIONAL)
-        evidence = f"a row among others, against that row alone: {difference}"
+        evidence = f"a row in a batch, against that row alone: {difference}"
         return RowResult(RowEffect.MIXED, evidence, self._rows.axis is Axis.BATCH)
 
     def _difference(self, among_others: Tensor, alone: Tensor) -> str | None:

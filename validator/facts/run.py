@@ -30,6 +30,16 @@ class Route(Word):
     ON_DEMAND = "on-demand op"
     CLUSTER = "auto-clustering"
 
+    @property
+    def test_model(self) -> str:
+        """What reports call this route's canary."""
+        uses = {
+            Route.MUST_COMPILE: "jit_compile=True",
+            Route.ON_DEMAND: "an XLA op",
+            Route.CLUSTER: "auto-clustering",
+        }
+        return f"test model with {uses[self]}"
+
 
 @dataclass(frozen=True)
 class Canary:

@@ -42,9 +42,12 @@ def _tensors(signature: Signature) -> dict[str, str]:
 def may_write(model: SavedModel, signature: Signature) -> str | None:
     """Why a request to this signature may change the server, if anything suggests that."""
     if sites := (*signature.needs.writes, *signature.needs.outside_files):
-        return f"it may change the server, through {sites[0]}"
+        return f"this signature may change the server's state, through {sites[0]}"
     if not model.has_graph and (not signature.inputs or _WRITING_VERB.search(signature.name.lower())):
-        return "its name or its lack of inputs suggests that it changes the server; --model would tell"
+        return (
+            "this signature's name or lack of inputs suggests that it changes the server's state; "
+            "pass --model to find out"
+        )
     return None
 
 

@@ -101,7 +101,7 @@ def _absent_versions(placement: Placement) -> Iterator[StageError]:
     entry = placement.entry
     if absent := {*entry.specific, *entry.labels.values()} - placement.versions.keys():
         error = BrokenError(
-            f"The config names version {min(absent)} of {entry.name}, which is not served.",
+            f"The config names version {min(absent)} of {entry.name}, which the server would not load.",
             "Add that version, or correct the config.",
             cause=f"It is not in {entry.base_path}, or the version policy leaves it out.",
         )

@@ -123,7 +123,7 @@ def _already_there(workspace: Workspace, entry: ModelEntry, startup: Startup | N
             "model.layout",
             f"There is no version of model {entry.name} in {base}.",
             f"Put the SavedModel in {posixpath.join(base, '1')}, or give it with --model.",
-            cause="The server loads only numbered folders, and polls for ever until it finds one.",
+            cause="The server loads only numbered folders, and waits for ever if there is none.",
         )
     versions = {}
     for number in entry.served(names):
@@ -161,11 +161,11 @@ def placement_notes(view: ImageView, placement: Placement, on_host: bool) -> Ite
         yield f"We mounted {base} from the same path on this machine. The deployment needs that mount too."
     if layout.base is None and not all(folder.name.isdigit() for folder in layout.versions.values()):
         yield (
-            "We supplied the version folder: "
-            "TF Serving needs the SavedModel in a numbered one, such as model/1."
+            "The model has no version folder, so this run added one. In production, "
+            "put the SavedModel in a numbered folder, such as model/1."
         )
     if not on_host and version_names(view, base):
-        yield f"--model covered the model that was already at {base}."
+        yield f"--model was mounted over the model that was already at {base}."
 
 
 def find_misplaced_model(

@@ -70,7 +70,7 @@ def start_server(
         plan = plan_launch(workspace, image, deployment, config, warmups)
         if not (plan.ports.grpc or plan.ports.rest):
             raise UnavailableError(
-                "The server has no port that we can probe.",
+                "The server has no port that validate-serving can call.",
                 "Add --rest_api_port=8501 for this run.",
                 cause="It has no REST port, and its gRPC is off or behind TLS.",
             )

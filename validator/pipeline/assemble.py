@@ -28,7 +28,10 @@ _RUNNING = (
     "Not checked, since the server was already running: its image, flags, environment, device, XLA "
     "compilers, log, memory, batching and other protocol."
 )
-_NO_FILES = "Nor, without --model, the model's files, or whether a signature writes."
+_NO_FILES = (
+    "Without --model, the model's files were not checked either, nor whether a signature changes the "
+    "server's state."
+)
 
 
 def assemble(
@@ -98,7 +101,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     if deployment.url:
         notes.append(_RUNNING if deployment.model else f"{_RUNNING} {_NO_FILES}")
     if unanswered:
-        notes.append("The server answered no request, and that is never a pass.")
+        notes.append("The server answered no request, so this run cannot pass.")
     return Target(
         runtime=facts.runtime.name,
         image=facts.runtime.image or deployment.image,

@@ -39,7 +39,7 @@ def canaries_beside(
     """On the server that has the user's models, if it can load more."""
     if facts.job.several_models:  # they share the results, which must hold nothing of any one model
         return CanaryResults()
-    workspace.progress("Running canaries")
+    workspace.progress("Running test models")
     doubted = _ops_in_doubt(facts, ops)
     if not load_beside(workspace, started, [_XLA, _OPS] if doubted else [_XLA]):
         return CanaryResults()
@@ -74,7 +74,7 @@ def canaries_without_xla_flags(workspace: Workspace, image: ImageFacts, facts: F
     off = [f"--{flag}=false" for flag in XLA_FLAGS if image.command_line.on(flag)]
     if not (off and image.command.takes_our_flags and any(canary.works for canary in facts.canaries)):
         return facts.canary_results
-    workspace.progress("Running canaries without the XLA flag")
+    workspace.progress("Running test models without the XLA flag")
     return replace(facts.canary_results, without_xla_flags=_xla_canary_alone(workspace, image, facts, off))
 
 

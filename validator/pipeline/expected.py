@@ -114,7 +114,10 @@ def _omissions(facts: Facts) -> Iterator[str]:
         for name in sorted(uncomparable(facts, trial))
     ]
     if varying:
-        yield f"Left out of the expected answers, as random or changing: {listing(varying)}."
+        yield (
+            "Left out of the expected answers, because they are random or change from call to call: "
+            f"{listing(varying)}."
+        )
     complete = {trial.subject for trial in facts.trials if trial.answered and not trial.unsent}
     if missing := [str(subject) for subject, _, _ in facts.signatures() if subject not in complete]:
-        yield f"The expected answers lack the requests that got no answer, to {listing(missing)}."
+        yield f"Some requests to {listing(missing)} got no answer, and were left out of the expected answers."

@@ -142,7 +142,8 @@ def untrusted_models(models: Sequence[ServedModel]) -> tuple[StageError, ...]:
             error = UnavailableError(
                 "The model was not run.",
                 "Validate it in a container with --image, or pass --trust-model.",
-                cause=f"{op} may touch this machine's files, and this server runs outside any container.",
+                cause=f"{op} may read or write this machine's files, and this server runs outside any "
+                "container.",
             )
             errors.append(StageError("model.files", error, served.subject))
     return tuple(errors)

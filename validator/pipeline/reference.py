@@ -94,7 +94,7 @@ class ReferenceRunner(ExitStack):
         if not self._options.reference:
             return "--no-reference was given"
         if (op := touches_other_files(model)) and not self._options.trust_model:
-            return f"{op} may touch this machine's files; --trust-model allows that"
+            return f"{op} may read or write this machine's files; --trust-model allows that"
         return None
 
     def _reference_for(self, model: SavedModel) -> Reference:

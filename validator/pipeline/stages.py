@@ -99,7 +99,7 @@ def image_stages(workspace: Workspace, facts: Facts) -> Iterator[Facts]:
     facts = replace(facts, image=image)
     yield facts
     ops = canaries.write_canaries(workspace, image, facts)
-    workspace.progress("Running canaries")
+    workspace.progress("Running test models")
     with SimulationTask(workspace) as simulation:
         simulation.start_early(facts)
         results = canaries.canaries_alone(workspace, image, facts, ops)
@@ -186,7 +186,7 @@ def _launch_stages(
                 facts = replace(facts, wiring=probe_wiring(started, workspace.declared, workspace.view))
                 yield facts
             if facts.job.several_images and not _should_stop(facts):
-                workspace.progress("Sending the requests that each image gets")
+                workspace.progress("Sending the requests that compare the images")
                 facts = replace(facts, answers=gather_answers(started.server, facts))
                 yield facts
             if not retry and not _should_stop(facts):

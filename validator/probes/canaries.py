@@ -67,18 +67,18 @@ def _run(
             break
     after = server.metrics()
     if reply.ok and check_answer and not _is_right(reply, route):
-        reply = Reply(MALFORMED, error="the canary's answer is wrong")
+        reply = Reply(MALFORMED, error="the test model's answer is wrong")
     diagnosis = None if reply.ok else diagnose(reply.error)
     compiled, proof = None, ""
     if before and after and after.compilations:
         compiled = after.compilations > before.compilations
-        proof = "the counter rose" if compiled else "no compilation was counted"
+        proof = "the server's count of compilations rose" if compiled else "no compilation was counted"
     elif not announced and Marker.XLA_COMPILED in server.markers:
         compiled, proof = True, "the log says so"
     if reply.ok and route is Route.ON_DEMAND:  # the op has no kernel but XLA's
         compiled, proof = True, ""
     outcome = ("compiled" if compiled else "answered") if reply.ok else reply.root_error.partition("\n")[0]
-    evidence = [f"{route} canary: {outcome}" + (f" ({proof})" if proof and reply.ok else "")]
+    evidence = [f"{route.test_model}: {outcome}" + (f" ({proof})" if proof and reply.ok else "")]
     if platform is None and (found := _placement(server, diagnosis, before, after)):
         platform = found[0]
         evidence.append(found[1])
@@ -92,7 +92,7 @@ def ask_canary(server: Server, model: str, signature: str) -> Reply:
     if web:
         body = rest.encode_request(signature, {"x": INPUT})
         return server.call(lambda timeout: web.predict(address, body, {"y": "float32"}, timeout))
-    return Reply(NO_CONNECTION, error="the server has no protocol that we speak")
+    return Reply(NO_CONNECTION, error="neither gRPC nor REST can be reached")
 
 
 def _is_right(reply: Reply, route: Route) -> bool:

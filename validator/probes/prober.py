@@ -117,7 +117,10 @@ class Prober:
     def _send(self, requests: Iterable[Request]) -> Iterator[Exchange]:
         for request in requests:
             if self._server.grpc is None and (limit := self._caller.rest_limit(request, None)):
-                self.trial = replace(self.trial, no_request=f"{limit.reason}, and we have no gRPC")
+                self.trial = replace(
+                    self.trial,
+                    no_request=f"{limit.reason}, and the server's gRPC port is off or cannot be used",
+                )
                 return
             yield Exchange(self._caller.predict(request))
 

@@ -64,7 +64,7 @@ class Reference:
                 self._unanswered.discard(number)
                 return answer
             if ended:
-                memory = ", as when memory runs out" if ended.code == 137 else ""
+                memory = ", which often means that memory ran out" if ended.code == 137 else ""
                 self._gave_up = f"its process ended with code {ended.code}{memory}"
             elif time.monotonic() > end:
                 self._gave_up = "it took too long"

@@ -129,12 +129,13 @@ class RunningServer:
             raise UnavailableError(
                 "The server redirects the request",
                 "Give the URL that it leads to. If that is a login page, send a token with --header.",
-                cause=f"It answered {reply.status}. We follow no redirect, so that no token goes elsewhere.",
+                cause=f"It answered {reply.status}. Redirects are not followed, so that your token is not "
+                "sent to another address.",
             )
         if reply.status in _BUSY:
             raise UnavailableError(
                 "The server is too busy to answer, or its gateway cannot reach it",
-                "Run again once it has started, or when it has less to do.",
+                "Run again once it has started, or when it is less busy.",
                 cause=str(reply),
             )
         if reply.status == NO_CONNECTION:

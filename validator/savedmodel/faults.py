@@ -13,7 +13,10 @@ from validator.savedmodel import checkpoint, formats, warmup
 from validator.savedmodel.model import DEFAULT_SIGNATURE, FileFault
 
 _MOST_FOLDERS = 10_000
-_COPY = "Copy the whole model again, under a name that is not a number, and rename it when it is complete."
+_COPY = (
+    "Copy the whole model to a temporary folder, then rename that to the version number, "
+    "so that the server never sees half of it."
+)
 _REWRITE = "Write it again as a TFRecord file of PredictionLog records (see --write-warmup), or remove it."
 
 
@@ -34,7 +37,7 @@ def assets_fault(folder: Path, opened: Iterable[str], vocabularies: Collection[s
     if not problems:
         return None
     message, fix = problems[0]
-    others = f" {len(problems)} assets are at fault in all." if len(problems) > 1 else ""
+    others = f" {len(problems)} assets in total are missing or damaged." if len(problems) > 1 else ""
     return FileFault("model.assets", message + others, fix)
 
 

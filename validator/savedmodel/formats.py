@@ -40,7 +40,7 @@ _KERAS = FileType("a Keras model file, which TF Serving cannot load", _EXPORT_KE
 _HDF5 = FileType("a Keras HDF5 file, which TF Serving cannot load", _EXPORT_KERAS)
 _TFLITE = FileType("a TensorFlow Lite model", _FROM_ORIGINAL)
 _ONNX = FileType(
-    "an ONNX model", "Convert it to a SavedModel, with onnx2tf say, or serve it with ONNX Runtime."
+    "an ONNX model", "Convert it to a SavedModel, for example with onnx2tf, or serve it with ONNX Runtime."
 )
 _CONVERT = "Build the model in TensorFlow or Keras, load these weights, and export a SavedModel."
 _PYTORCH = FileType("a PyTorch model", _CONVERT)
@@ -48,7 +48,7 @@ _SAFETENSORS = FileType("a safetensors file", _CONVERT, "weights with no graph."
 _PICKLE = FileType("a Python pickle, as PyTorch and scikit-learn write", _FROM_ORIGINAL)
 _GGUF = FileType("a GGUF model, for llama.cpp", _FROM_ORIGINAL)
 ARCHIVE = FileType("an archive", "Unpack it, and give the folder that holds saved_model.pb.")
-_WEB_PAGE = FileType("a web page, as a failed download leaves", "Download the model again.")
+_WEB_PAGE = FileType("a web page, probably from a failed download", "Download the model again.")
 _CHECKPOINT = FileType(
     "a TensorFlow checkpoint",
     "Build the model, restore the checkpoint, and export it with tf.saved_model.save() or model.export().",

@@ -99,7 +99,11 @@ def _other_file(path: Path) -> ModelError:
         return _error(f"{path} is only one part of a SavedModel.", f"Give the folder {home}.")
     if path.is_file() and (file_type := formats.identify_file(path)):
         return file_type.error("model.format", f"{path} is")
-    return ModelError("model.format", f"{path} is not a SavedModel, nor any model that we know.", _EXPORT)
+    return ModelError(
+        "model.format",
+        f"{path} is not a SavedModel, or any other model format that validate-serving recognizes.",
+        _EXPORT,
+    )
 
 
 def _nested_models(folder: Path) -> list[Path]:
@@ -127,7 +131,7 @@ def _misplaced(folder: Path, nested: list[Path]) -> ModelError:
         return _error(
             f"{folder} has no version folder",
             f"Rename {first} to {folder / '1'}; or, to check that model alone, give --model {first}.",
-            cause=f"the server takes only whole numbers, and skips {where}.",
+            cause=f"the server loads only folders whose name is a whole number, and skips {where}.",
         )
     base = first.parent if version_number(first.name) is not None else first
     return _error(f"{folder} has no version folder", f"Give --model {base}.", cause=further_down)

@@ -26,7 +26,9 @@ def load_meta_graph(folder: Path, tags: frozenset[str]) -> protos.Message:
     file = _graph_file(folder)
     graphs = _parse(file).meta_graphs
     if not graphs:
-        raise _format_error(f"{file} holds no graph", _AGAIN, cause="it is cut short, or no SavedModel.")
+        raise _format_error(
+            f"{file} holds no graph", _AGAIN, cause="it is truncated, or is not a SavedModel."
+        )
     for meta_graph in graphs:
         if frozenset(meta_graph.meta_info_def.tags) == tags:
             _check_size(file, meta_graph.graph_def)
@@ -54,7 +56,9 @@ def _require(path: Path, *, is_folder: bool) -> None:
         summary = f"{path} is a link to {path.readlink()}, which does not exist."
         fix = "Copy the model with its links resolved (`cp -rL`), or fetch what they point to."
     elif is_folder:
-        summary = f"{path} is not a folder, and the server takes any entry named by a number for a version."
+        summary = (
+            f"{path} is not a folder, and the server treats every entry whose name is a number as a version."
+        )
         fix = "Remove or rename it."
     elif (path / "saved_model.pb").is_file():
         summary = f"{path} is a folder with a SavedModel inside, where the graph's file should be."

@@ -118,7 +118,7 @@ class CommandLine:
         if name == "tensorflow_session_parallelism" and any(
             self.number(f"tensorflow_{kind}_op_parallelism") > 0 for kind in ("intra", "inter")
         ):
-            return "the intra-op and inter-op flags take its place"
+            return "--tensorflow_intra_op_parallelism and --tensorflow_inter_op_parallelism replace it"
         if name == "mixed_precision" and self.given(name) not in ("", "bfloat16"):
             return "the only value that the server acts on is bfloat16"
         if name == "rest_api_port":
@@ -208,7 +208,7 @@ def _ignored(text: str, source: Source, known: Mapping[str, str]) -> Argument:
             f"this server lacks the flag, which came with release {releases.name_of(since)}", other
         )
     if name.startswith("tf_xla_"):
-        return because("it is no flag of the server, and belongs in the TF_XLA_FLAGS variable")
+        return because("it is not a flag of the server, and belongs in the TF_XLA_FLAGS variable")
     match = nearest(name.replace("-", "_").lower(), known)
     return replace(
         because("the server has no such flag", f"--{match}{tail}" if match else None), unknown=True

@@ -33,7 +33,7 @@ def require_built() -> None:
     raise UnavailableError(
         "This installation cannot simulate a GPU.",
         f"Run `pip install ziglang`, then `python -m {build.__name__}`.",
-        cause=f"Its stand-ins for the CUDA libraries were not built: {reason}.",
+        cause=f"Its simulated CUDA libraries were not built: {reason}.",
     )
 
 
