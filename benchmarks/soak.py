@@ -1,6 +1,8 @@
 """Many runs in a row on a sound model must all pass, and leave nothing.
 
-Usage: python benchmarks/soak.py IMAGE [RUNS]     on a machine where nothing else starts containers
+Usage: python benchmarks/soak.py IMAGE CUDA_IMAGE [RUNS]
+
+One run in five uses CUDA_IMAGE, on a simulated GPU. Nothing else may start containers meanwhile.
 """
 
 import contextlib
@@ -33,15 +35,24 @@ def inventory(scratch: str) -> set[str]:
     return found
 
 
-def main(image: str, runs: str = "100") -> int:
+def passes(image: str, simulate: bool) -> bool:
+    waiver = ("--allow-unverified", "platform") if simulate else ()
+    run = once((*VALIDATOR, "--model", MODEL, "--image", image, "--strict", "--json", "-", *waiver))
+    if run.code == 0 and bool(run.report["target"]["simulated_gpu"]) == simulate:
+        return True
+    print(run.output, file=sys.stderr)
+    return False
+
+
+def main(image: str, cuda_image: str, runs: str = "100") -> int:
+    simulated = [number % 5 == 4 for number in range(int(runs))]
     with tempfile.TemporaryDirectory() as os.environ["TMPDIR"]:
         before = inventory(os.environ["TMPDIR"])
-        codes = [
-            once((*VALIDATOR, "--model", MODEL, "--image", image, "--strict")).code for _ in range(int(runs))
-        ]
+        passed = [passes(cuda_image if simulate else image, simulate) for simulate in simulated]
         leaks = inventory(os.environ["TMPDIR"]) - before
-    print(f"{codes.count(0)} of {runs} runs passed. Left behind: {sorted(leaks) or 'nothing'}")
-    return int(any(codes) or bool(leaks))
+    print(f"{sum(passed)} of {runs} runs passed; {sum(simulated)} had a simulated GPU.")
+    print(f"Left behind: {sorted(leaks) or 'nothing'}")
+    return int(not all(passed) or bool(leaks))
 
 
 if __name__ == "__main__":

@@ -55,10 +55,10 @@ def model_rows(name: str, base: Path, image: str, scratch: Path) -> None:
     ours = (*VALIDATOR, "--model", base, "--image", image)
     bare = (*FLOOR, "serve", base, body, image, *flags)
     serve, python, run = medians([bare, (*FLOOR, "python", base, body), (*ours, "--", *flags)], repeats)
-    row(f"{name}: default run", run, serve.seconds + python.seconds, "1.0 x" if small else "1.5 x")
+    row(f"{name}: default run", run, serve.seconds + python.seconds, "0.7 x" if small else "1.0 x")
     if small:
         serve, run = medians([bare, (*ours, "--no-reference")], repeats)
-        row("small: `--no-reference`", run, serve.seconds, "2 x")
+        row("small: `--no-reference`", run, serve.seconds, "1.75 x")
         row(
             "small: `inspect --model`", median((*VALIDATOR, "inspect", "--model", base), repeats), None, "1 s"
         )
