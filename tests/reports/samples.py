@@ -60,7 +60,9 @@ FAILING = Report(
         ("The folder was mounted as version 1.",),
     ),
     platforms={
-        "cpu": PlatformRow(Compiler.REGISTERED, Basis.LIVE, False, ("The canary was refused as disabled.",)),
+        "cpu": PlatformRow(
+            Compiler.REGISTERED, Basis.LIVE, False, ("The test model was refused as disabled.",)
+        ),
         "cuda": PlatformRow(Compiler.MISSING, Basis.BINARY),
     },
     flags=(

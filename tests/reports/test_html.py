@@ -39,6 +39,10 @@ MEASURE = """<pre id="out"></pre><script>onload = () => {
       background: getComputedStyle(page.body).backgroundColor,
       active: all("script, img, a, link, iframe").length,
       fetched: frame.contentWindow.performance.getEntriesByType("resource").length,
+      commands: all("pre.command").map((box) => ({
+        hidden: box.scrollWidth - box.clientWidth,
+        copied: (frame.contentWindow.getSelection().selectAllChildren(box), `${page.getSelection()}`),
+      })),
       marks: all("circle").map((mark) => mark.getBoundingClientRect().x),
     };
   }
@@ -69,13 +73,18 @@ def test_the_page_shows_the_verdict_findings_tables_and_log(seen):
         samples.DISABLED.cause,
         samples.COMMAND,
         "verified",
-        "registered",
+        "the server has the CPU compiler",
         "ignored",
         "1.8 s",
         "harmless",
     ):
         assert text in seen["light"]["text"]
     assert "Checks by image" in seen["compared"]["text"]
+
+
+@pytest.mark.parametrize("name", ["light", "phone"])
+def test_a_command_wraps_and_is_copied_as_one_line(seen, name):
+    assert seen[name]["commands"] == [{"hidden": 0, "copied": samples.COMMAND}]
 
 
 def test_the_chart_puts_slower_calls_further_right(seen):

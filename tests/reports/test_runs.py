@@ -18,7 +18,8 @@ def test_the_table_of_images_has_their_costs():
     (table,) = runs.overview(COMPARED, everything=False)
     first = {name: row["2.19.1"] for name, row in cells(table).items()}
     assert first["First request"] == "1.8 s"
-    assert all(re.match(r"[\d.]+ (m?s|[MG]iB)", first[name]) for name in ("Load time", "p95", "Peak memory"))
+    assert all(re.match(r"[\d.]+ (m?s|[MG]iB)", first[name]) for name in ("Start-up", "Peak memory"))
+    assert first["Latency p95"] == "31 ms (50 samples)"
 
 
 def test_the_table_of_models_says_whose_requests_each_got():
@@ -28,6 +29,7 @@ def test_the_table_of_models_says_whose_requests_each_got():
         "fraud": ("fail", "none of yours"),
         "rank": ("fail", "3 from --expect"),
     }
+    assert cells(table)["fraud"]["Latency p95"] == "31 ms (50 samples)"
 
 
 def test_models_by_images():
@@ -37,8 +39,8 @@ def test_models_by_images():
         ("fraud", "fail", "pass"),
         ("rank", "fail", "pass"),
     ]
-    assert costs.rows[0] == ("fraud", "serving:1", "1.6 s", "1.8 s", "31 ms", "412 MiB")
-    assert "4 of 6 runs passed." in format_report(MODELS_BY_IMAGES)
+    assert costs.rows[0] == ("fraud", "serving:1", "1.6 s", "1.8 s", "31 ms (50 samples)", "412 MiB")
+    assert "2 of 6 runs failed, 4 passed." in format_report(MODELS_BY_IMAGES)
 
 
 def test_an_image_that_is_given_twice_has_two_columns():
@@ -49,7 +51,8 @@ def test_an_image_that_is_given_twice_has_two_columns():
 def test_a_failure_that_several_models_share_is_printed_once():
     text = format_report(MODELS)
     assert text.count("FAIL  xla.enabled") == 1
-    assert re.search(r"\nfraud and rank\n(Note .*\n)*\nFAIL", text)
+    assert re.search(r"\nfraud and rank\nNote .*\n +The command .*\n\nFAIL", text)
+    assert "The command and the evidence below are for fraud." in text
     every = Comparison((of(FAILING, "a", "i"), of(FAILING, "b", "i")))
     assert [section.title for section in runs.sections(every)] == ["Every model"]
 

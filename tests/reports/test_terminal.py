@@ -42,10 +42,10 @@ def test_a_failure_reads_what_cause_fix_evidence_once_for_all_its_subjects():
     ) in text
     assert text.index("FAIL  xla") < text.index("WARN  model") < text.index("WAIVED  platform")
     assert "--allow-unverified platform (was unverified)" in text
-    assert "Skipped   probe.rest (blocked by xla.enabled)" in text
+    assert "Skipped   probe.rest (because of xla.enabled)" in text
     assert re.search(r"--xla_cpu_compilation_enable=true +user +ignored", text)
-    assert re.search(r"cuda +missing +unknown +binary\n", text)
-    assert text.splitlines()[-1].startswith("FAIL  This deployment is broken. 2 failed")
+    assert "XLA       turned off; the server has the CPU compiler\n" in text
+    assert text.splitlines()[-1].startswith("FAIL  This deployment is broken. Checks: 2 failed")
     assert text.isascii()
     assert len(text.splitlines()) <= 40
 
@@ -61,8 +61,8 @@ def test_empty_sections_are_left_out():
         "Model     /srv/bart\n"
         "Image     tensorflow/serving:2.20.0\n"
         "Server    TF Serving 2.20.0, docker runtime\n\n"
-        "Passed    model (1), xla (1)\n\n"
-        "PASS  No check failed. 2 passed. Exit 0.\n"
+        "Passed    model files (1), XLA (1)\n\n"
+        "PASS  No check failed. Checks: 2 passed. Exit 0.\n"
     )
 
 
@@ -75,6 +75,7 @@ def test_verbose_adds_passes_the_log_and_every_flag():
     for detail in ("The SavedModel can be read.", "Using InsecureServerCredentials", "gRPC answered there."):
         assert detail in printed(FAILING, verbose=True)
         assert detail not in printed(FAILING)
+    assert re.search(r"cuda +missing +unknown +the image's files\n", printed(FAILING, verbose=True))
 
 
 def test_inspect_shows_passes_signatures_and_backends():
@@ -91,7 +92,7 @@ def test_explain_says_why_a_line_is_harmless():
 def test_a_comparison_is_one_table_and_then_the_failures():
     text = printed(COMPARED)
     assert re.search(r"Check +2.19.1 +2.20.0\n(.*\n)*xla.enabled +fail +pass\n(.*\n)*FAIL  xla.enabled", text)
-    assert text.splitlines()[-1].startswith("FAIL  1 of 2 images passed.")
+    assert text.splitlines()[-1].startswith("FAIL  1 of 2 images failed, 1 passed.")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from validator.core import values
 from validator.core.errors import UsageError
-from validator.core.text import did_you_mean
+from validator.core.text import nearest
 from validator.core.version import __version__
 from validator.settings import table
 from validator.settings.setting import Setting
@@ -150,15 +150,27 @@ def _behaviour(setting: Setting) -> dict[str, Any]:
     return {"metavar": setting.metavar, "type": convert, "action": "extend" if setting.collect else "store"}
 
 
+def _suggestion(word: str, names: Sequence[str], prefix: str = "") -> str | None:
+    """Only for a typing slip, or for the start of exactly one name."""
+    longer = [name for name in names if name.startswith(word) and len(word) >= 3]
+    swapped = [name for name in names if sorted(name) == sorted(word)]
+    likely = swapped or longer
+    match = likely[0] if len(likely) == 1 else nearest(word, names, 0.8)
+    return f"Did you mean {prefix}{match}?" if match else None
+
+
 def _unknown(word: str, command: Command, program: str) -> UsageError:
     from validator.serving.releases import flags_of
 
     option = word.partition("=")[0]
     if not word.startswith("-"):
-        hint = did_you_mean(word, COMMANDS) or f"A model is given with --model. See {program} --help."
+        hint = _suggestion(word, list(COMMANDS)) or f"A model is given with --model. See {program} --help."
         return UsageError(f"Unexpected argument {word!r}.", hint)
-    if option.lstrip("-") in flags_of(None) and command.takes_flags:
+    if option.lstrip("-").replace("-", "_") in flags_of(None) and command.takes_flags:
+        word = f"--{option.lstrip('-').replace('-', '_')}{word.removeprefix(option)}"
         return UsageError(f"{option} is a flag of the server.", f"Put it after --, as in: ... -- {word}")
-    known = [f"--{setting.name}" for setting in command.options if setting is not FLAGS]
-    hint = did_you_mean(option, known) or f"See {program} --help."
+    known = [setting.name for setting in command.options if setting is not FLAGS]
+    known += [f"no-{setting.name}" for setting in command.options if setting.is_switch]
+    known += ["help", *(("version", "list-checks", "config") if command is COMMANDS[MAIN] else ())]
+    hint = _suggestion(option.lstrip("-"), known, "--") or f"See {program} --help."
     return UsageError(f"There is no option {option}.", hint)

@@ -47,6 +47,6 @@ def build(
     assert isinstance(report, Report)  # of one image, with no --model
     if not has_model:
         report = with_note(
-            report, "The image holds no model, so only canaries were served. Validate yours with --model."
+            report, "The image holds no model, so only test models were served. Give yours with --model."
         )
     return replace(report, outputs=(image, *report.outputs))

@@ -76,7 +76,7 @@ def _on_images(
             return [build_failure(deployment, options, error)]
         on_built = replace(deployment, definition=None, pull="never")
         reports = validate_job(on_built, options, models, [image], progress)
-    note = f"The image was built from {deployment.definition}, and is removed."
+    note = f"The image was built from {deployment.definition}, and was removed after the run."
     return [with_note(report, note) for report in reports]
 
 
@@ -149,6 +149,6 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         refuse_destination(options.write_expected, deployment.model)
     if options.write_warmup and is_inside(options.write_warmup, deployment.model):
         raise UsageError(
-            "--write-warmup points into the model, which we never write to.",
+            "--write-warmup points into the model. validate-serving will never write there.",
             "Choose another folder, and copy the file into assets.extra.",
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from validator.core.report import Comparison, Report, SignatureRow
 from validator.core.text import listing
-from validator.reports import runs, tables, wording
+from validator.reports import runs, summary, tables, wording
 from validator.reports.tables import Table
 from validator.reports.text import command, plain
 from validator.reports.wording import FindingGroup
@@ -30,8 +30,8 @@ def blocks(result: Report | Comparison) -> Iterator[str]:
     yield from map(_table, runs.overview(result))
     for section in runs.sections(result):
         yield f"### {_text(section.title)}"
-        if section.notes:
-            yield _facts(("Note", note) for note in section.notes)
+        if section.lines:
+            yield _facts(section.lines)
         for group in section.groups:
             yield from _group(group, "####")
     yield "### Each run in full"
@@ -41,8 +41,7 @@ def blocks(result: Report | Comparison) -> Iterator[str]:
 
 
 def _report(report: Report, heading: str) -> Iterator[str]:
-    facts = tables.target_facts(report) + tables.launch_facts(report) + tables.cost_facts(report)
-    if listed := _facts([*facts, *(("Wrote", output) for output in report.outputs)]):
+    if listed := _facts(summary.target(report)):
         yield listed
     yield from map(_table, runs.overview(report))
     for group in wording.groups_of(report):
@@ -50,9 +49,13 @@ def _report(report: Report, heading: str) -> Iterator[str]:
             yield from _group(group, heading)
     for signature in report.signatures:
         yield from _signature(signature, heading)
-    for table in (tables.backends(report), tables.platforms(report), tables.flags(report.flags)):
+    for table in (tables.backends(report), *tables.shown(report)):
         if table.rows:
             yield f"{heading} {table.title}\n\n{_table(table)}"
+    if listed := _facts([*summary.results(report), *(("Wrote", output) for output in report.outputs)]):
+        yield f"{heading} Summary\n\n{listed}"
+    if launch := list(filter(None, [_facts(summary.launch(report)), *map(_table, tables.folded(report))])):
+        yield _fold(wording.LAUNCH, "\n\n".join(launch))
     for table in (tables.quiet(report), tables.latencies(report), tables.log(report)):
         if table.rows:
             yield _fold(table.title, _table(table))
@@ -65,12 +68,12 @@ def _group(group: FindingGroup, heading: str) -> Iterator[str]:
     subjects = f" ({_text(listing(group.subjects, 10))})" if group.subjects else ""
     yield f"{heading} {_MARKS[group.label]} {group.label.upper()} {_text(first.id)}{subjects}"
     yield from map(_text, group.summaries)
-    if advice := _facts([("Waived", first.waived), ("Cause", first.cause), (group.fix_label, first.fix)]):
+    if advice := _facts([("Waived", group.waiver), ("Cause", first.cause), (group.fix_label, first.fix)]):
         yield advice
     if first.fix_command:
-        yield _code([command(first.fix_command)], "sh")
+        yield "**Run:**\n\n" + _code([command(first.fix_command)], "sh")
     if group.evidence:
-        yield _code(map(plain, group.evidence))
+        yield "**Evidence:**\n\n" + _code(map(plain, group.evidence))
 
 
 def _signature(row: SignatureRow, heading: str) -> Iterator[str]:

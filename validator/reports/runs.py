@@ -7,10 +7,11 @@ from pathlib import PurePath
 from validator.core.findings import Finding, Status
 from validator.core.report import Comparison, MemoryMeasure, ModelRow, Report, Verdict
 from validator.core.text import listing, size
-from validator.reports import tables, wording
+from validator.reports import summary, tables, wording
 from validator.reports.tables import NONE, Table, duration, table
 from validator.reports.wording import FindingGroup
 
+_Item = tuple[str, str] | FindingGroup  # a labelled line, or something that needs attention
 _MOST_NAMES = 5  # in a heading; the table has them all
 
 
@@ -33,7 +34,7 @@ class Section:
 
     title: str
     report: Report  # the first of those runs
-    notes: list[str]
+    lines: summary.Lines
     groups: list[FindingGroup]
 
 
@@ -64,15 +65,29 @@ def shared_facts(result: Comparison) -> list[tuple[str, str]]:
     if len(result.by_image) > 1:
         facts += dict.fromkeys(("Image", run.image) for run in named(result))
     else:
-        about_the_server = (tables.target_facts(run) for run in result.runs)
+        about_the_server = (summary.target(run) for run in result.runs)
         each = [[fact for fact in found if fact[0] not in ("Model", "Note")] for found in about_the_server]
-        facts += max(each, key=len)
+        facts += _longest(each)
+        facts += summary.xla(max(result.runs, key=_known_compilers))
+    if len(result.models) > 1:
+        facts += summary.requests(*result.runs)
+    else:  # it got the same requests on every image
+        facts += _longest(map(summary.requests, result.runs))
     return [*facts, *(("Note", note) for note in _shared_notes(result))]
+
+
+def _longest(choices: Iterable[summary.Lines]) -> summary.Lines:
+    return max(choices, key=len)
+
+
+def _known_compilers(report: Report) -> int:
+    """The more that a run found out about XLA, the higher."""
+    return sum((row.basis is not None) + (row.enabled is not None) for row in report.platforms.values())
 
 
 def _shared_notes(result: Comparison) -> list[str]:
     """Those of every run that got as far as a runtime."""
-    notes = [run.target.notes for run in result.runs if run.target.runtime]
+    notes = [summary.notes(run) for run in result.runs if run.target.runtime]
     return [note for note in notes[0] if all(note in each for each in notes)] if len(notes) > 1 else []
 
 
@@ -98,27 +113,28 @@ def sections(result: Comparison) -> list[Section]:
     """What needs attention. What several runs say alike is said once, under all their names."""
     runs = named(result)
     shared = _shared_notes(result)
-    found: dict[object, tuple[str | FindingGroup, list[int]]] = {}
+    found: dict[object, tuple[_Item, list[int]]] = {}
     for place, run in enumerate(runs):
-        for note in run.report.target.notes:
-            if note not in shared:
-                found.setdefault(note, (note, []))[1].append(place)
+        notes = (("Note", note) for note in summary.notes(run.report) if note not in shared)
+        for line in (*notes, *(("Skipped", line) for line in summary.not_compared(run.report))):
+            found.setdefault(line, (line, []))[1].append(place)
         for group in wording.groups_of(run.report):
             if wording.needs_attention(group.first):  # the evidence and the command are the first run's
                 key = repr([replace(each, evidence=(), fix_command=None) for each in group.findings])
                 found.setdefault(key, (group, []))[1].append(place)
-    by_runs: dict[tuple[int, ...], list[str | FindingGroup]] = {}
+    by_runs: dict[tuple[int, ...], list[_Item]] = {}
     for item, places in found.values():
         by_runs.setdefault(tuple(places), []).append(item)
-    return [
-        Section(
-            _title([runs[place] for place in places], runs),
-            runs[places[0]].report,
-            [item for item in items if isinstance(item, str)],
-            [item for item in items if isinstance(item, FindingGroup)],
-        )
-        for places, items in sorted(by_runs.items(), key=lambda pair: (len(pair[0]) < len(runs), pair[0]))
-    ]
+    in_order = sorted(by_runs.items(), key=lambda pair: (len(pair[0]) < len(runs), pair[0]))
+    return [_section([runs[place] for place in places], runs, items) for places, items in in_order]
+
+
+def _section(some: Sequence[NamedRun], runs: Sequence[NamedRun], items: Sequence[_Item]) -> Section:
+    lines = [item for item in items if isinstance(item, tuple)]
+    groups = [item for item in items if isinstance(item, FindingGroup)]
+    if len(some) > 1 and any(group.first.fix_command for group in groups):
+        lines.append(("Note", f"The command and the evidence below are for {some[0].name}."))
+    return Section(_title(some, runs), some[0].report, lines, groups)
 
 
 def _title(some: Sequence[NamedRun], runs: Sequence[NamedRun]) -> str:
@@ -169,7 +185,7 @@ def _models(runs: Sequence[NamedRun]) -> Table:
         for run, given in zip(runs, requests, strict=True)
     )
     return table(
-        "Models", ("Model", "Verdict", "Requests", "p95", "Peak memory", "Checks to look at"), rows, 1
+        "Models", ("Model", "Verdict", "Requests", "Latency p95", "Peak memory", "Checks to look at"), rows, 1
     )
 
 
@@ -213,10 +229,7 @@ def _models_of_one_server(report: Report) -> Table:
 
 def _requests(models: Sequence[Sequence[ModelRow]]) -> list[str]:
     """Whose requests each model got. All are empty if the user gave none."""
-    cells = []
-    for rows in models:
-        counts = {"--inputs": sum(row.inputs for row in rows), "--expect": sum(row.expected for row in rows)}
-        cells.append(", ".join(f"{count:,} from {option}" for option, count in counts.items() if count))
+    cells = [tables.given_requests(rows) for rows in models]
     return [cell or "none of yours" for cell in cells] if any(cells) else cells
 
 
@@ -246,7 +259,8 @@ def _first_request(report: Report) -> str | None:
 
 
 def _p95(report: Report) -> str | None:
-    return duration(max(filter(None, (row.p95_ms for row in report.performance.latencies)), default=None))
+    repeated = [row for row in report.performance.latencies if row.p95_ms]
+    return tables.p95(max(repeated, key=lambda row: row.p95_ms or 0)) if repeated else None
 
 
 def _memory(report: Report) -> str | None:
@@ -257,7 +271,12 @@ def _memory(report: Report) -> str | None:
 
 
 # The times of requests are those of the slowest signature.
-_COSTS = {"Load time": _load_time, "First request": _first_request, "p95": _p95, "Peak memory": _memory}
+_COSTS = {
+    "Start-up": _load_time,
+    "First request": _first_request,
+    "Latency p95": _p95,
+    "Peak memory": _memory,
+}
 
 
 def _shared_parts(paths: Sequence[str]) -> list[str]:

@@ -1,27 +1,30 @@
 """A report's tables as plain cells, for the terminal, Markdown and HTML to draw in their own ways."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from validator.core.findings import Status
-from validator.core.report import Compiler, Effect, FlagRow, Report, Source, describe_memory
-from validator.core.text import size
+from validator.core.report import CommandName, Effect, FlagRow, Latency, ModelRow, Report
 from validator.reports import wording
 
-_LOG_KINDS = {Status.FAIL: "fault", Status.PASS: "harmless", Status.UNVERIFIED: "unknown"}
+_LOG_KINDS = {
+    Status.FAIL: "fault",
+    Status.SKIP: "secondary",
+    Status.PASS: "harmless",
+    Status.UNVERIFIED: "unknown",
+}
 PASS_WITH_WARNINGS = "pass, with warnings"
 # How to colour the words that judge something: as one of the statuses.
 TONES: dict[str, Status] = {
     **{status: status for status in Status},
     **{kind: status for status, kind in _LOG_KINDS.items()},
-    **dict.fromkeys((Compiler.REGISTERED, Effect.EFFECTIVE), Status.PASS),
-    **dict.fromkeys((Compiler.MISSING, Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED), Status.FAIL),
-    **dict.fromkeys((Compiler.LINKED, Compiler.UNKNOWN), Status.UNVERIFIED),
+    Effect.EFFECTIVE: Status.PASS,
+    **dict.fromkeys((Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED), Status.FAIL),
     Effect.INERT: Status.WARN,
     PASS_WITH_WARNINGS: Status.WARN,
     wording.WAIVED: Status.SKIP,
 }
-_UNREMARKABLE = (Effect.EFFECTIVE, Effect.ACCEPTED, Effect.OVERRIDDEN)
+_SOUND = (Effect.EFFECTIVE, Effect.ACCEPTED, Effect.OVERRIDDEN)
 NONE = "-"
 
 
@@ -54,56 +57,37 @@ def table(
     )
 
 
-def target_facts(report: Report) -> list[tuple[str, str]]:
-    """What was validated, as labels and values."""
-    target = report.target
-    product = "TensorFlow" if target.runtime == "embedded" else "TF Serving"
-    version = target.server_version and f"{product} {target.server_version}"
-    runtime = target.runtime and f"{target.runtime} runtime"
-    reason = f" ({target.platform_reason.rstrip('.')})" if target.platform_reason else ""
-    facts = [
-        ("Model", target.model),
-        ("Image", target.image),
-        ("URL", target.url),
-        ("Server", ", ".join(part for part in (version, runtime) if part)),
-        ("Platform", target.platform and target.platform + reason),
-        ("GPU", target.simulated_gpu and f"simulated {target.simulated_gpu}"),
-        *(("Note", note) for note in target.notes),
-    ]
-    return [(label, value) for label, value in facts if value]
-
-
-def launch_facts(report: Report) -> list[tuple[str, str]]:
-    """What a short report can do without."""
-    facts = [("Digest", report.target.digest), ("Added", " ".join(report.target.added))]
-    return [(label, value) for label, value in facts if value]
-
-
-def cost_facts(report: Report) -> list[tuple[str, str]]:
-    performance = report.performance
-    seconds, limit = performance.load_seconds, performance.suggested_memory_limit_bytes
-    memory = [describe_memory(performance), f"request a limit of {limit >> 20} MiB" if limit else None]
-    on_gpu = performance.simulated_gpu_memory_bytes
-    facts = [
-        ("Load", None if seconds is None else f"ready in {seconds:.1f} s"),
-        ("Memory", "; ".join(filter(None, memory))),
-        ("Memory", f"at least {size(on_gpu)} on the GPU (simulated)" if on_gpu else None),
-    ]
-    return [(label, value) for label, value in facts if value]
-
-
 def platforms(report: Report) -> Table:
+    """It has no colours: a missing compiler is a fault only where a check says that the model needs it."""
     enabled = {True: "yes", False: "no", None: "unknown"}
     rows = (
-        (name, row.compiler, enabled[row.enabled], row.basis, "; ".join(row.evidence))
+        (
+            name,
+            row.compiler,
+            enabled[row.enabled],
+            row.basis and wording.BASES[row.basis],
+            "; ".join(row.evidence),
+        )
         for name, row in report.platforms.items()
     )
-    return table("XLA", ("Platform", "XLA compiler", "Enabled", "Basis", "Evidence"), rows, 1, evidence=4)
+    return table("XLA", ("Platform", "XLA compiler", "Enabled", "Known from", "Evidence"), rows, evidence=4)
 
 
-def is_remarkable(row: FlagRow) -> bool:
-    """The user's flags always are; the image's and ours, only when something is wrong with them."""
-    return row.source is Source.USER or row.effect not in _UNREMARKABLE
+def is_faulty(row: FlagRow) -> bool:
+    return row.effect not in _SOUND
+
+
+def shown(report: Report) -> list[Table]:
+    """Those of a short report. Outside validation, the compilers and the flags are the answer."""
+    if report.command == CommandName.VALIDATE:
+        return [flags(filter(is_faulty, report.flags))]
+    return [platforms(report), flags(report.flags)]
+
+
+def folded(report: Report) -> list[Table]:
+    """What `shown` leaves out."""
+    every = (platforms(report), flags(report.flags))
+    return [each for each in every if each.rows and each not in shown(report)]
 
 
 def flags(rows: Iterable[FlagRow]) -> Table:
@@ -135,7 +119,19 @@ def log(report: Report) -> Table:
 def quiet(report: Report) -> Table:
     """The findings that a report does not spell out."""
     rows = [(each.status, each.id, each.subject, each.summary) for each in wording.not_shown(report)]
-    return table(f"Other checks ({len(rows)})", ("Status", "Check", "Subject", "Summary"), rows, 0)
+    return table(
+        f"Passed and skipped checks ({len(rows)})", ("Status", "Check", "Subject", "Summary"), rows, 0
+    )
+
+
+def given_requests(models: Sequence[ModelRow]) -> str:
+    """How many of the user's requests these models got. Empty if none."""
+    counts = {"--inputs": sum(row.inputs for row in models), "--expect": sum(row.expected for row in models)}
+    return ", ".join(f"{count:,} from {option}" for option, count in counts.items() if count)
+
+
+def p95(row: Latency) -> str:
+    return f"{duration(row.p95_ms)} ({row.samples} {'sample' if row.samples == 1 else 'samples'})"
 
 
 def tensors(named: Iterable[tuple[str, str]]) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from validator.core.findings import Status
-from validator.core.report import CommandName, Comparison, Report, SignatureRow, Source
+from validator.core.report import CommandName, Comparison, Report, SignatureRow
 from validator.core.text import listing
-from validator.reports import runs, tables, wording
+from validator.reports import runs, summary, tables, wording
 from validator.reports.screen import STYLES, Screen
 from validator.reports.text import command
 from validator.reports.wording import FindingGroup
@@ -14,7 +14,6 @@ from validator.reports.wording import FindingGroup
 _LABEL = 10
 _INDENT = "  "
 _MOST_LINES = 4  # of one finding's summaries or evidence, unless verbose
-_MOST_LATENCIES = 5
 
 
 def print_report(result: Report | Comparison, file: TextIO, *, verbose: bool = False) -> None:
@@ -30,7 +29,7 @@ def print_report(result: Report | Comparison, file: TextIO, *, verbose: bool = F
 
 
 def _report(screen: Screen, report: Report, verbose: bool) -> None:
-    _facts(screen, tables.target_facts(report) + (tables.launch_facts(report) if verbose else []))
+    _facts(screen, summary.target(report) + (summary.launch(report) if verbose else []))
     for table in runs.overview(report):
         screen.table(table)
     for signature in report.signatures:
@@ -40,17 +39,17 @@ def _report(screen: Screen, report: Report, verbose: bool) -> None:
     for group in wording.groups_of(report):
         if verbose or wording.is_shown(group.first, report):
             _group(screen, group, report, verbose)
-    screen.table(tables.platforms(report))
-    screen.table(tables.flags(row for row in report.flags if verbose or tables.is_remarkable(row)))
-    screen.gap()
     if verbose:
-        screen.table(tables.latencies(report))
+        for table in (tables.platforms(report), tables.flags(report.flags), tables.latencies(report)):
+            screen.table(table)
+        screen.gap()
         _log(screen, report)
+        _facts(screen, [*summary.requests(report), *summary.costs(report)])
     else:
-        _facts(screen, [*_other_flags(report), *_latencies(report)])
-    _facts(screen, tables.cost_facts(report))
-    if not verbose and report.command != CommandName.EXPLAIN:
-        _facts(screen, wording.quiet_summary(report))
+        for table in tables.shown(report):
+            screen.table(table)
+        screen.gap()
+        _facts(screen, summary.results(report))
     _facts(screen, (("Wrote", output) for output in report.outputs))
 
 
@@ -65,14 +64,9 @@ def _comparison(screen: Screen, result: Comparison, verbose: bool) -> None:
         return
     for section in runs.sections(result):
         _heading(screen, section.title)
-        _facts(screen, (("Note", note) for note in section.notes))
+        _facts(screen, section.lines)
         for group in section.groups:
             _group(screen, group, section.report, verbose)
-    if len(result.by_image) == 1:
-        most_known = max(
-            result.runs, key=lambda run: sum(row.basis is not None for row in run.platforms.values())
-        )
-        screen.table(tables.platforms(most_known))
     screen.gap()
     _facts(screen, dict.fromkeys(("Wrote", output) for run in result.runs for output in run.outputs))
 
@@ -103,10 +97,10 @@ def _group(screen: Screen, group: FindingGroup, report: Report, verbose: bool) -
     label = (group.label.upper(), f"bold {STYLES[tables.TONES[group.label]]}")
     subjects = listing(group.subjects, len(group.subjects) if verbose else _MOST_LINES)
     screen.line([label, (f"  {first.id}  ", "bold")], subjects, "dim")
-    for summary in _cut(group.summaries, verbose):
-        screen.line([(_INDENT, "")], summary)
-    if first.waived:
-        _facts(screen, [("Waived", f"{first.waived} (was {first.status})")], _INDENT)
+    for line in _cut(group.summaries, verbose):
+        screen.line([(_INDENT, "")], line)
+    if group.waiver:
+        _facts(screen, [("Waived", group.waiver)], _INDENT)
     if verbose or not first.waived:
         _advice(screen, group, verbose)
     screen.gap()
@@ -138,7 +132,7 @@ def _quiet_group(screen: Screen, group: FindingGroup, report: Report, verbose: b
     lead = [(group.label.ljust(6), STYLES[first.status]), (first.id.ljust(22) + "  ", "")]
     for finding in group.findings:
         subject = f"{finding.subject}: " if finding.subject and (verbose or len(group.findings) > 1) else ""
-        blocked = f" (blocked by {first.blocked_by})" if first.blocked_by else ""
+        blocked = f" (because of {first.blocked_by})" if first.blocked_by else ""
         screen.line(lead, subject + finding.summary + blocked)
     if verbose:
         for line in group.evidence:
@@ -162,27 +156,6 @@ def _signature(screen: Screen, row: SignatureRow) -> None:
     _facts(screen, facts, _INDENT)
     if row.curl:
         _command(screen, "Try", row.curl)
-
-
-def _other_flags(report: Report) -> list[tuple[str, str]]:
-    """The flags that the table leaves out."""
-    rest = [row for row in report.flags if not tables.is_remarkable(row)]
-    images = [row.flag for row in rest if row.source is Source.IMAGE]
-    ours = report.target.added or [row.flag for row in rest if row.source is Source.VALIDATOR]
-    facts = [("Built in", " ".join(images)), ("Added", " ".join(ours))]
-    return [(label, value) for label, value in facts if value]
-
-
-def _latencies(report: Report) -> list[tuple[str, str]]:
-    rows = sorted(report.performance.latencies, key=lambda row: -(row.p50_ms or row.first_ms))
-    lines = []
-    for row in rows[:_MOST_LATENCIES]:
-        times = (("first", row.first_ms), ("median", row.p50_ms), ("p95", row.p95_ms))
-        known = ", ".join(f"{name} {tables.duration(time)}" for name, time in times if time is not None)
-        lines.append(f"{row.subject}: {known}")
-    if len(rows) > _MOST_LATENCIES:
-        lines.append(f"and {len(rows) - _MOST_LATENCIES} quicker")
-    return [("Latency", line) for line in lines]
 
 
 def _log(screen: Screen, report: Report) -> None:

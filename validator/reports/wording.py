@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import CommandName, Comparison, Report, Verdict
-from validator.core.text import listing
 
 WORST_FIRST = (Status.FAIL, Status.UNVERIFIED, Status.WARN, Status.PASS, Status.SKIP)
 WAIVED = "waived"
+LAUNCH = "How the server was started, and what the test models showed"
 QUIET = (Status.PASS, Status.SKIP)
 _COUNTED = {
     Status.FAIL: "failed",
@@ -17,7 +17,18 @@ _COUNTED = {
     Status.PASS: "passed",
     Status.SKIP: "skipped",
 }
-_COUNTED_IN_A_LOG = {Status.PASS: "harmless", Status.UNVERIFIED: "unexplained", Status.SKIP: "knock-on"}
+_COUNTED_IN_A_LOG = {
+    Status.PASS: "harmless",
+    Status.UNVERIFIED: "unexplained",
+    Status.SKIP: "secondary",
+}
+BASES = {
+    Basis.LIVE: "the running server",
+    Basis.SIMULATED: "the simulated GPU",
+    Basis.BINARY: "the image's files",
+    Basis.MODEL: "the model's files",
+    Basis.RELEASE: "the release number",
+}
 _STANDARDS = {"parity.expected": "the expected ones", "parity.reference": "TensorFlow's in Python"}
 _HEADLINES = {
     (CommandName.VALIDATE, Verdict.FAIL): "This deployment is broken.",
@@ -55,6 +66,12 @@ class FindingGroup:
     @property
     def evidence(self) -> list[str]:
         return list(dict.fromkeys(line for finding in self.findings for line in finding.evidence))
+
+    @property
+    def waiver(self) -> str | None:
+        """Why it does not count, and what it would otherwise be."""
+        reason, status = self.first.waived, self.first.status
+        return f"{reason} (was {status})" if reason and not reason.endswith(status) else reason
 
     @property
     def fix_outcome(self) -> str | None:
@@ -125,12 +142,24 @@ def details_of(group: FindingGroup) -> list[str]:
 def headline(result: Report | Comparison) -> str:
     """The sentence that follows the verdict."""
     if isinstance(result, Comparison):
-        passed = sum(run.verdict is Verdict.PASS for run in result.runs)
-        counted = "images" if len(result.models) <= 1 else "models" if len(result.by_image) == 1 else "runs"
-        return f"{passed} of {len(result.runs)} {counted} passed."
+        return _how_many(result)
     if (result.command, result.verdict) == (CommandName.VALIDATE, Verdict.PASS):
         return _what_passed(result)
     return _HEADLINES.get((result.command, result.verdict), "")
+
+
+def _how_many(result: Comparison) -> str:
+    """It starts with the number that belongs to the verdict."""
+    verdicts = Counter(run.verdict for run in result.runs)
+    kind = "images" if len(result.models) <= 1 else "models" if len(result.by_image) == 1 else "runs"
+    outcomes = {
+        Verdict.FAIL: "failed",
+        Verdict.UNVERIFIED: "could not be fully checked",
+        Verdict.PASS: "passed",
+    }
+    first = f"{verdicts.pop(result.verdict, 0)} of {len(result.runs)} {kind} {outcomes[result.verdict]}"
+    others = [f"{verdicts[verdict]} {outcome}" for verdict, outcome in outcomes.items() if verdicts[verdict]]
+    return ", ".join([first, *others]) + "."
 
 
 def _what_passed(report: Report) -> str:
@@ -153,12 +182,14 @@ def _what_passed(report: Report) -> str:
 
 
 def tally(result: Report | Comparison) -> str:
-    """`1 failed, 12 passed. Exit 1.`, with the reason when the exit code is not the verdict's."""
+    """`Checks: 1 failed, 12 passed. Exit 1.`, with the reason when the exit code is not the verdict's."""
     checks = [finding for run in runs_of(result) for finding in run.checks]
     counts = Counter(finding.status for finding in checks if not finding.waived)
     words = dict(_COUNTED)
+    label = "Checks: "
     if isinstance(result, Report) and result.command == CommandName.EXPLAIN:
         words |= _COUNTED_IN_A_LOG
+        label = ""
     parts = [f"{counts[status]} {words[status]}" for status in WORST_FIRST if counts[status]]
     if waived := sum(bool(finding.waived) for finding in checks):
         parts.append(f"{waived} waived")
@@ -168,30 +199,8 @@ def tally(result: Report | Comparison) -> str:
             reason = ", because --strict makes warnings block"
         elif waived:
             reason = ", after the waivers"
-    label = "Checks: " if isinstance(result, Comparison) else ""  # the headline counts runs
     counted = f"{label}{', '.join(parts)}. " if parts else ""
     return f"{counted}Exit {result.exit_code}{reason}."
-
-
-def quiet_summary(report: Report) -> list[tuple[str, str]]:
-    """Passes by family and skips by reason, a line each."""
-    listed = not_shown(report)
-    passed = Counter(finding.family for finding in listed if finding.status is Status.PASS)
-    skipped: dict[str | None, dict[str, None]] = {}
-    reasons: dict[tuple[str, str], list[str]] = {}  # why answers were not compared -> the subjects
-    for finding in listed:
-        is_comparison = finding.family in ("parity", "probe") and not finding.blocked_by
-        if is_comparison and (finding.status is Status.SKIP or finding.partial):
-            reasons.setdefault((finding.id, finding.summary), []).append(finding.subject)
-        elif finding.status is Status.SKIP:
-            skipped.setdefault(finding.blocked_by, {})[finding.id] = None
-    skips = (listing(ids, 4) + (f" (blocked by {by})" if by else "") for by, ids in skipped.items())
-    lines = [
-        ("Passed", ", ".join(f"{family} ({count})" for family, count in passed.items())),
-        ("Skipped", "; ".join(skips)),
-        *(("Skipped", f"{id} ({listing(subjects, 2)}): {why}") for (id, why), subjects in reasons.items()),
-    ]
-    return [(label, text) for label, text in lines if text]
 
 
 def runs_of(result: Report | Comparison) -> tuple[Report, ...]:
