@@ -42,7 +42,7 @@ def call(capsys, tmp_path, monkeypatch):
         (["backends", "--entrypoint", "x"], "See validate-serving backends --help."),
         (["inspcet"], "Did you mean inspect?"),
         (["--model", "MODEL", "--memory", "lots"], "not a size"),
-        (["--model", "MODEL", "--memory", "1g"], "cannot honour --memory"),
+        (["--model", "MODEL", "--memory", "1g"], "cannot apply --memory"),
         (["--model", "MODEL", "--timeout", "nan"], "not finite"),
         (["--model", "MODEL", "--mount", "here"], "SRC:DST"),
         (["--model", "MODEL", "--mount", "absent:/x"], "does not exist"),

@@ -141,7 +141,7 @@ def test_a_framework_that_hangs(tmp_path):
         (Deployment(), __file__, "is not a program"),
         (Deployment(runtime="docker"), None, "needs an image"),
         (Deployment(image=""), None, "--image is empty"),
-        (Deployment(resources=Resources(memory=1 << 30)), sys.executable, "cannot honour --memory"),
+        (Deployment(resources=Resources(memory=1 << 30)), sys.executable, "cannot apply --memory"),
     ],
 )
 def test_misuse(deployment, python, message):

@@ -218,7 +218,7 @@ def test_misuse(options, message):
         build_spec(Spec("a"), **options)
 
 
-@pytest.mark.parametrize(("target", "message"), [("nowhere", "No such file"), ("..", "leads back")])
+@pytest.mark.parametrize(("target", "message"), [("nowhere", "No such file"), ("..", "already being copied")])
 def test_links_that_cannot_be_followed(tiny, tag, target, message):
     Path("my model/3/link").symlink_to(target)
     with pytest.raises(UsageError, match=message):

@@ -41,7 +41,7 @@ def test_inputs_with_defaults_may_be_left_out_except_from_a_rest_body(image, tmp
     (tmp_path / "body.json").write_text('{"inputs": {"x": [[1, 2]]}}')
     with pytest.raises(UsageError, match="lacks") as refusal:
         run("defaults", image, inputs=tmp_path / "body.json")
-    assert "REST takes no defaults" in refusal.value.fix
+    assert "The REST API does not use default values" in refusal.value.fix
 
 
 def test_url_safe_base64_is_named_before_any_launch(image, tmp_path):

@@ -151,8 +151,8 @@ def test_inputs_that_are_too_large_together_are_refused_by_their_size(tmp_path):
         ({"dtype": "resource"}, "resource tensor"),
         ({"dtype": "variant"}, "variant tensor"),
         ({"encoding": Encoding.SPARSE}, "sparse tensor"),
-        ({"shape": (10**6, 10**6)}, "beyond our limit"),
-        ({"shape": (10**6,), "dtype": "string"}, "beyond our limit"),
+        ({"shape": (10**6, 10**6)}, "exceeds the limit"),
+        ({"shape": (10**6,), "dtype": "string"}, "exceed the limit"),
     ],
 )
 def test_when_no_request_can_be_made(tmp_path, changes, said):

@@ -116,7 +116,7 @@ def test_docker_images_are_converted_once_into_the_cache(target, form, tmp_path,
         (b"", "is empty"),
         (b"version https://git-lfs", "Git LFS pointer"),
         (b"text", "not a SIF"),
-        (None, "cut short"),
+        (None, "truncated"),
     ],
 )
 def test_a_file_that_is_no_image_says_what_it_is(target, tmp_path, content, message):

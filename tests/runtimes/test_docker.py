@@ -94,7 +94,7 @@ def test_ports_open_only_on_the_address_that_we_use_and_no_proxy_is_asked(engine
 def test_a_socket_to_a_distant_daemon_needs_its_address(tmp_path, monkeypatch):
     monkeypatch.setattr("validator.runtimes.docker.instance._FORWARDER_SECONDS", 0)
     with by_socket().prepared() as (runtime, _), runtime.start(serving(tmp_path), Deadline(60)) as instance:
-        with pytest.raises(UnavailableError, match="own loopback") as raised:
+        with pytest.raises(UnavailableError, match="the daemon's localhost") as raised:
             fetch(instance, 8501)
         assert OVERRIDE in raised.value.fix
     address = os.environ["VALIDATE_SERVING_TEST_REMOTE_HOST"].split(":")[1].lstrip("/")
@@ -156,7 +156,7 @@ def test_from_inside_a_container_with_the_socket_mounted():
     [
         (Resources(memory=1 << 20), UsageError, "Minimum memory"),
         (Resources(cpus=5000), UsageError, "Range of CPUs"),
-        (Resources(user="nobody-here"), BrokenError, "does not have the user"),
+        (Resources(user="nobody-here"), BrokenError, "user does not exist in the image"),
     ],
 )
 def test_what_the_daemon_refuses_is_blamed_rightly(resources, kind, message):
@@ -180,7 +180,7 @@ def test_an_engine_that_hangs_and_then_goes_away(tmp_path_factory):
             eventually(instance.exit)
         deadline.cancelled.clear()
         os.kill(service.pid, signal.SIGKILL)
-        with pytest.raises(UnavailableError, match="Lost Podman"):
+        with pytest.raises(UnavailableError, match="Lost the connection to Podman"):
             eventually(instance.exit)
 
 

@@ -134,7 +134,7 @@ def test_no_arguments_drop_the_cmd_and_none_keep_it(prepared, variant, deadline)
 
 
 def test_a_static_entrypoint_that_ends_at_once_is_a_clear_limit(prepared):
-    with pytest.raises(UnavailableError, match="linked statically"):
+    with pytest.raises(UnavailableError, match="statically linked"):
         prepared(name=load_image(standard_image()))
 
 

@@ -59,7 +59,7 @@ def test_named_runtimes():
         ({"image": "a", "server_binary": Path("/bin/sh")}, "in place of an image"),
         ({"runtime": "docker", "server_binary": Path("/bin/sh")}, "cannot be used with"),
         ({"server_binary": Path("/no/such")}, "does not exist"),
-        ({"server_binary": Path("/etc")}, "is no file"),
+        ({"server_binary": Path("/etc")}, "is not a file"),
         ({"server_binary": Path("/etc/passwd")}, "not executable"),
     ],
 )

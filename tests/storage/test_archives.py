@@ -91,7 +91,7 @@ def test_links_within_the_archive_are_kept(tmp_path):
     ],
 )
 def test_what_leads_out_is_refused(pack, entries, tmp_path):
-    with pytest.raises(UsageError, match=r"m\.tar\.gz has an? \w+ that leads out of it"):
+    with pytest.raises(UsageError, match=r"m\.tar\.gz has an? \w+ that points outside it"):
         unpacked(pack(entries), tmp_path)
 
 

@@ -117,7 +117,7 @@ def from_proto(proto: protos.Message, limit: int = MAX_TENSOR_BYTES) -> Tensor:
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
     count = math.prod(shape)
     if min(shape, default=0) < 0 or count * dtype.itemsize > limit:
-        raise ValueError(f"a {name} tensor of shape {list(shape)} is beyond the size limit")
+        raise ValueError(f"a {name} tensor of shape {list(shape)} exceeds the size limit")
     if content := proto.tensor_content:
         packed = _packed_strings(content, count) if name == "string" else np.frombuffer(content, dtype)
         return packed.reshape(shape)
@@ -135,7 +135,7 @@ def _packed_strings(content: bytes, count: int) -> Tensor:
     try:
         lengths, start = protos.varints(content, 0, count)
     except IndexError as error:
-        raise ValueError("the packed strings are cut short") from error
+        raise ValueError("the packed strings are truncated") from error
     if sum(lengths) != len(content) - start:
         raise ValueError("the packed strings do not have their stated lengths")
     stream = io.BytesIO(content[start:])

@@ -41,7 +41,7 @@ def model_url(text: str) -> ModelUrl:
     except ValueError:
         raise ValueError(f"its host or port cannot be read; write {_FORMS}") from None
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("it may hold no password and no query; send a token with --header")
+        raise ValueError("it must not contain a password or a query; send a token with --header")
     is_grpc = parts.scheme.startswith("grpc")
     path = (_GRPC_PATH if is_grpc else _REST_PATH).fullmatch(parts.path)
     if parts.scheme not in _DEFAULT_PORTS or not parts.hostname or path is None:
@@ -73,7 +73,9 @@ def headers_to_send(headers: Mapping[str, str]) -> dict[str, str]:
     """With each `${VARIABLE}` replaced. Raises UsageError, which never quotes a value."""
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
-            raise UsageError("A header's name may hold only letters, digits, hyphens, dots and underscores.")
+            raise UsageError(
+                "A header's name may contain only letters, digits, hyphens, dots and underscores."
+            )
         if unset := [variable for variable in _VARIABLE.findall(value) if not os.environ.get(variable)]:
             raise UsageError(f"The header {name} uses the variable {unset[0]}, which is not set.")
         if not re.fullmatch(r"[ -~]+", _expanded(value)):

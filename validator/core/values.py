@@ -66,7 +66,7 @@ def variable(text: str) -> tuple[str, str]:
     if not name or re.search(r"\s", name):
         raise ValueError("it must be NAME=VALUE")
     if not equals and name not in os.environ:
-        raise ValueError(f"{name} has no =VALUE, and is not set here")
+        raise ValueError(f"{name} has no =VALUE, and is not set in the environment")
     return name, value if equals else os.environ[name]
 
 
@@ -85,7 +85,7 @@ def _volume_parts(text: str) -> tuple[str, str, bool]:
     if not separator or not source:
         raise ValueError(f"{text!r} is not SRC:DST with an absolute DST")
     if not options and re.search(r":[a-z,]+$", target):
-        raise ValueError(f"{last!r} is no option of a mount; write ro or rw")
+        raise ValueError(f"{last!r} is not a mount option; write ro or rw")
     return source, target, "rw" not in options or "ro" in options
 
 

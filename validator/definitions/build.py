@@ -50,7 +50,8 @@ def build_spec(
     if output is not None and tag is None:
         return _build_file(spec, output.absolute(), template, runtime, pull, progress)
     raise UsageError(
-        "Give either --tag NAME or --output FILE.sif.", "The first builds with Docker or Podman."
+        "Give either --tag NAME or --output FILE.sif.",
+        "--tag builds with Docker or Podman, and --output with Apptainer or SingularityCE.",
     )
 
 
@@ -118,7 +119,8 @@ def _build_file(
     with scratch_folder() as staged:
         if files and not is_plain_path(str(staged)):
             raise UsageError(
-                f"A definition cannot name files in {staged.parent}.", "Set TMPDIR to another folder."
+                f"The path {staged.parent} has characters that a Singularity definition cannot contain.",
+                "Set TMPDIR to another folder.",
             )
         places = [staged / str(index) for index in range(len(files))]
         copies = [

@@ -61,10 +61,11 @@ def _environment(spec: Spec) -> dict[str, str]:
     name = env["MODEL_NAME"]
     if spec.model_name not in (name, Spec.model_name):
         raise UsageError(
-            f"The model is named both {spec.model_name!r} and, by MODEL_NAME, {name!r}.", "Drop one."
+            f"The model is named both {spec.model_name!r} and, by MODEL_NAME, {name!r}.",
+            "Remove --model-name, or MODEL_NAME from --env.",
         )
     if not is_plain_path(name) or "/" in name or not name.strip("."):
-        raise UsageError(f"{name!r} cannot be a model's name, which is also its folder's.", _PLAIN)
+        raise UsageError(f"{name!r} cannot be a model's name, because the name is used for a folder.", _PLAIN)
     return env
 
 
@@ -83,7 +84,7 @@ def _checked(copy: Mount) -> Mount:
         target += source.name
     if not target.startswith("/") or not is_plain_path(target) or not posixpath.normpath(target).strip("/"):
         raise UsageError(
-            f"Cannot copy to {target!r} in the image.", f"Give an absolute path below /. {_PLAIN}"
+            f"Cannot copy to {target!r} in the image.", f"Give an absolute path other than /. {_PLAIN}"
         )
     return Mount(source, posixpath.normpath(target))
 
@@ -110,7 +111,7 @@ def _is_local(flag: str, path: str, files: Sequence[Mount]) -> bool:
         return False
     raise UsageError(
         f"{flag} names {path!r}, and there is no such file.",
-        "Give a file of this machine, or the absolute path of one in the image.",
+        "Give a file on this machine, or the absolute path of a file in the image.",
     )
 
 

@@ -17,7 +17,7 @@ def one_line(text: str, what: str) -> str:
         if character != "\t" and unicodedata.category(character) in _UNWRITABLE:
             kind = "a line break" if character in "\r\n" else f"the character {character!a}"
             raise UsageError(
-                f"{what} contains {kind}, which a definition cannot hold.",
+                f"{what} contains {kind}, which cannot be written in a definition file.",
                 "Set it when the container is run, or put it in a file.",
             )
     return text

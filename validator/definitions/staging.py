@@ -30,7 +30,9 @@ def _copy(source: Path, place: Path, around: tuple[Path, ...]) -> None:
     mode = source.stat().st_mode
     if stat.S_ISDIR(mode):
         if (real := source.resolve()) in around:
-            raise UsageError(f"Cannot copy {source} into the image: it leads back into the copy.")
+            raise UsageError(
+                f"Cannot copy {source} into the image: it links to a folder that is already being copied."
+            )
         place.mkdir()
         place.chmod(0o755)
         for entry in source.iterdir():

@@ -39,7 +39,7 @@ class Extraction:
         with self._writing(parts) as path:
             path.parent.mkdir(parents=True, exist_ok=True)
             if length > shutil.disk_usage(path.parent).free:
-                raise UnavailableError(f"There is no room for {size(length)} in {path.parent}.")
+                raise UnavailableError(f"There is not enough free space for {size(length)} in {path.parent}.")
             with path.open("wb") as file:
                 file.writelines(chunks)
 
@@ -47,10 +47,12 @@ class Extraction:
         """Admit one more entry."""
         self._entries += 1
         if any(part in ("", ".", "..") or "/" in part for part in parts):
-            raise UnavailableError(f"{self._source} has an entry outside it", cause=f"{'/'.join(parts)!r}.")
+            raise UnavailableError(
+                f"{self._source} has a path that points outside it", cause=f"{'/'.join(parts)!r}."
+            )
         if self._entries > MOST_ENTRIES or len(parts) > DEEPEST:
             raise UnavailableError(
-                f"{self._source} is past the limit of {MOST_ENTRIES:,} entries or {DEEPEST} levels."
+                f"{self._source} is over the limit of {MOST_ENTRIES:,} entries or {DEEPEST} folder levels."
             )
 
     @contextmanager

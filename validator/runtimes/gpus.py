@@ -23,7 +23,7 @@ def parse_selection(text: str, who: str) -> Gpus:
     """For `who`, which can only choose among the devices."""
     gpus = parse_gpus(text)
     if gpus.driver or gpus.capabilities or gpus.options:
-        raise UsageError(f"{who} cannot honour --gpus {text}.", "Write all, a number or device=ID.")
+        raise UsageError(f"{who} does not support --gpus {text}.", "Write all, a number or device=ID.")
     return gpus
 
 
@@ -41,8 +41,8 @@ def visible_devices(text: str, runtime: str, allowed: str | None) -> str | None:
     if allowed is not None and hides_gpus({"CUDA_VISIBLE_DEVICES": allowed}):
         raise UnavailableError(
             "This job has no GPU.",
-            "Ask the scheduler for one, or leave --gpus out.",
-            cause=f"Its own environment has CUDA_VISIBLE_DEVICES={allowed}.",
+            "Request a GPU from the job scheduler, or leave --gpus out.",
+            cause=f"Its environment has CUDA_VISIBLE_DEVICES={allowed}.",
         )
     gpus = parse_selection(text, f"The {runtime} runtime")
     if gpus.count == ALL:

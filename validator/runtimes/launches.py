@@ -31,7 +31,7 @@ def check_launch(launch: Launch, runtime: str) -> None:
             raise UsageError(f"{name!r} cannot be the name of an environment variable.")
     words = (*(launch.entrypoint or ()), *(launch.args or ()), *launch.env, *launch.env.values())
     if any("\0" in word for word in words):
-        raise UsageError("An argument or an environment variable holds a NUL character.")
+        raise UsageError("An argument or an environment variable contains a NUL character.")
 
 
 def mounts_of(launch: Launch) -> list[Mount]:
@@ -40,7 +40,9 @@ def mounts_of(launch: Launch) -> list[Mount]:
     for mount in launch.mounts:
         target = PurePosixPath(mount.target)
         if not target.is_absolute() or not target.name or ".." in target.parts:
-            raise UsageError(f"Cannot mount at {mount.target}: the target must be an absolute path below /.")
+            raise UsageError(
+                f"Cannot mount at {mount.target}: the target must be an absolute path other than /."
+            )
         if target in mounts:
             raise UsageError(f"Two mounts have the same target, {target}.")
         try:

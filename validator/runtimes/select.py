@@ -109,7 +109,7 @@ def builder_of(runtime: str) -> Builder | None:
 def choose_engine(image: str | None = None) -> tuple[str, str]:
     """What `auto` means for this image, and why."""
     if image and (_needs_apptainer(image) or (is_apptainer_form(image) and apptainer_is_installed())):
-        return "apptainer", "the image is in one of Apptainer's forms"
+        return "apptainer", "the image is a file or a reference in Apptainer's format"
     if docker_is_installed():
         return "docker", "Docker is installed"
     if podman_is_installed():
@@ -139,9 +139,14 @@ def _refuse_contradictions(deployment: Deployment) -> None:
     if image is not None and not image.strip():
         raise UsageError("--image is empty.", "Name an image, or leave --image out for the embedded server.")
     if deployment.cluster != Cluster() and not entry.takes_cluster:
-        raise UsageError("The cluster options apply only to Kubernetes.", "Add --runtime kubernetes.")
+        raise UsageError(
+            "--namespace, --context, --pod-template and --model-claim apply only to Kubernetes.",
+            "Add --runtime kubernetes.",
+        )
     if deployment.server_binary and (image is not None or deployment.definition):
-        raise UsageError("--server-binary runs a program in place of an image.", "Give only one of them.")
+        raise UsageError(
+            "--server-binary runs a program in place of an image.", "Leave out --server-binary, or the image."
+        )
     given = _what_runs(deployment)
     if given in entry.accepts:
         return
@@ -174,7 +179,7 @@ def _program(path: Path) -> Path:
     if not path.exists() and len(path.parts) == 1 and (found := shutil.which(path)):
         path = Path(found)
     if not path.is_file():
-        raise UsageError(f"--server-binary {path} {'is no file' if path.exists() else 'does not exist'}.")
+        raise UsageError(f"--server-binary {path} {'is not a file' if path.exists() else 'does not exist'}.")
     if not os.access(path, os.X_OK):
         raise UsageError(f"--server-binary {path} is not executable.", "Run chmod +x on it.")
     return path.absolute()

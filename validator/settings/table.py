@@ -33,14 +33,16 @@ WHAT = (
     Setting(
         "model",
         "PATH",
-        "a SavedModel or its base folder, a folder of models, an archive, s3:// or gs://; repeatable",
+        "a SavedModel, a folder of its versions, a folder of models, an archive, "
+        "or an s3:// or gs:// URL; repeatable",
         path,
         collect=first,
     ),
     Setting(
         "image",
         "REF",
-        "an image, .sif file or sandbox; repeat to compare (default: the embedded server)",
+        "a TF Serving image, .sif file or Apptainer sandbox; repeat to compare images "
+        "(default: no image, and a small embedded server)",
         collect=first,
     ),
     Setting(
@@ -55,27 +57,52 @@ WHAT = (
     Setting("definition", "FILE", "build this Dockerfile or .def, and validate the result", path),
     Setting("server-binary", "PATH", "run this tensorflow_model_server on the host", path),
     Setting("platform", "NAME", "where it will be deployed: auto, cpu or cuda", choices=_PLATFORMS),
-    Setting("gpu-model", "GPU", "the GPU to simulate: t4, a100, h100..., or as in 8.6:24g", gpu_model),
-    Setting("simulate-gpu", None, "try a CUDA target on a simulated GPU, if there is none (default: on)"),
+    Setting(
+        "gpu-model",
+        "GPU",
+        "the GPU to simulate: a name such as t4, a100 or h100, or CAPABILITY:MEMORY such as 8.6:24g",
+        gpu_model,
+    ),
+    Setting(
+        "simulate-gpu", None, "try a GPU deployment on a simulated GPU, if there is no real one (default: on)"
+    ),
 )
 HOW = (
     Setting("runtime", "NAME", ", ".join(RUNTIMES), choices=tuple(RUNTIMES)),
-    Setting("pull", "WHEN", "missing (default), always or never", choices=("missing", "always", "never")),
-    Setting("env", "K=V", "set a variable in the server; repeatable", variable, collect=dict, short="-e"),
+    Setting(
+        "pull",
+        "WHEN",
+        "when to pull the image: missing (default), always or never",
+        choices=("missing", "always", "never"),
+    ),
+    Setting(
+        "env",
+        "K=V",
+        "set an environment variable for the server; repeatable",
+        variable,
+        collect=dict,
+        short="-e",
+    ),
     Setting(
         "mount",
         "SRC:DST",
-        "or type=bind,source=SRC,target=DST; read-only unless it ends in :rw; repeatable",
+        "mount a file or folder, read-only unless it ends in :rw; "
+        "also takes type=bind,source=SRC,target=DST; repeatable",
         mount,
         collect=tuple,
         short="-v",
         argument="mounts",
     ),
-    Setting("gpus", "WHICH", "as for docker run: all, 1, device=0"),
+    Setting("gpus", "WHICH", "the GPUs to attach, as for docker run: all, 1, device=0"),
     Setting("memory", "SIZE", "memory limit, such as 4g", memory),
     Setting("cpus", "N", "CPU limit", positive),
     Setting("user", "UID[:GID]", "the user to run as"),
-    Setting("timeout", "SECONDS", "deadline for the run, pull and build aside (default: 900)", positive),
+    Setting(
+        "timeout",
+        "SECONDS",
+        "time limit for the run, not counting pulling and building (default: 900)",
+        positive,
+    ),
 )
 START = (
     Setting(
@@ -127,30 +154,53 @@ PROBES = (
         collect=tuple,
     ),
     Setting("write-expected", "FILE", "write this run's requests and answers as JSON, for --expect", path),
-    Setting("baseline", "MODEL", "fail if clients of this model would break", path),
+    Setting(
+        "baseline",
+        "MODEL",
+        "the model that is deployed now; fail if its clients would break on the new one",
+        path,
+    ),
     Setting("rtol", "X", "relative tolerance for answers (default: by dtype)", number),
     Setting("atol", "X", "absolute tolerance for answers (default: by dtype)", number),
-    Setting("max-latency", "MS", "fail if the steady p95 is above this", positive, field="max_latency_ms"),
+    Setting(
+        "max-latency",
+        "MS",
+        "fail if the 95th percentile of latency, after warm-up, is above this",
+        positive,
+        field="max_latency_ms",
+    ),
     Setting("write-warmup", "DIR", "write a warmup file from the requests that worked", path),
-    Setting("reference", None, "compare with TensorFlow in Python (default: on)"),
-    Setting("verify-fix", None, "relaunch to try a fix (default: on)"),
-    Setting("trust-model", None, "let a model that touches other files run outside a container"),
+    Setting("reference", None, "compare the answers with those of TensorFlow in Python (default: on)"),
+    Setting(
+        "verify-fix", None, "after a failure, start the server again with the fix to test it (default: on)"
+    ),
+    Setting(
+        "trust-model",
+        None,
+        "let a model run outside a container even if it reads or writes files other than its own",
+    ),
 )
 VERDICT = (
     Setting("fail-fast", None, "stop at the first failure"),
-    Setting("strict", None, "warnings block"),
+    Setting("strict", None, "exit with 1 if there is a warning"),
     Setting(
         "allow-unverified",
         "ID,...",
-        "these checks or families may stay unverified",
+        "these checks, or families of checks such as xla, may stay unverified",
         collect=tuple,
         commas=True,
     ),
-    Setting("select", "ID,...", "count only these checks or families", collect=tuple, commas=True),
+    Setting(
+        "select",
+        "ID,...",
+        "count only these checks or families toward the exit code",
+        collect=tuple,
+        commas=True,
+    ),
     Setting(
         "ignore",
         "ID,...",
-        "report these checks or families, but do not count them",
+        "report these checks or families, but do not count them toward the exit code",
         waiver,
         collect=dict,
         commas=True,
@@ -160,9 +210,9 @@ FORMATS = (
     Setting("json", "FILE", "write a JSON report", path_or_dash),
     Setting("junit", "FILE", "write a JUnit report", path_or_dash),
     Setting("markdown", "FILE", "write a Markdown report", path_or_dash),
-    Setting("html", "FILE", "write a self-contained page", path_or_dash),
+    Setting("html", "FILE", "write an HTML report, as one file", path_or_dash),
 )
-REPORTS = (*FORMATS, Setting("verbose", None, "show every check, not only the trouble"))
+REPORTS = (*FORMATS, Setting("verbose", None, "show every check, including those that passed"))
 DEFINITION = (
     Setting("format", "NAME", "docker (default) or singularity", choices=("docker", "singularity")),
     Setting("template", "FILE", "your own Jinja template", path),
@@ -176,7 +226,11 @@ DEFINITION = (
         field="files",
     ),
     Setting("apt", "PACKAGE,...", "install these packages; repeatable", collect=tuple, commas=True),
-    Setting("cuda-tools", None, "add ptxas and libdevice, for images that lack them"),
+    Setting(
+        "cuda-tools",
+        None,
+        "add the CUDA tools that compile GPU code (ptxas and libdevice), for images that lack them",
+    ),
     Setting(
         "cuda-version",
         "X.Y",
@@ -188,7 +242,9 @@ DESTINATION = (
     Setting("tag", "NAME", "build a Docker or Podman image with this name"),
     Setting("output", "FILE.sif", "build a Singularity image file", path),
 )
-PYTHON = Setting("python", "PATH", "the interpreter to ask (default: this one, or the image's)", path)
+PYTHON = Setting(
+    "python", "PATH", "the Python interpreter to check (default: this one, or the image's)", path
+)
 FLAGS = Setting("flags", "FLAG", "the server's flags, which follow -- on the command line", collect=tuple)
 
 GROUPS = {  # as --help shows them
@@ -196,7 +252,7 @@ GROUPS = {  # as --help shows them
     "how to run it": (*HOW, *START),
     "a server that is already running": RUNNING,
     "on Kubernetes": KUBERNETES,
-    "probes": PROBES,
+    "requests and answers": PROBES,
     "verdict": VERDICT,
     "reports (FILE may be - for standard output)": REPORTS,
     "definition": (*DEFINITION, *DESTINATION),

@@ -90,7 +90,7 @@ class _Unpacking:
         for parts, target in self._links.items():
             if not Path(os.path.realpath(root.joinpath(*parts))).is_relative_to(root):
                 raise UsageError(
-                    f"{self._shown} has a link that leads out of it: {'/'.join(parts)} -> {target}.",
+                    f"{self._shown} has a link that points outside it: {'/'.join(parts)} -> {target}.",
                     "Pack the files themselves, with tar --dereference.",
                 )
 
@@ -104,7 +104,7 @@ class _Unpacking:
         parts = tuple(part for part in name.split("/") if part not in ("", "."))
         if ".." in parts:
             raise UsageError(
-                f"{self._shown} has an entry that leads out of it: {name}.",
+                f"{self._shown} has a path that points outside it: {name}.",
                 "Pack it from inside the model's folder: tar -czf model.tar.gz -C FOLDER .",
             )
         return parts
@@ -165,7 +165,7 @@ class _TarStream:
 
     def require_end(self) -> None:
         if self._last != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError("its entries stop before the end mark")
+            raise tarfile.ReadError("it ends before the end-of-archive marker")
         for _ in range(_MOST_PADDING_CHUNKS):
             if not self._file.read(CHUNK):
                 return

@@ -41,7 +41,9 @@ def download(url: str, destination: Path, *, every_version: bool) -> bool:
     """
     scheme, _, root = url.partition("://")
     if scheme not in _SERVICES:
-        raise UsageError(f"Cannot read {url}: only s3:// and gs:// are known.", "Copy the model here first.")
+        raise UsageError(
+            f"Cannot read {url}: only s3:// and gs:// are supported.", "Copy the model to this machine first."
+        )
     service = _SERVICES[scheme]
     extraction = Extraction(destination.parent, url)
     with _errors(url, service):

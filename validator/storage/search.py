@@ -70,7 +70,7 @@ class _Search:
         self._visited += 1
         if self._visited > MOST_FOLDERS:
             raise UsageError(
-                f"{self._top} is no model, and has over {MOST_FOLDERS:,} folders to search for one.",
+                f"{self._top} is not a model, and has over {MOST_FOLDERS:,} folders to search for one.",
                 "Give each model's own folder.",
             )
         children = _folders(folder)

@@ -85,7 +85,7 @@ class Store:
         notes = given.notes
         if contents.left_out:
             names = listing(path.name for path in contents.left_out)
-            notes += (f"Not taken as models, in {given.path}: {names}. Give any that is one with --model.",)
+            notes += (f"Skipped in {given.path}: {names}. If one of these is a model, give it with --model.",)
         for found in contents.models:
             folder = found.enclosing or found.path
             name = given.name if folder == given.path else _name_of(folder)
@@ -134,7 +134,8 @@ class Store:
             folder = entries[0]
             self._originals[str(folder)] = shown
         note = (
-            "The archive was unpacked for this run. The server cannot read one: deploy the unpacked folder."
+            "The archive was unpacked for this run. "
+            "The server cannot read archives, so deploy the unpacked folder."
         )
         return replace(model, path=folder, notes=(*model.notes, note), is_unpacked=True)
 

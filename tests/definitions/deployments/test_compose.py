@@ -231,7 +231,7 @@ def test_a_service_that_is_built(read):
         ("mem_limit: lots", "must be a size"),
         ("healthcheck: {test: [curl]}", "must start with CMD"),
         ("healthcheck: {test: a, interval: 10}", "must be a duration"),
-        ("extends: s", "goes round in a circle"),
+        ("extends: s", "forms a loop"),
         ("extends: t", "names the service t"),
     ],
 )

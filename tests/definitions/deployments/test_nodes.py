@@ -70,7 +70,7 @@ def test_any_value_in_any_place_is_read_or_refused(read, sample, index, value, o
     ("text", "message"),
     [
         ("# nothing", "it is empty"),
-        ("kind: Service\nspec: {}", "holds no Pod"),
+        ("kind: Service\nspec: {}", "contains no Pod"),
         ("spec:\n\tcontainers: []", "line 2: it is not valid YAML"),
         ("spec: {containers: [{name: a, image: {{ .Values.image }} }]}", "it is a Helm template"),
         ("spec: &a {containers: [*a]}", "an alias comes before the end of its anchor"),

@@ -42,7 +42,7 @@ def test_options_override_the_file(write, deploy):
     assert deployment.env == {"A": "option", "B": "env-file", "C": "file"}
     assert (deployment.mounts, deployment.resources) == (options.mounts, Resources(memory=5, user="7"))
     assert (deployment.declared.volumes, deployment.declared.unreachable) == ((), {})
-    assert "change its flags, variables, mounts and limits or user" in deployment.notes[0]
+    assert "change the deployment file's flags, variables, mounts and limits or user" in deployment.notes[0]
     assert with_files_read(deployment) == deployment
 
 
@@ -69,8 +69,8 @@ def test_the_last_env_file_wins_and_what_docker_keeps_is_said(write):
     deployment = with_files_read(Deployment(env_files=files))
     assert deployment.env == {"A": "new", "B": "'hunter'", "C": "a#b", "D": "hunter # why"}
     assert deployment.notes == (
-        "On line 2 of a, the value of B includes its quotes, as under docker run.",
-        "On line 2 of b, the value of D includes the comment after it, as under docker run.",
+        "On line 2 of a, the value of B includes its quotes. docker run reads it the same way.",
+        "On line 2 of b, the value of D includes the comment after it. docker run reads it the same way.",
     )
 
 
@@ -102,7 +102,7 @@ def test_volumes_last_as_long_as_the_run(deploy):
 @pytest.mark.parametrize(
     ("deployment", "message"),
     [
-        (Deployment(service="s"), "--service picks from a file"),
+        (Deployment(service="s"), "--service names a service in a deployment file"),
         (Deployment(deployment_files=(Path("absent.yaml"),)), "absent.yaml: No such file"),
         (Deployment(deployment_files=(Path("f"),), runtime="embedded"), "cannot run on the host"),
         (Deployment(env_files=(Path("absent.env"),)), "absent.env: No such file"),
@@ -134,7 +134,7 @@ def test_mounts_as_docker_spells_them(text, source, read_only):
         ("source=a,target=/m", "only type=bind"),
         ("type=bind,target=/m", "needs source"),
         ("type=bind,src=a,dst=/m,readnly", "no field 'readnly'"),
-        ("a:/m:rx", "'rx' is no option"),
+        ("a:/m:rx", "'rx' is not a mount option"),
     ],
 )
 def test_a_bad_mount_is_refused(text, message):

@@ -43,7 +43,11 @@ def read_compose(files: Sequence[YamlFile], overrides: Overrides) -> Workload:
     ports, probes = compose_wiring.ports_of(service), compose_wiring.health_probes_of(service)
     notes = [
         *_left_out(service, project, name, has_image=image is not None),
-        *([f"These variables are named, but have no value here: {listing(unset, 20)}."] if unset else []),
+        *(
+            [f"These variables are listed with no value, and are not set here: {listing(unset, 20)}."]
+            if unset
+            else []
+        ),
         *mounts.notes,
     ]
     written = command or entrypoint
@@ -96,8 +100,8 @@ def _words(node: Node) -> tuple[str, ...]:
         return tuple(item.text() for item in node.items())
     words, rest = split_command(node.text())
     if rest and rest[0] in ";&|<>":
-        fix = "No shell reads it. Remove that part, or put the whole command inside sh -c '...'."
-        raise node.error(f"has an unquoted {rest[0]}, and Compose drops all that follows it", fix)
+        fix = "Compose uses no shell. Remove that part, or put the whole command inside sh -c '...'."
+        raise node.error(f"has an unquoted {rest[0]}, and Compose ignores everything after it", fix)
     if rest:
         raise node.error("has a quote that is never closed, an unquoted bracket, or a \\ at its end")
     return words

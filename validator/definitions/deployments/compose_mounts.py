@@ -91,7 +91,9 @@ def _bind(mounts: Mounts, entry: _Entry, source: Path) -> None:
 
 def _volume(mounts: Mounts, entry: _Entry, project: Project) -> None:
     if not entry.source:
-        mounts.notes.append(f"The image's own files stand in for the anonymous volume at {entry.target}.")
+        mounts.notes.append(
+            f"The image's own files are used in place of the anonymous volume at {entry.target}."
+        )
         return
     options = _definition(entry, project, "volumes").get("driver_opts")
     if "bind" in options.get("o").text().split(",") and options.get("device"):

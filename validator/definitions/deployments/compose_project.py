@@ -157,7 +157,7 @@ def _extended(service: Node, document: Node, lookup: Lookup, depth: int) -> list
     if not (extends := service.get("extends")):
         return [service]
     if depth > _MAX_CHAIN:
-        raise extends.error("goes round in a circle")
+        raise extends.error("forms a loop of services that extend each other")
     name = (extends.required("service") if extends.is_mapping else extends).text()
     if extends.is_mapping and extends.get("file"):
         path = _local_file(extends.get("file"))

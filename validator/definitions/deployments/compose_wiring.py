@@ -41,7 +41,7 @@ def not_checked(service: Merged) -> Iterator[str]:
         yield "Ports that are not TCP are not checked."
     check = service.get("healthcheck")
     if check and not check.get("test") and not _is_disabled(check):
-        yield "The healthcheck is not run: its test is the image's own."
+        yield "The healthcheck is not run, because its test command comes from the image, not from this file."
 
 
 def _container_ports(item: Node) -> tuple[range, bool]:

@@ -58,7 +58,10 @@ def surprises(variables: Mapping[str, Variable]) -> Iterator[str]:
     """Values of a Docker env file that keep what a shell, or Compose, would have taken off."""
     for name, variable in variables.items():
         if kept := [what for what, pattern in _KEPT_BY_DOCKER.items() if re.search(pattern, variable.value)]:
-            yield f"On {variable.place}, the value of {name} includes {listing(kept)}, as under docker run."
+            yield (
+                f"On {variable.place}, the value of {name} includes {listing(kept)}. "
+                "docker run reads it the same way."
+            )
 
 
 def read_compose_env_file(path: Path, lookup: Lookup, earlier: Mapping[str, Variable]) -> dict[str, Variable]:

@@ -68,7 +68,7 @@ def _choose(pods: Sequence[Pod], overrides: Overrides, where: str) -> tuple[Pod,
     candidates = [_candidate(pod, container, len(pods) > 1) for pod in pods for container in pod.containers]
     if not candidates:
         raise UsageError(
-            f"Cannot use {where}: it holds no Pod, Deployment or StatefulSet with a container, "
+            f"Cannot use {where}: it contains no Pod, Deployment or StatefulSet with a container, "
             "and no Compose `services`.",
             "For a Helm chart or a kustomization, give what `helm template` or `kubectl kustomize` prints.",
         )
@@ -161,7 +161,7 @@ def _left_out(pod: Pod, container: Node) -> Iterator[str]:
 def _unset(env: Environment) -> Iterator[str]:
     if env.unknown:
         names = listing((f"{name} (from {source})" for name, source in env.unknown.items()), 20)
-        yield f"These variables are not set, because the manifest does not hold their values: {names}."
+        yield f"These variables are not set, because their values are not in the manifest: {names}."
     if env.unknown_sources:
         sources = listing(env.unknown_sources, 20)
-        yield f"The variables of {sources} are not set, because the manifest does not hold them."
+        yield f"The variables of {sources} are not set, because they are not in the manifest."

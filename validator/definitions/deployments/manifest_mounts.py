@@ -20,7 +20,7 @@ def mounts_of(pod: Pod, container: Node, env: Environment) -> Mounts:
     for mount in container.get("volumeMounts").items():
         target = target_of("/" + mount.required("mountPath").text(), mount)
         if target in targets:
-            raise mount.error(f"is the second one at {target}")
+            raise mount.error(f"is a second mount at {target}")
         targets.add(target)
         subpath = mount.get("subPath").text() or expand(mount.get("subPathExpr").text(), env.values)
         try:

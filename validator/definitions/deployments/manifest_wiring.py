@@ -85,9 +85,11 @@ def _add_probe(
         raise probe.error("must have exactly one of httpGet, tcpSocket, grpc and exec")
     action = _action(handlers[0], container)
     if handlers[0].get("host").text():
-        wiring.notes.append(f"The {role.value} is not tried, because it names a host of its own.")
+        wiring.notes.append(f"The {role.value} is not tried, because it sets `host`.")
     elif not isinstance(action, Exec) and action.port in sidecar_ports:
-        wiring.notes.append(f"The {role.value} is not tried: it asks container {sidecar_ports[action.port]}.")
+        wiring.notes.append(
+            f"The {role.value} is not tried: it calls container {sidecar_ports[action.port]}."
+        )
     else:
         wiring.health_probes.append(
             HealthProbe(

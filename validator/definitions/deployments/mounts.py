@@ -19,7 +19,7 @@ class Mounts:
         """An empty folder hides the image's files, as the real volume would."""
         self.volumes.append(Volume(target, read_only=False))
         self.unreachable[target] = what
-        self.notes.append(f"An empty folder stands in for {what} at {target}.")
+        self.notes.append(f"An empty folder is mounted at {target} in place of {what}.")
 
     def leave_out(self, target: str, what: str) -> None:
         self.unreachable[target] = what
@@ -29,5 +29,5 @@ class Mounts:
 def target_of(text: str, node: Node) -> str:
     target = posixpath.normpath("/" + text.lstrip("/"))
     if not text.startswith("/") or target == "/" or "\0" in text:
-        raise node.error("must be mounted at an absolute path below /")
+        raise node.error("must be mounted at an absolute path other than /")
     return target

@@ -241,7 +241,7 @@ class _Builder:
         if depth > _MAX_DEPTH:
             raise error_at(place, "it is nested too deeply")
         if self._count > _MAX_VALUES:
-            raise error_at(place, f"it holds more than {_MAX_VALUES:,} values")
+            raise error_at(place, f"it has more than {_MAX_VALUES:,} values")
 
     def _scalar(self, event: Any, in_brackets: bool) -> Node:
         style, end, line = event.style or "", event.end_mark, event.start_mark.line + 1

@@ -21,12 +21,12 @@ def read_workload(paths: Sequence[Path], overrides: Overrides) -> Workload:
     names = [file for path in paths for file in _files_at(path)]
     files = [file for file in map(read_yaml, names) if file.documents]
     if names and not files:
-        raise UsageError(f"Cannot use {names[0]}: it is empty.", "Check the step that was to write it.")
+        raise UsageError(f"Cannot use {names[0]}: it is empty.", "Check the step that writes this file.")
     if not any(map(is_compose, files)):
         return read_manifest(files, overrides, listing(map(str, paths)))
     if any(document.is_mapping and document.get("kind") for file in files for document in file.documents):
         raise UsageError(
-            "--deployment was given both a Compose file and a manifest.", "Validate each by itself."
+            "--deployment was given both a Compose file and a manifest.", "Validate them in separate runs."
         )
     workload = read_compose(files, overrides)
     override = _override_beside(names[0])

@@ -70,10 +70,12 @@ def _paths(deployment: Deployment) -> tuple[Path, ...]:
             "--deployment and --pod-template both name the deployment.", "Give only one of them."
         )
     if deployment.service and not (files or template):
-        raise UsageError("--service picks from a file, and none was given.", "Add --deployment FILE.")
+        raise UsageError(
+            "--service names a service in a deployment file, and no file was given.", "Add --deployment FILE."
+        )
     if template and deployment.runtime != "kubernetes":
         fix = "Add --runtime kubernetes, or use --deployment to run the manifest without a cluster."
-        raise UsageError("The cluster options apply only to Kubernetes.", fix)
+        raise UsageError("--pod-template applies only to Kubernetes.", fix)
     if files and (deployment.server_binary or deployment.runtime in ("process", "embedded")):
         raise UsageError(
             "--deployment describes a container, so it cannot run on the host.",
@@ -92,7 +94,7 @@ def _changes(options: Deployment) -> Iterator[str]:
         "limits or user": options.resources != Resources(),
     }
     if changed := [name for name, value in given.items() if value]:
-        yield f"This is not the file alone: options or stored settings change its {listing(changed)}."
+        yield f"Options or the configuration file change the deployment file's {listing(changed)}."
 
 
 def _overridden(workload: Workload, options: Deployment) -> Deployment:

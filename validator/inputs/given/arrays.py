@@ -126,8 +126,8 @@ def _array(data: bytes) -> Tensor:
             values = np.frombuffer(data, dtype, offset=file.tell())
             return values.reshape(shape, order="F" if fortran else "C")
     except Exception as error:  # NumPy hands the header to Python's parser, which has many ways to object
-        raise MisfitError(f"it is not a whole NumPy array ({error})") from error
+        raise MisfitError(f"it is not a complete NumPy array ({error})") from error
     raise MisfitError(
-        "it holds pickled objects, which we never load, since loading them runs code",
+        "it contains pickled objects, which are never loaded, because loading them runs code",
         "Save text with dtype=str, or dtype=bytes.",
     )

@@ -64,7 +64,7 @@ class RequestFile:
             raise UsageError(f"{self.path} holds no requests.", FORMS)
         if len(found) > MAX_REQUESTS:
             summary = f"{self.path} holds more than the limit of {MAX_REQUESTS:,} requests."
-            raise UsageError(summary, "Give a sample.")
+            raise UsageError(summary, "Put fewer requests in the file.")
         return found
 
 
@@ -129,7 +129,7 @@ def _read(path: Path) -> JsonFile | Records | Arrays:
     if start.startswith((_GZIP, _ZLIB)):
         return _from_compressed(path, start)
     if start.startswith(b"\x80"):
-        raise MisfitError("it is a pickle, which we never load, since loading one runs code", FORMS)
+        raise MisfitError("it is a pickle, which is never loaded, because loading one runs code", FORMS)
     return JsonFile.parse(read_text(path, "the file", MAX_JSON_BYTES))
 
 

@@ -74,7 +74,7 @@ def for_best_signature(
         raise MisfitError(
             f"it fits several signatures: {listing(request.signature for request in fitting)}", fix
         )
-    raise MisfitError(f"it fits no signature: not {listing(reasons, 3)}", fix)
+    raise MisfitError(f"it fits no signature. Tried {listing(reasons, 3)}", fix)
 
 
 def _advising(convert: Callable[[Signature], Request], signature: Signature) -> Request:
@@ -120,7 +120,9 @@ def only_string_input(signature: Signature) -> str:
 
 def check_size(count: int, limit: int) -> None:
     if count > limit:
-        raise MisfitError(f"it holds more than the limit of {size(limit)}", "Give a sample.")
+        raise MisfitError(
+            f"it holds more than the limit of {size(limit)}", "Put fewer or smaller requests in the file."
+        )
 
 
 def check_names(names: Collection[str], signature: Signature) -> None:
@@ -130,7 +132,9 @@ def check_names(names: Collection[str], signature: Signature) -> None:
     if missing := [name for name in signature.inputs if name not in names]:
         message = f"it lacks {listing(missing)}; {signature.name} takes {_described(signature)}"
         defaulted = signature.defaults.keys() >= set(missing)
-        raise MisfitError(message, "REST takes no defaults: give every input." if defaulted else None)
+        raise MisfitError(
+            message, "The REST API does not use default values, so give every input." if defaulted else None
+        )
 
 
 def check_output_names(names: Collection[str], signature: Signature) -> None:
@@ -152,7 +156,7 @@ def classification(labels: list[list[Any]], scores: list[list[Any]], signature: 
 
 def check_dtype(spec: TensorSpec) -> None:
     if spec.unsendable:
-        raise MisfitError(f"no request can carry a {spec.unsendable} tensor")
+        raise MisfitError(f"a request cannot contain a {spec.unsendable} tensor")
 
 
 def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:
@@ -225,7 +229,7 @@ def encoded(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError as error:
         raise MisfitError(
-            "a string holds half of a surrogate pair", 'Write bytes as {"b64": "..."}.'
+            "a string is not valid Unicode: it has half of a surrogate pair", 'Write bytes as {"b64": "..."}.'
         ) from error
 
 

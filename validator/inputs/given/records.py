@@ -29,7 +29,7 @@ class Records:
         try:
             return cls(tuple(warmup.read_records(io.BytesIO(data), len(data))))
         except warmup.RecordLimitError as error:
-            raise MisfitError("a record is cut short") from error
+            raise MisfitError("a record is truncated") from error
         except warmup.RecordError as error:
             raise MisfitError(str(error)) from error
 
@@ -106,7 +106,10 @@ def _logged_calls(records: Sequence[bytes], *, decode_responses: bool = False) -
             calls = list(_calls_with_responses(log, f"record {number}"))
             total += sum(_decoded_size(call, decode_responses) for call in calls)
             if total > fit.MAX_DECODED_BYTES:
-                raise MisfitError("the tensors up to here are beyond the size limit", "Give a sample.")
+                raise MisfitError(
+                    "the tensors up to this record exceed the size limit",
+                    "Put fewer or smaller requests in the file.",
+                )
         yield from calls
 
 
@@ -192,5 +195,5 @@ def _batch(records: Sequence[bytes], label: str, signature: Signature) -> Reques
     declared = signature.inputs[name].shape
     shape = (1,) if declared is None else tuple(size or 1 for size in declared)
     if len(shape) > 8 or np.prod(shape, dtype=float) > 100_000:
-        raise MisfitError(f"input {name} takes {signature.inputs[name]}, which is beyond the size limit")
+        raise MisfitError(f"input {name} takes {signature.inputs[name]}, which exceeds the size limit")
     return Request(signature.name, {name: np.resize(np.array(records, object), shape)}, Origin.GIVEN, label)

@@ -30,10 +30,10 @@ def read_request(body: Json, label: str, signature: Signature) -> Request:
         return Request(signature.name, _bare(body, signature), Origin.GIVEN, label)
     payload, *others = (key for key in _PAYLOADS if key in body)
     if others:
-        raise MisfitError(f"it has {listing([payload, *others])}, and a request has only one of them")
+        raise MisfitError(f"it has {listing([payload, *others])}, and a request may have only one of them")
     for key in body.keys() - {payload, "signature_name"}:  # the server ignores these, and so hides a slip
         if guess := did_you_mean(key, ["signature_name"]):
-            raise MisfitError(f"a request has no key {shown(key)}", guess)
+            raise MisfitError(f"{shown(key)} is not a valid key of a request", guess)
     if payload == "examples":
         inputs = _examples(body, signature)
     else:
@@ -68,7 +68,7 @@ def _by_name(value: Json, signature: Signature) -> dict[str, Json]:
 
 def _rows(instances: Json, signature: Signature) -> Tensors:
     if not is_list(instances) or (isinstance(instances, list) and not instances):
-        raise MisfitError("instances must be a list, and not an empty one", EXAMPLE)
+        raise MisfitError("instances must be a list that is not empty", EXAMPLE)
     if isinstance(instances, Columns) and names_tensors(instances.by_name, set(signature.inputs)):
         return _columns(instances.by_name, signature)
     if not isinstance(instances, list):
@@ -96,7 +96,7 @@ def _columns(value: Json, signature: Signature) -> Tensors:
 def _examples(body: dict[str, Json], signature: Signature) -> Tensors:
     name = fit.only_string_input(signature)
     if not isinstance(body["examples"], list) or not body["examples"]:
-        raise MisfitError("examples must be a list, and not an empty one")
+        raise MisfitError("examples must be a list that is not empty")
     with located("context"):
         context = _example(body.get("context", {}))
     records = []

@@ -22,7 +22,7 @@ def read_answer(reply: Json, request: Request, signature: Signature) -> Expectat
         is_error = isinstance(reply, dict) and "error" in reply
         raise MisfitError("its reply is an error" if is_error else "it has no answer", HOW_TO_WRITE)
     if len(keys) > 1:
-        raise MisfitError(f"it has {listing(keys)}, and a reply has only one of them")
+        raise MisfitError(f"it has {listing(keys)}, and a reply may have only one of them")
     key = keys[0]
     if key == "results":
         return _from_results(reply[key], request, signature)

@@ -39,7 +39,7 @@ class Contents:
         if dtype == "string":
             return _strings(self.writer(name, place))
         if dtype not in DTYPES:
-            raise LimitError(f"{name} is decoded to {dtype}, which we cannot make")
+            raise LimitError(f"{name} is decoded to {dtype}, for which no values can be invented")
         uses = (use for use, _ in final_uses(self.flow, place))
         return numbers_for(name, dtype, uses, self.flow, self._tables)
 

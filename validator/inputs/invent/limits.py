@@ -19,17 +19,17 @@ def check_size(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
     if dtype == "string":
         check_count(count)
     if count * numpy_dtype(dtype).itemsize > MAX_REQUEST_BYTES or len(shape) > MAX_RANK:
-        raise LimitError(f"{dtype} {list(shape)} is beyond our limit of {size(MAX_REQUEST_BYTES)}")
+        raise LimitError(f"{dtype} {list(shape)} exceeds the limit of {size(MAX_REQUEST_BYTES)}")
     return shape
 
 
 def check_total(count: int, what: str) -> None:
     """`count` is in bytes."""
     if count > MAX_REQUEST_BYTES:
-        raise LimitError(f"{what} would take {size(count)}, beyond our limit of {size(MAX_REQUEST_BYTES)}")
+        raise LimitError(f"{what} would take {size(count)}, more than the limit of {size(MAX_REQUEST_BYTES)}")
 
 
 def check_count(count: int) -> int:
     if count > MAX_STRINGS:
-        raise LimitError(f"{count:,} strings are beyond our limit of {MAX_STRINGS:,}")
+        raise LimitError(f"{count:,} strings exceed the limit of {MAX_STRINGS:,}")
     return count

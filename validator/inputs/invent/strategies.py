@@ -45,12 +45,22 @@ STRATEGIES = (
     Strategy("larger values, several rows", Values.LARGE, length=32, side=128, rows=4, items=4, variant=3),
     Strategy("zeros", Values.ZEROS, length=1, side=32, rank=1, variant=4),
     Strategy("rising values", Values.RISING, length=128, side=299, samples=32000, items=8, rank=3, variant=5),
-    Strategy("three of everything", length=3, side=28, rows=3, items=3, rank=4, variant=6, heed_sizes=False),
+    Strategy("sizes of three", length=3, side=28, rows=3, items=3, rank=4, variant=6, heed_sizes=False),
     Strategy("negative values", Values.NEGATIVE, length=2, side=96, rows=2, items=2, variant=7),
-    Strategy("other readings", length=10, side=384, items=10, rank=1, alternative=True, heed_sizes=False),
+    Strategy(
+        "other guesses at the inputs",
+        length=10,
+        side=384,
+        items=10,
+        rank=1,
+        alternative=True,
+        heed_sizes=False,
+    ),
     Strategy("values in the thousands", Values.HUGE, length=64, side=48, rows=64, items=5, variant=8),
     Strategy("falling values", Values.FALLING, length=512, side=512, samples=48000, items=128, variant=9),
-    Strategy("a signal", Values.SIGNED, length=16000, side=640, rows=16000, items=16, rank=1, variant=10),
+    Strategy(
+        "a long sequence", Values.SIGNED, length=16000, side=640, rows=16000, items=16, rank=1, variant=10
+    ),
 )
 
 

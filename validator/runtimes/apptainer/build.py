@@ -18,13 +18,14 @@ from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
 _STEP = re.compile(r"INFO: +(?P<stage>.*?)\.*$|\+ (?P<command>.*)")
 _NOT_THE_DEFINITION = {
     r"Requesting capability set": (
-        "Building as root takes every Linux capability, and this process lacks one. "
+        "Building as root needs every Linux capability, and this process lacks one. "
         "Build as an ordinary user, or in a privileged container."
     ),
     r"could not use fakeroot|must be the root user|user namespace": (
-        "Ask for an entry in /etc/subuid and for user namespaces, or build on another machine."
+        "Ask an administrator to add your user to /etc/subuid and to enable user namespaces. "
+        "Or build on another machine."
     ),
-    r"(?i)no space left on device": "Point APPTAINER_TMPDIR at a folder with more room.",
+    r"(?i)no space left on device": "Set APPTAINER_TMPDIR to a folder with more free space.",
     r"conveyor failed to get": "Check the base image's name and tag, and log in if it is private.",
 }
 

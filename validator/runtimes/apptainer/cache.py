@@ -33,7 +33,7 @@ def cached_image(
         with os_errors_as(
             UnavailableError,
             f"Cannot keep the converted image in {home}",
-            "Set VALIDATE_SERVING_CACHE to a folder with room for it.",
+            "Set VALIDATE_SERVING_CACHE to a folder with enough free space.",
         ):
             sweep(home)
             slot.mkdir(parents=True, exist_ok=True)

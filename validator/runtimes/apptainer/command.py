@@ -86,7 +86,7 @@ def with_mount_points(mounts: list[Mount], scratch: Path) -> list[Mount]:
         for inner in missing_mount_points(by_target[outer.target], mounts):
             point = frame / PurePosixPath(inner.target).relative_to(outer.target)
             if any(path.is_symlink() for path in (point, *point.parents) if frame in path.parents):
-                raise UsageError(f"Cannot mount at {inner.target}: a symbolic link is in the way.")
+                raise UsageError(f"Cannot mount at {inner.target}: part of that path is a symbolic link.")
             _make_point(point, inner.source)
     return mounts
 
@@ -105,8 +105,8 @@ def _identity(engine: ApptainerEngine, user: str | None) -> list[str]:
     ids = re.fullmatch(r"(\d+)(?::(\d+))?", user, re.ASCII)
     if os.getuid() or not ids or not engine.is_apptainer:
         raise UsageError(
-            f"{engine.title} cannot honour --user {user}: it runs the server as the user who calls it.",
-            "Leave --user out. With Apptainer, root may give it as UID[:GID].",
+            f"{engine.title} cannot apply --user {user}: it runs the server as the current user.",
+            "Leave --user out. It works only with Apptainer, when run as root, and as a numeric UID[:GID].",
         )
     return ["--security", f"uid:{ids[1]},gid:{ids[2] or 0}"]
 

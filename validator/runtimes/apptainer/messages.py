@@ -33,11 +33,11 @@ def engine_failure(code: int, lines: list[str], engine: str) -> ValidatorError |
         return UsageError(f"{engine} cannot apply limits here: {why}", "Leave out --memory and --cpus.")
     if re.search("exec format error|image targets|image's architecture", why):
         return BrokenError(
-            "The image's program is not one that this machine can run",
+            "This machine cannot run the image's program",
             "Use an image built for this architecture.",
             cause=why,
         )
     if _CANNOT_RUN.match(why):
-        return BrokenError("The image's entrypoint cannot be run", "Check its runscript.", cause=why)
+        return BrokenError("The image's entrypoint cannot be run", "Check the image's %runscript.", cause=why)
     kind = SifMountError if _CANNOT_MOUNT.search(why) else UnavailableError
     return kind(f"{engine} could not start the container", cause=why)

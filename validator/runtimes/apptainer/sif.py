@@ -59,9 +59,9 @@ def read_sif(path: Path) -> Sif:
         if used and kind == _PARTITION and role == _ROOT and offset + size <= length:
             return Sif(path, _ARCHITECTURES.get(architecture), offset if system == _SQUASHFS else None)
     raise BrokenError(
-        f"{path} holds no whole root file system",
+        f"{path} does not contain a complete root file system",
         "Fetch or build the image again, without --oci.",
-        cause="it is cut short, or is an OCI-SIF.",
+        cause="the file is truncated, or is in the OCI-SIF format.",
     )
 
 

@@ -30,9 +30,13 @@ class DaemonAccess:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = [] if self.may_share_files else ["The daemon cannot see our files, so mounts are copied in."]
+        notes = (
+            [] if self.may_share_files else ["The daemon cannot read local files, so mounts are copied in."]
+        )
         if self.network:
-            notes.append(f"We run in a container, and reach the server on its network, {self.network}.")
+            notes.append(
+                f"validate-serving runs in a container, and reaches the server on network {self.network}."
+            )
         elif self.host != LOOPBACK:
             notes.append(f"The server's ports are published on {self.host}, where others can reach them.")
         return tuple(notes)
@@ -64,7 +68,8 @@ def _access_to(name: str, may_share_files: bool) -> DaemonAccess:
         found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise UnavailableError(
-            f"Cannot find the address of the daemon's machine, {name}.", f"Set {OVERRIDE} to it."
+            f"Cannot find the address of the daemon's machine, {name}.",
+            f"Set {OVERRIDE} to that machine's address.",
         ) from error
     address = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
     if ipaddress.ip_address(address).is_loopback or ipaddress.ip_address(address).is_unspecified:

@@ -93,7 +93,7 @@ def _events(engine: DockerEngine, context: BuildContext, tag: str) -> Iterator[I
                 events = engine.api.build(fileobj=archive, custom_context=True, **options)
         except StoreError as error:
             raise UnavailableError(
-                "A credential helper of Docker's failed, and a build asks them all",
+                "One of Docker's credential helpers failed, and a build calls every one of them",
                 "Repair it, or remove it from credsStore or credHelpers in ~/.docker/config.json.",
                 cause=str(error),
             ) from error

@@ -70,7 +70,7 @@ class DockerEngine:
             ) from error
         except FAILURES as error:
             raise UnavailableError(
-                f"Lost {self.title} while trying to {doing}",
+                f"Lost the connection to {self.title} while trying to {doing}",
                 "Check that it is running, and try again.",
                 cause=reason(error),
             ) from error
@@ -172,5 +172,5 @@ def _start_service(program: str, stack: ExitStack) -> DockerEngine:
             with suppress(*FAILURES):
                 return DockerEngine({"base_url": url})
             deadline.sleep(0.02)
-    said = shorten(" ".join(service.new_lines()[-3:])) or "it said nothing."
+    said = shorten(" ".join(service.new_lines()[-3:])) or "it printed no error."
     raise UnavailableError("Podman's service did not start", "Check that `podman info` works.", cause=said)

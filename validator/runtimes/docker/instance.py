@@ -129,8 +129,9 @@ class ContainerInstance(Instance):
         if time.monotonic() - self._started < _FORWARDER_SECONDS or self.exit():
             return None
         raise UnavailableError(
-            f"The daemon published the server on its own loopback, port {found[1]}, which is not ours.",
-            f"Set {OVERRIDE} to an address at which this machine reaches the daemon's.",
+            f"The server's port {found[1]} is published on the daemon's localhost, "
+            "which cannot be reached from here.",
+            f"Set {OVERRIDE} to an address of the daemon's machine that can be reached from here.",
         )
 
     def processes(self) -> dict[int, tuple[str, ...]]:
@@ -193,7 +194,7 @@ class ContainerInstance(Instance):
             except NotFound as error:
                 raise ServerLostError(
                     "The server's container was removed during the run.",
-                    "Run again, and keep clean-up jobs away from containers named validate-serving-*.",
+                    "Run again, and make clean-up jobs skip containers named validate-serving-*.",
                     cause="Another program, such as `docker rm` or a clean-up job, removed it.",
                 ) from error
 

@@ -32,13 +32,13 @@ _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
     (
         r"unable to find (user|group)|no matching entries in (passwd|group)|uids and gids must be",
         BrokenError,
-        "The image does not have the user that it is to run as",
+        "The container's user does not exist in the image",
         "Give --user a number, or a name from the image's /etc/passwd.",
     ),
     (
         r"exec format error",
         BrokenError,
-        "The image's program is not one that this machine can run",
+        "This machine cannot run the image's program",
         "Use an image built for this architecture.",
     ),
     (
@@ -50,7 +50,7 @@ _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
     (
         r"mount a directory onto a file|not a directory|cannot mount volume over existing file",
         BrokenError,
-        "A mount does not fit what the image has at its target",
+        "A folder is mounted on a file of the image, or a file on a folder",
         "Mount a folder on a folder, and a file on a file.",
     ),
 )

@@ -54,7 +54,9 @@ class DockerRuntime(StreamingRuntime):
         with ExitStack() as stack:
             engine = self._engine = stack.enter_context(connect(self.name))
             engine.call("list its containers", lambda: sweep(engine), deadline)
-            self._access = engine.call("find our own container", lambda: find_access(engine), deadline)
+            self._access = engine.call(
+                "find the container that validate-serving runs in", lambda: find_access(engine), deadline
+            )
             info = get_image(engine, self.image, pull, progress, deadline)
             self._info = replace(info, notes=(*self._notes, f"Using {engine.title}.", *self._access.notes))
             self._containers = stack.enter_context(closing(Containers(engine, self.name)))
@@ -152,7 +154,7 @@ def _require_limits(engine: DockerEngine, container: str, wanted: Resources, dea
         raise UsageError(
             "The engine cannot apply this limit",
             "Change --memory or --cpus.",
-            cause="Limitation discarded; rootless Podman needs cgroup v2.",
+            cause="the engine ignored it. Rootless Podman needs cgroup v2 to apply limits.",
         )
 
 

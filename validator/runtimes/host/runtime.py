@@ -157,7 +157,7 @@ class HostRuntime(StreamingRuntime):
         for option, value in given.items():
             if value is not None:
                 raise UsageError(
-                    f"The {self.name} runtime cannot honour {option}: it runs no container.",
+                    f"The {self.name} runtime cannot apply {option}, because it runs no container.",
                     f"Leave {option} out, or give --image.",
                 )
 

@@ -73,7 +73,7 @@ class PodFiles(TreeFiles):
                     chunk.clear()
             code, _, errors = pipe.finish(self._deadline)
         if code or count < file.size:
-            why = shorten(errors) or "the connection was cut"
+            why = shorten(errors) or "the connection was lost"
             raise UnavailableError(f"Cannot read {file.path} from the image", cause=why)
         yield bytes(chunk)
 

@@ -135,7 +135,7 @@ def _unreadable(pod: Pod, container: str, deadline: Deadline) -> BrokenError | U
             break
         deadline.sleep(0.1)
     return UnavailableError(
-        "Cannot learn the image's entrypoint",
-        "Give it as `command` in a --pod-template.",
-        cause="it is linked statically, and ended before it could be read.",
+        "Cannot find out the image's entrypoint",
+        "Set it as the container's `command` in a manifest, and give that with --pod-template.",
+        cause="it is a statically linked program, and it exited before its command line could be read.",
     )

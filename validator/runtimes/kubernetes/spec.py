@@ -77,7 +77,7 @@ def _gpu_count(text: str) -> str:
     gpus = parse_gpus(text)
     if gpus != Gpus(gpus.count):
         raise UsageError(
-            f"A Pod cannot choose its GPUs as --gpus {text} does.",
+            f"A Pod can ask only for a number of GPUs, so --gpus {text} cannot be used.",
             "Give a number, such as --gpus 1, and choose the node in a --pod-template.",
         )
     # A Pod asks for a number of GPUs, and one is the number that every node with GPUs can give.

@@ -57,16 +57,20 @@ def refusal(stderr: str, templated: bool = False) -> ValidatorError:
     if "violates PodSecurity" in said:
         if templated:
             return BrokenError(
-                "The namespace does not admit the template's Pod", "Set those fields.", cause=said
+                "The namespace does not admit the template's Pod",
+                "In the Pod's manifest, set the fields that the error names.",
+                cause=said,
             )
         return unavailable(
             "The namespace does not admit a Pod with default settings",
-            "Give a --pod-template whose securityContext meets that level.",
+            "Give a --pod-template whose securityContext meets the PodSecurity level in the error.",
             cause=said,
         )
     if re.search(r"cannot \w+ resource", said):
         return unavailable(
-            "A permission is missing", "Ask for the Role in examples/kubernetes/role.yaml.", cause=said
+            "A permission is missing",
+            "Ask the cluster's administrator for the Role in examples/kubernetes/role.yaml.",
+            cause=said,
         )
     if "quota" in said and "forbidden" in said:
         return unavailable(
@@ -192,12 +196,14 @@ def _container_problem(pod: Json, name: str) -> StartProblem | None:
         fix = "Push the image where the cluster can pull it; a --pod-template can name imagePullSecrets."
         return StartProblem(UnavailableError(f"The node cannot get the image ({reason})", fix, cause=said))
     if "runAsNonRoot" in said or "non-root policy" in said:
-        fix = "Set a numeric runAsUser other than 0 in the securityContext, or such a USER in the image."
+        fix = "Set runAsUser in the securityContext, or USER in the image, to a number other than 0."
         kind = RootUserError if "runAsNonRoot" in said else BrokenError
         return StartProblem(kind("The Pod may not run this image", fix, cause=said))
     if "not found" in said or "couldn't find key" in said:
         fix = "Create it in this namespace, or use the --namespace that has it."
-        return StartProblem(UnavailableError("The Pod needs something that is not there", fix, cause=said))
+        return StartProblem(
+            UnavailableError("The Pod refers to something that does not exist", fix, cause=said)
+        )
     return StartProblem(UnavailableError(f"The Pod stays Pending ({reason})", cause=said), grace_seconds=10)
 
 

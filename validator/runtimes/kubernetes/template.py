@@ -59,7 +59,7 @@ def cut_down(manifest: ManifestPod) -> PodTemplate:
             f"The Pod's other containers are not started: {listing(one['name'] for one in sidecars)}."
         )
     if claims:
-        notes.append(f"Empty folders stand in for the volume claim templates: {listing(claims)}.")
+        notes.append(f"Empty folders are used in place of the volume claim templates: {listing(claims)}.")
     annotations = pod.get("metadata", {}).get("annotations", {})
     kept = {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
     server = _without(container, _DROPPED_FROM_CONTAINER)
