@@ -14,9 +14,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
+from assets import make_picture
 from tests.support.running import cli, is_excerpt
 from validator.checks.catalogue import DECLARED
 
@@ -95,6 +97,25 @@ def test_ci_runs_the_readmes_commands_and_then_the_other_tests():
     assert installing.partition(" && ")[2] in script
     quick, slow = (line for line in script if line.startswith("pytest "))
     assert quick == testing and '-m "not slow"' in quick and "-m slow" in slow
+
+
+def words_in_picture(svg):
+    """Without what differs between machines: numbers, and TensorFlow's own error."""
+    text = " ".join(each.text or "" for each in ElementTree.fromstring(svg).iterfind(".//{*}text"))
+    return re.sub(r"\[\[.*\]\]|(?<!Exit )\b\d[\d.]*", "", " ".join(text.split()))
+
+
+@pytest.mark.slow
+def test_the_readmes_picture_shows_what_the_tool_prints():
+    shown = words_in_picture(make_picture.PICTURE.read_text(encoding="utf-8"))
+    assert shown == words_in_picture(make_picture.draw()), "Run python -m assets.make_picture"
+    assert "(verified)" in shown and shown.endswith("Exit 1.")
+
+
+def test_the_readmes_picture_loads_nothing_and_has_no_absolute_path():
+    svg = make_picture.PICTURE.read_text(encoding="utf-8")
+    assert re.findall(r"\w+://[^\"]*|href|@import|url\((?!#)", svg) == ["http://www.w3.org/2000/svg"]
+    assert not re.search(r"[\s=']/\w", words_in_picture(svg))
 
 
 def test_the_reference_of_checks_is_current():

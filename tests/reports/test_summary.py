@@ -83,6 +83,13 @@ def test_it_says_whose_requests_were_sent(inputs, said):
         assert f"Requests  {said}" in format_report(result)
 
 
+def test_no_image_is_said_to_pass_where_there_is_none():
+    checks = (replace(ANSWERS, id="image.server"), replace(ANSWERS, id="server.ready"))
+    with_image = replace(PLAIN, checks=checks)
+    assert ("Passed", "image (1), server (1)") in summary.results(with_image)
+    assert ("Passed", "server (2)") in summary.results(of(with_image, "a", None))
+
+
 def test_the_closing_line_of_several_runs_starts_with_the_verdicts_number():
     unverified = replace(
         PLAIN, verdict=Verdict.UNVERIFIED, checks=(replace(ANSWERS, status=Status.UNVERIFIED),)
