@@ -25,7 +25,8 @@ def require_writable(given: Values) -> None:
     places = [target if target == "-" else target.resolve() for target in targets.values()]
     if len(set(places)) < len(places):
         raise UsageError(
-            "Two reports would go to the same place.", "Give each its own file; only one may be -."
+            "Two reports would go to the same place.",
+            "Give each its own file. Only one can go to standard output (-).",
         )
     for name, target in targets.items():
         if target == "-":

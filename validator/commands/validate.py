@@ -149,6 +149,6 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         refuse_destination(options.write_expected, deployment.model)
     if options.write_warmup and is_inside(options.write_warmup, deployment.model):
         raise UsageError(
-            "--write-warmup points into the model. validate-serving will never write there.",
+            "--write-warmup is inside the model, and validate-serving will never write to a model.",
             "Choose another folder, and copy the file into assets.extra.",
         )

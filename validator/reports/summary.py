@@ -143,7 +143,9 @@ def costs(report: Report) -> Lines:
 def _passed(report: Report) -> Lines:
     names = _FAMILIES if report.target.image else {**_FAMILIES, "image": "server"}  # its program, on the host
     passed = (each.family for each in wording.not_shown(report) if each.status is Status.PASS)
-    counts = (f"{name} ({count})" for name, count in Counter(names.get(each, each) for each in passed).items())
+    counts = (
+        f"{name} ({count})" for name, count in Counter(names.get(each, each) for each in passed).items()
+    )
     return _filled(("Passed", ", ".join(counts)))
 
 
