@@ -61,20 +61,23 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
         answered, refused = calls.last, calls.together
         if refused.reply.ok:
             answered, refused = refused, answered
-        summary = f"The signature takes {_rows(calls.size(answered))}, and refuses {calls.size(refused)}"
+        summary = (
+            f"The signature takes {_rows(calls.size(answered))}, and refuses {_rows(calls.size(refused))}"
+        )
         cause = (
             f"It declares any number of rows for {listing(calls.inputs)}, but an op in the graph works only "
             "for a fixed number."
         )
         fix = (
-            "Use -1 or tf.shape(x)[0] for the batch size in the graph, and give tf.squeeze an axis; "
-            "or declare the fixed size in the signature."
+            "In the export script, use -1 or tf.shape(x)[0] for the batch size, "
+            "and give tf.squeeze an axis. Or declare the fixed size in the signature."
         )
     elif result.effect is RowEffect.IGNORED:
         summary = "A request with several rows gets an answer for only one row"
         cause = "The graph takes one row of its input, as x[0] does, and the server reports a success."
         fix = (
-            "Compute on every row, with tf.map_fn if need be; or declare a batch size of 1 in the signature."
+            "In the export script, compute on every row, with tf.map_fn if needed. "
+            "Or declare a batch size of 1 in the signature."
         )
     else:
         summary = "A row's answer depends on the other rows in the request"
