@@ -14,8 +14,8 @@ REFUSED, IGNORED, MIXED = "and refuses", "answer for only one", "runs along the 
 STATE, ZEROS = "take the state as an input", "Every weight is zero in zero"
 WRONG = {
     "wrong_rows": {
-        "serving_default": ("warn", "probe.rows", "takes one row, and refuses 2"),
-        "batch_of_four": ("warn", "probe.rows", "takes 4 rows, and refuses 1"),
+        "serving_default": ("warn", "probe.rows", "takes one row, and refuses 2 rows"),
+        "batch_of_four": ("warn", "probe.rows", "takes 4 rows, and refuses one row"),
         **dict.fromkeys(("one_of_each", "one_with_a_key", "one_picture"), ("warn", "probe.rows", REFUSED)),
         **dict.fromkeys(
             ("first_row", "last_row", "first_label", "first_picture"), ("warn", "probe.rows", IGNORED)
