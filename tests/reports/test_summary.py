@@ -20,7 +20,7 @@ PLAIN = Report(
     Verdict.PASS,
     0,
     (ANSWERS, AGREES),
-    target=replace(FAILING.target, notes=(*ENGINE, "Using Kubernetes namespace ci.")),
+    target=replace(FAILING.target, notes=(*ENGINE, "Using Kubernetes namespace ci."), engine_notes=ENGINE),
     platforms=FAILING.platforms,
     flags=FAILING.flags[:2],
     performance=FAILING.performance,

@@ -69,7 +69,7 @@ def test_the_current_context_is_followed(tmp_path):
     for words in (["create", "other", "--docker", f"host={host}"], ["use", "other"]):
         subprocess.run(["docker", "context", *words], env=os.environ | env, check=True, capture_output=True)
     with replace(target, env=env).prepared() as (_, info):
-        assert host in info.notes[0]
+        assert host in info.engine_notes[0]
 
 
 @pytest.mark.parametrize("engine", ["docker", "remote-docker"])

@@ -81,7 +81,7 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
         _SUMMARIES[judged.effect].format(text),
         Basis.LIVE if seen else predicted_from,
         cause=f"{reason[:1].upper()}{reason[1:]}."
-        + (" The server still starts." if judged.effect is Effect.IGNORED else ""),
+        + (" This does not stop the server from starting." if judged.effect is Effect.IGNORED else ""),
         fix=fix,
         evidence=seen,
         change=judged.change,

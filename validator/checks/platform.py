@@ -83,7 +83,7 @@ def _no_gpu(facts: Facts, image: ImageFacts) -> Finding:
     return problem(
         Status.UNVERIFIED,
         "cuda",
-        "Run on a simulated GPU, not on a real one" if simulated else "Not run on a GPU",
+        "Tried on a simulated GPU, but not on a real one" if simulated else "Not run on a GPU",
         None,
         cause=f"The target is CUDA ({facts.target.reason}), and this run had no GPU, "
         "so answers were checked on the CPU.",

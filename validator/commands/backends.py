@@ -50,7 +50,9 @@ def backends(
     try:
         with closing(runtime):
             info = runtime.prepare(deployment.pull, progress, deadline)
-            target = target if on_host else replace(target, digest=info.digest, notes=info.notes)
+            if not on_host:
+                notes = (*info.engine_notes, *info.notes)
+                target = replace(target, digest=info.digest, notes=notes, engine_notes=info.engine_notes)
             probe = FrameworkProbe(runtime, launch, deadline)
             facts = _gather(probe, pythons, progress)
             findings = judge_backends(facts)

@@ -70,6 +70,8 @@ class Target:
     notes: tuple[str, ...] = ()  # what the reader must know, such as that no image was checked
     simulated_gpu: str | None = None  # the one on which the server created a device
     url: str | None = None  # of a server that was already running
+    # Those of `notes` that only say which engine was used.
+    engine_notes: tuple[str, ...] = field(default=(), metadata={"json": False})
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from validator.core.url import as_secrets
 from validator.definitions.deployments.edits import describe
 from validator.facts.facts import Facts
 from validator.pipeline.expected import notes_on_answers
+from validator.runtimes.interface import ImageInfo
 
 _EMBEDDED = (
     "No image was checked: the model ran on the embedded server, on this machine's TensorFlow. "
@@ -82,7 +83,8 @@ def _with_edit(finding: Finding, facts: Facts) -> Finding:
 def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image = facts.deployment, facts.image
     arguments = facts.command_line.arguments if facts.command_line else ()
-    notes = [*deployment.notes, *(image.info.notes if image else ()), *facts.config.notes]
+    info = image.info if image else ImageInfo(None)
+    notes = [*deployment.notes, *info.engine_notes, *info.notes, *facts.config.notes]
     given = facts.job.model
     notes += given.notes if given else ()
     notes += simulation_notes(facts)
@@ -105,13 +107,14 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     return Target(
         runtime=facts.runtime.name,
         image=facts.runtime.image or deployment.image,
-        digest=image.info.digest if image else None,
+        digest=info.digest,
         server_version=_without_suffix(image.server.version) if image else None,
         platform=facts.platform,
         platform_reason=facts.target.reason,
         model=str(model) if model else None,
         added=tuple(argument.text for argument in arguments if argument.source is Source.VALIDATOR),
         notes=tuple(notes),
+        engine_notes=info.engine_notes,
         simulated_gpu=str(facts.simulation.gpu) if facts.simulation and facts.simulation.has_gpu else None,
         url=str(deployment.url) if deployment.url else None,
     )

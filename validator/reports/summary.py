@@ -1,6 +1,5 @@
 """A report's labelled lines: what was validated, how it was started, and what the run measured."""
 
-import re
 from collections import Counter
 
 from validator.core.findings import Finding, Platform, Status
@@ -11,8 +10,6 @@ from validator.reports import tables, wording
 Lines = list[tuple[str, str]]  # labels and values
 
 _MOST_LATENCIES = 5
-# JSON has one list of notes. These are the ones in which a runtime says which engine it uses.
-_ENGINE_NOTE = re.compile(r"Picked the \w+ runtime: |Using (Docker|Podman|Apptainer|Singularity)")
 _FAMILIES = {  # those whose name does not say what they check
     "model": "model files",
     "xla": "XLA",
@@ -51,14 +48,14 @@ def target(report: Report) -> Lines:
 
 def notes(report: Report) -> list[str]:
     """Those that every reader needs."""
-    return [note for note in report.target.notes if not _ENGINE_NOTE.match(note)]
+    return [note for note in report.target.notes if note not in report.target.engine_notes]
 
 
 def launch(report: Report) -> Lines:
     """How the server was started, which a short report leaves out."""
     return _filled(
         ("Digest", report.target.digest),
-        *(("Engine", note) for note in report.target.notes if _ENGINE_NOTE.match(note)),
+        *(("Engine", note) for note in report.target.engine_notes),
         ("Added", " ".join(report.target.added)),
     )
 

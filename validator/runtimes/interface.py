@@ -26,7 +26,8 @@ class ImageInfo:
     architecture: str | None = None  # OCI spelling: amd64, arm64
     host_architecture: str | None = None  # of the machine that will run it
     leaked_env: tuple[str, ...] = ()  # host variables that we keep out and a plain run would let in
-    notes: tuple[str, ...] = ()  # for the report, such as which engine and daemon were picked
+    engine_notes: tuple[str, ...] = ()  # which engine and daemon were picked, and why
+    notes: tuple[str, ...] = ()  # what else the report must say, such as that others can reach the ports
     resources: Resources = field(default_factory=Resources)  # what a Pod template sets by itself
     volumes: tuple[str, ...] = ()  # where a Pod template lays files over the image's
     overridden: bool = False  # the deployment has put its own `entrypoint` or `cmd` here

@@ -141,7 +141,7 @@ class ApptainerRuntime(StreamingRuntime):
             entrypoint, cmd = read_command(files)
             env = read_environment(files)
             architecture = (self._sif and self._sif[1].architecture) or _labelled_architecture(files)
-        notes = [*self._notes, f"Using {self._engine.title} at {self._engine.path}."]
+        notes = []
         if self.shares_network:
             notes.append("The server shares this machine's network, where others can reach its ports.")
         # A plain run lets the host's variables in, but the image's own win.
@@ -156,6 +156,7 @@ class ApptainerRuntime(StreamingRuntime):
             architecture=architecture,
             host_architecture=machine.architecture(),
             leaked_env=tuple(leaked),
+            engine_notes=(*self._notes, f"Using {self._engine.title} at {self._engine.path}."),
             notes=tuple(notes),
         )
 

@@ -58,7 +58,8 @@ class DockerRuntime(StreamingRuntime):
                 "find the container that validate-serving runs in", lambda: find_access(engine), deadline
             )
             info = get_image(engine, self.image, pull, progress, deadline)
-            self._info = replace(info, notes=(*self._notes, f"Using {engine.title}.", *self._access.notes))
+            engine_notes = (*self._notes, f"Using {engine.title}.")
+            self._info = replace(info, engine_notes=engine_notes, notes=self._access.notes)
             self._containers = stack.enter_context(closing(Containers(engine, self.name)))
             self._resources = stack.pop_all()
         return self._info
