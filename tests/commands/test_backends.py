@@ -64,7 +64,7 @@ def test_one_frameworks_failure_leaves_the_others_alone(monkeypatch):
     assert (rows["JAX"].requested, rows["JAX"].ran_on) == ("JAX_PLATFORMS=cuda", None)
     assert finding(report, "device", "tensorflow").status == "pass"
     failed = finding(report, "device", "jax")
-    assert failed.cause.startswith("JAX_PLATFORMS=cuda demands")
+    assert failed.cause.startswith("JAX_PLATFORMS=cuda asks for a backend")
     assert (failed.change.set_env, failed.fix_verified) == ({"JAX_PLATFORMS": "cpu"}, True)
 
 

@@ -72,7 +72,7 @@ def test_each_finding_quotes_its_own_models_error(image, tmp_path):
     report = together({"damaged": damaged, "other": model_path("keras3_saved_directly")}, image, tmp_path)
     own = finding(report, "model.variables", "damaged/1")
     other = finding(report, "model.variables", "other/1/serving_default")
-    assert (own.basis, other.basis) == ("live", "model")
+    assert (own.basis, other.basis) == ("live", "live")  # the other is served without the damaged one
     assert "No such file" in words(own) and "No such file" not in words(other)
 
 

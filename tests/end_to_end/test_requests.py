@@ -150,7 +150,7 @@ def test_an_empty_file_or_a_folder_in_place_of_a_config_file(image, tmp_path, ma
     assert said in the_failure(report, "flags.config").summary
 
 
-def test_a_config_file_that_appears_only_at_the_start_is_unverified(derive):
+def test_a_config_file_that_appears_only_at_the_start_is_read_from_the_container(derive):
     start = (
         "#!/bin/sh\n"
         """echo 'model_config_list { config { name: "a" base_path: "/a" model_platform: "tensorflow" } }'"""
@@ -158,7 +158,8 @@ def test_a_config_file_that_appears_only_at_the_start_is_unverified(derive):
     )
     image = derive("COPY start /", 'ENTRYPOINT ["/start"]', files={"start": start})
     report = run(None, image, mounts=[f"{model_path('affine')}:/a"])
-    assert (report.exit_code, finding(report, "flags.config").status) == (3, "unverified")
+    assert (report.exit_code, finding(report, "flags.config").status) == (0, "pass")
+    assert finding(report, "probe.answer", "a/1/serving_default").status == "pass"
 
 
 def test_the_latency_gate_and_the_rest_timeout(image):

@@ -31,13 +31,13 @@ def test_a_branch_that_no_probe_takes_still_fails(image):
 
 
 def test_a_mistyped_flag_is_the_cause_and_its_fix_is_verified(image):
-    report = run(
-        "jit", image, flags=["--xla_cpu_compilation_enable=true"], env={"NOTE": "a b'c"}, verify_fix=True
-    )
+    env = {"TF_CPP_VMODULE": "a b'c=1", "NOTE": "private"}
+    report = run("jit", image, flags=["--xla_cpu_compilation_enable=true"], env=env, verify_fix=True)
     failure = the_failure(report, "flags.effect")
     assert (failure.fix, failure.fix_verified) == (f"Write {XLA}.", True)
     command = shlex.split(failure.fix_command)
-    assert command[:2] == ["docker", "run"] and command[-2:] == [image, XLA] and "NOTE=a b'c" in command
+    assert command[:2] == ["docker", "run"] and command[-2:] == [image, XLA]
+    assert "TF_CPP_VMODULE=a b'c=1" in command and "NOTE" in command and "private" not in failure.fix_command
     assert finding(report, "xla.enabled").blocked_by == "flags.effect"
 
 
