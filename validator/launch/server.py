@@ -26,6 +26,7 @@ T = TypeVar("T")
 Client = TypeVar("Client", "GrpcClient", "RestClient")
 
 _POLL = 0.02
+_CONNECT_GAP = 0.2  # seconds between attempts to connect, until the log shows an open port
 _VERSION_POLL = 0.05
 _CHECK_GAP = 2  # seconds between attempts to read the server's command line
 _REST_GRACE = 10  # seconds that REST may open after gRPC
@@ -80,14 +81,16 @@ class Server:
         own ready line will not do: TF_CPP_MIN_LOG_LEVEL hides it. `is_worth_waiting` is asked until it knows.
         """
         start = time.monotonic()
-        next_check = start + _CHECK_GAP
+        next_check, next_attempt = start + _CHECK_GAP, start
         ready, worth_waiting = False, None
         while not ready:
             exited = self.exit()
             self.read_log()
             if exited:
                 return False
-            ready = not self._cannot_start and self._connect(model)
+            if Marker.LISTENING in self.markers or time.monotonic() >= next_attempt:
+                ready = not self._cannot_start and self._connect(model)
+                next_attempt = time.monotonic() + _CONNECT_GAP
             if ready:
                 self.load_seconds = time.monotonic() - start
             if worth_waiting is None and (ready or self._cannot_start or time.monotonic() > next_check):

@@ -24,6 +24,7 @@ class Marker(Enum):
     SSL = r"Using SSL credentials"
     ALTS = r"Using ALTS credentials"
     UNIX_SOCKET = r"Running gRPC ModelServer at UNIX socket"
+    LISTENING = r"Running gRPC ModelServer at \S{1,60}:\d|Exporting HTTP/REST API"
     RETRIES_USED_UP = r"exhausted max_num_retries: \d+"
 
 
