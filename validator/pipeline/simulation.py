@@ -122,11 +122,13 @@ class _Launcher:
                 yield simulation
                 if not simulation.has_gpu:
                     return
+                # Loading waits for the server's poll, which can pass while the server on the CPU is called.
+                has_canary = not is_shared and load_beside(workspace, started, [_CANARY])
                 if started.ready:
                     simulation = self._with_requests(simulation, started)
                     yield simulation
                 is_idle = all(trial.finished for trial in simulation.trials)
-                if is_idle and not is_shared and load_beside(workspace, started, [_CANARY]):
+                if has_canary and is_idle and started.server.exit() is None:
                     yield from self._with_canaries(simulation, started, _CANARY)
                     return
         if is_shared:
