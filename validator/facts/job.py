@@ -11,6 +11,7 @@ class Job:
     model: GivenModel | None = None
     several_models: bool = False
     several_images: bool = False
+    side_by_side: bool = False  # other models' servers run at the same time
 
 
 @dataclass(frozen=True, eq=False)

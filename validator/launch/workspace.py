@@ -60,6 +60,11 @@ class Workspace:
         """What holds for this image under these settings, whichever model of the job asks first."""
         return self._once.get((what, repr(replace(deployment, model=None))), find, self.deadline)
 
+    def is_first_to(self, what: str) -> bool:
+        """True for one of the job's runs on this image: the first that asks."""
+        me = object()
+        return self._once.get(what, lambda: me, self.deadline) is me
+
     def new_folder(self) -> Path:
         folder = self.scratch / str(next(self._numbers))
         folder.mkdir()

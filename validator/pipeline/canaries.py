@@ -2,10 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from validator.core.deployment import Deployment
+from validator.core.errors import ValidatorError
 from validator.core.findings import Platform
 from validator.facts.facts import Facts
 from validator.facts.run import CanaryResults, Run
@@ -31,6 +32,13 @@ def write_canaries(workspace: Workspace, image: ImageFacts, facts: Facts) -> tup
     canary_models.write_xla_canary(workspace.support / _XLA, tags)
     canary_models.write_ops_canary(workspace.support / _OPS, tags, ops)
     return ops
+
+
+def run_shared_canaries(workspace: Workspace, image: ImageFacts, facts: Facts) -> None:
+    """One run launches the canaries before its model, so that the runs beside it need not wait for them."""
+    if facts.job.side_by_side and image.command.certain and workspace.is_first_to("launch the canaries"):
+        with suppress(ValidatorError):  # the run that needs the result tries again, and reports the error
+            _xla_canary_alone(workspace, image, facts)
 
 
 def canaries_beside(

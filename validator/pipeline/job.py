@@ -124,10 +124,13 @@ class _Runs:
         deployment = replace(task.facts.deployment, image=self.image)
         return replace(task.facts, deployment=deployment, first_image=self.first.get(deployment.model))
 
-    def serve(self, workspace: Workspace | None, prepared: Facts, task: _Task) -> Validation:
+    def serve(
+        self, workspace: Workspace | None, prepared: Facts, task: _Task, side_by_side: bool = False
+    ) -> Validation:
         if not task.can_serve:
             return _unserved(self.facts_of(task))
-        facts = replace(self.facts_of(task), runtime=prepared.runtime)
+        job = replace(task.facts.job, side_by_side=side_by_side)
+        facts = replace(self.facts_of(task), runtime=prepared.runtime, job=job)
         if workspace is None:
             return _unserved(replace(facts, errors=(*facts.errors, *prepared.errors)))
         try:
@@ -152,7 +155,9 @@ def _on_image(
         if image.command_line.text("model_config_file"):  # the image's own
             return list(map(serve, as_one()))
         deadline.extend(timeout * len(tasks))  # each run has a deadline of its own
-        return _side_by_side(serve, tasks, servers_at_once(workspace, image, servable), deadline.cancelled)
+        at_once = servers_at_once(workspace, image, servable)
+        serve = partial(serve, side_by_side=at_once > 1)
+        return _side_by_side(serve, tasks, at_once, deadline.cancelled)
 
 
 def _on_running_server(task: _Task, progress: Progress) -> Validation:

@@ -26,13 +26,17 @@ class SharedReference:
         self._stack = ExitStack()
         self._process: Reference | None = None
 
-    def with_model(self, model: SavedModel) -> Reference:
+    def start(self) -> Reference:
         """A process that has died, or is stuck on another model's request, is replaced."""
         if self._process is None or not self._process.is_free:
             self.close()
             self._process = self._stack.enter_context(start_reference())
-        self._process.load(model)
         return self._process
+
+    def with_model(self, model: SavedModel) -> Reference:
+        process = self.start()
+        process.load(model)
+        return process
 
     def close(self) -> None:
         self._process = None
@@ -51,12 +55,20 @@ class ReferenceRunner(ExitStack):
         self._running: dict[Path, Reference] = {}  # at most one
         self._submitted: dict[Exchange, int] = {}
 
-    def preload(self, model: SavedModel) -> None:
-        """Have the model loading while the server is busy, unless another run has the reference."""
-        if self._why_not(model) is None and self._shared.turn.acquire(blocking=False):
-            self.callback(self._shared.turn.release)
-            self._has_turn = True
+    def preload(self, model: SavedModel, *, side_by_side: bool) -> None:
+        """Have the model loading while the server is busy.
+
+        Beside other runs, only start the process: to keep it for this model would make them wait.
+        """
+        if self._why_not(model):
+            return
+        if not side_by_side:
             self._reference_for(model)
+        elif self._shared.turn.acquire(blocking=False):
+            try:
+                self._shared.start()
+            finally:
+                self._shared.turn.release()
 
     def submit(self, trials: Sequence[Trial]) -> None:
         """Set the reference to work on the model that it has loaded, without waiting."""

@@ -164,7 +164,8 @@ def _launch_stages(
         # A model that is known to fail is unlikely to need it, and timings that count need the CPU.
         is_timed = options.max_latency_ms is not None or facts.job.several_images
         if facts.models and not is_timed and not _failures(facts):
-            reference.preload(facts.models[0].model)
+            reference.preload(facts.models[0].model, side_by_side=facts.job.side_by_side)
+        canaries.run_shared_canaries(workspace, image, facts)
 
         workspace.progress("Waiting for the server to load the model")
         with start_server(workspace, image, facts.deployment, config) as started:

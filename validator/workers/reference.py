@@ -90,6 +90,7 @@ def main(folder: Path, first: int | None = None) -> None:
         if whole:
             raise
         start_again(0)
+    gc.freeze()  # so that collecting a model does not walk all of TensorFlow's objects
     model, loaded_at, load_error = None, 0, b""
     for number in itertools.count(first or 0):
         load, request = folder / f"{number}.load", folder / f"{number}.request"
