@@ -46,7 +46,7 @@ EXACT, ROUNDED = network(np.asarray), network(tf32)
 
 @pytest.fixture
 def facts_with(recordings):
-    def make(answer, model="keras3_export", gpu=True, env=None, in_batch=None):
+    def make(answer, model="keras3_export", gpu=True, env=None, in_batch=None, repeat=None, steady=False):
         saved = read_model(recordings / "models" / model / "1", frozenset({"serve"}))
         signature = saved.signatures["serving_default"]
         (output,) = signature.outputs
@@ -57,6 +57,8 @@ def facts_with(recordings):
 
         exchange = Exchange(call(answer))
         trial = Trial(Subject("model", 1, signature.name), Address("model"), saved, signature, (exchange,))
+        if repeat is not None:
+            trial = replace(trial, repeats=(call(repeat),))
         if in_batch is not None:
             together = ((call(in_batch), exchange.first),)
             trial = replace(trial, batching=BatchingTrial(Batching(), (), together, False, True))
@@ -68,7 +70,7 @@ def facts_with(recordings):
             target=PlatformChoice(Platform.CUDA if gpu else Platform.CPU, gpus_requested=gpu),
             models=(ServedModel("model", 1, saved),),
             run=Run(True, Ports(8500, None), markers=markers, trials=(trial,)),
-            references={exchange: ReferenceAnswer({output: EXACT})},
+            references={exchange: ReferenceAnswer({output: EXACT}, steady=frozenset([output] * steady))},
         )
 
     return make
@@ -93,3 +95,16 @@ def test_a_gpu_may_differ_from_the_reference_only_by_what_tf32_explains(facts_wi
 @pytest.mark.parametrize(("in_batch", "status"), [(ROUNDED, "pass"), (ROUNDED[::-1], "fail")])
 def test_tf32_in_a_batch_alone_is_no_fault_of_batching(facts_with, in_batch, status):
     assert finding(judge(facts_with(EXACT, in_batch=in_batch)), "server.batching").status == status
+
+
+@pytest.mark.parametrize(
+    ("repeat", "steady", "status"),
+    [
+        (EXACT[::-1], True, "fail"),  # the first answer is right, and a later one is not
+        (ROUNDED, True, "pass"),
+        (EXACT[::-1], False, "skip"),  # it changes in Python too, as behind a random op that we do not know
+    ],
+)
+def test_an_answer_that_changes_is_compared_if_pythons_does_not(facts_with, repeat, steady, status):
+    facts = facts_with(EXACT, repeat=repeat, steady=steady)
+    assert finding(judge(facts), "parity.reference").status == status

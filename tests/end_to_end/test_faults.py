@@ -188,6 +188,11 @@ def test_rows_that_affect_each_other_fail_whether_or_not_requests_meet(bad_serve
     assert "two requests as one batch" in words(the_failure(report, "server.batching"))
 
 
+def test_answers_that_change_only_on_the_server_are_wrong(bad_server):
+    report = misbehave(bad_server, "noise", flags=NO_REST, reference=True)
+    assert "the server against Python" in words(the_failure(report, "parity.reference"))
+
+
 def test_secrets_in_a_pasted_log_are_masked():
     log = (
         "E0000 00:00:1 1 a.cc:1] cannot fetch https://h/m?X-Amz-Signature=0badc0de with API_KEY=hunter2222\n"

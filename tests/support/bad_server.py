@@ -2,6 +2,7 @@
 
 import http.server
 import os
+import random
 import signal
 import sys
 import threading
@@ -31,6 +32,8 @@ def predict(data, context):
         return b"\xff\xfe not a message"
     response = protos.message("tensorflow_serving.apis.predict_pb2", "PredictResponse")()
     x = from_proto(request.inputs["x"])
+    if MISCHIEF == "noise":
+        x = x + random.random()
     response.outputs["y"].CopyFrom(to_proto(x - x.mean(axis=0) if MISCHIEF == "mix-rows" else x))
     return response.SerializeToString()
 

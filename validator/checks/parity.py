@@ -9,6 +9,7 @@ from validator.core.compare import Mismatch
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Source
+from validator.core.tensors import Tensors
 from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.trial import Call, Trial
@@ -112,12 +113,13 @@ def reference(facts: Facts) -> Iterator[Finding]:
 
 
 def _against_reference(facts: Facts, trial: Trial) -> Finding:
-    skip = uncomparable(facts, trial)
-    if skip >= set(trial.signature.outputs):
-        return _not_compared(trial, skip)
     answers = {
         exchange: facts.references[exchange] for exchange in trial.answered if exchange in facts.references
     }
+    steady = {name for answer in answers.values() for name in answer.steady}
+    skip = uncomparable(facts, trial) - steady
+    if skip >= set(trial.signature.outputs):
+        return _not_compared(trial, skip)
     if not answers:
         return skipped(trial.subject, "Not compared with TensorFlow in Python: the model was not run there")
     if all(answer.outputs is None for answer in answers.values()):
@@ -128,6 +130,7 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
     for exchange, answer in answers.items():
         if answer.outputs is not None:
             wrong += differences(facts, trial, exchange.first.reply.outputs, answer.outputs, skip)
+            wrong += _in_repeats(facts, trial, {name: answer.outputs[name] for name in answer.steady})
     if wrong and all(mismatch.output in trial.signature.needs.stateful_outputs for mismatch in wrong):
         return problem(
             Status.WARN,
@@ -142,6 +145,12 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
     if wrong:
         return _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
     return _agreement(trial, "The server agrees with TensorFlow in Python", skip)
+
+
+def _in_repeats(facts: Facts, trial: Trial, expected: Tensors) -> list[Mismatch]:
+    """For outputs that change only on the server, whose first answer may be right."""
+    repeats = (call.reply.outputs for call in trial.repeats if call.reply.ok)
+    return [mismatch for outputs in repeats for mismatch in differences(facts, trial, outputs, expected)]
 
 
 def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:

@@ -34,6 +34,21 @@ def _repeats(trial: Trial) -> Iterator[tuple[Call, Call, set[str]]]:
             yield exchange.rest, exchange.first, stateful
 
 
+def unexplained_changes(trial: Trial) -> set[str]:
+    """The float outputs that were not identical in every repeat, with no known random op or state."""
+    needs = trial.signature.needs
+    if trial.chosen is None or needs.writes:
+        return set()
+    answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
+    return {
+        name
+        for name, value in trial.chosen.first.reply.outputs.items()
+        if is_inexact(dtype_of(value))
+        and name not in needs.random_outputs
+        and not all(np.array_equal(answer.get(name, ()), value) for answer in answers)
+    }
+
+
 def random_outputs(trial: Trial) -> set[str]:
     """Those with a random op behind them, unless repeats show that it is off, as dropout in a branch is."""
     names = set(trial.signature.needs.random_outputs)

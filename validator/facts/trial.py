@@ -87,6 +87,7 @@ class ReferenceAnswer:
     outputs: Tensors | None = None
     refusal: str | None = None
     unavailable: str | None = None  # why it could not run
+    steady: frozenset[str] = frozenset()  # outputs that changed on the server, and not in a repeat here
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from validator.core.deadline import Deadline
 from validator.core.once import holding
 from validator.core.options import Options
-from validator.facts.changes import random_outputs
+from validator.facts.changes import random_outputs, unexplained_changes
 from validator.facts.trial import Exchange, ReferenceAnswer, Trial
 from validator.inputs.request import Origin
 from validator.pipeline.models import touches_other_files
@@ -97,6 +100,9 @@ class ReferenceRunner(ExitStack):
         for exchange in exchanges:
             seconds = _TIMEOUT + 10 * exchange.first.reply.seconds
             answers[exchange] = reference.collect(self._submitted[exchange], seconds, self._deadline)
+            if exchange is trial.chosen and (changed := unexplained_changes(trial)):
+                again = reference.collect(reference.submit(exchange.request), seconds, self._deadline)
+                answers[exchange] = _with_steady(answers[exchange], again, changed)
         if reference.has_ended and reference.models_loaded > 1:  # an earlier model may be why
             self._running = {}
             return self._ask(trial, exchanges)
@@ -117,6 +123,15 @@ class ReferenceRunner(ExitStack):
             self._submitted.clear()
             self._running = {model.path: self._shared.with_model(model)}
         return self._running[model.path]
+
+
+def _with_steady(first: ReferenceAnswer, again: ReferenceAnswer, names: set[str]) -> ReferenceAnswer:
+    """A repeat in Python tells a model that is random from a server that answers wrongly."""
+    if first.outputs is None or again.outputs is None:
+        return first
+    shared = names & first.outputs.keys() & again.outputs.keys()
+    steady = (name for name in shared if np.array_equal(first.outputs[name], again.outputs[name]))
+    return replace(first, steady=frozenset(steady))
 
 
 def _worth_asking(trial: Trial) -> list[Exchange]:
