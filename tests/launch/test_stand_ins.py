@@ -3,12 +3,14 @@
 import importlib.util
 import json
 import re
+import shutil
 import subprocess
 from functools import reduce
 from pathlib import Path
 
 import pytest
 
+from tests.support.engines import need
 from validator.core.gpus import gpu_model
 from validator.launch.simulated_gpu import stand_ins
 from validator.serving.gpu_log import GpuLog
@@ -20,6 +22,7 @@ CUDA_12 = ("libcudart.so.12", "libcudnn.so.9")
 
 
 def output_of(*command, **options):
+    need(shutil.which(command[0]), f"{command[0]} is not installed")
     return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
 
 
