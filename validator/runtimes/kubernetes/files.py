@@ -63,11 +63,15 @@ class PodFiles(TreeFiles):
         return detail if kind == "l" else FileInfo(path, False, int(detail))
 
     def _stream(self, file: FileInfo) -> Iterator[bytes]:
-        with self._pod.execute(self._container, "sh", "-c", 'cat "$0"', file.path) as pipe:
+        # The end of a long output can be lost if the command exits first, so it waits for the end of input.
+        script = 'cat "$0" && cat >/dev/null' if file.size > CHUNK else 'cat "$0"'
+        with self._pod.execute(self._container, "sh", "-c", script, file.path) as pipe:
             chunk, count = bytearray(), 0
             while data := pipe.receive(self._deadline):
                 chunk += data
                 count += len(data)
+                if count >= file.size:
+                    pipe.end_input()
                 if len(chunk) >= CHUNK:
                     yield bytes(chunk)
                     chunk.clear()
