@@ -90,7 +90,7 @@ def log(data: bytes, _: Path) -> None:
 
 
 def binary(data: bytes, _: Path) -> None:
-    elf.linkage(elf.Rereader(iter([data[:100], data[100:]]) for _ in itertools.count()))
+    elf.linkage(elf.StreamedFile(iter([data[:100], data[100:]]) for _ in itertools.count()))
 
 
 def text(data: bytes, _: Path) -> None:
