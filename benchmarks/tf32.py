@@ -20,6 +20,7 @@ from validator.core.tensors import Tensor
 
 REQUESTS = 30
 ROWS = 8
+TF32 = Tolerance(precisions={"y": "tf32"})
 RANDOM = np.random.default_rng(0)
 
 Model = Callable[[str, bool, Tensor], Tensor]
@@ -72,7 +73,7 @@ def pairs(model: Model, request: Tensor) -> Iterator[tuple[str, Tensor, Tensor]]
 
 
 def share_of_tolerance(got: Tensor, expected: Tensor) -> float:
-    rtol, atol = Tolerance(precision="tf32").limits("float32", expected)
+    rtol, atol = TF32.limits("y", expected)
     return float((np.abs(got - expected) / (atol + rtol * np.abs(expected))).max())
 
 
@@ -80,7 +81,7 @@ def measure(name: str, model: Model, requests: list[Tensor]) -> None:
     for results in zip(*(pairs(model, request) for request in requests), strict=True):
         refused = [
             sum(bool(compare({"y": got}, {"y": expected}, tolerance)) for _, got, expected in results)
-            for tolerance in (Tolerance(), Tolerance(precision="tf32"))
+            for tolerance in (Tolerance(), TF32)
         ]
         worst = max(share_of_tolerance(got, expected) for _, got, expected in results)
         print(f"| {name} | {results[0][0]} | {refused[0]} | {refused[1]} | {worst:.2f} |", flush=True)

@@ -60,6 +60,26 @@ def test_rounding_is_no_difference(sound):
     assert report.exit_code == 0 and "in 3 rows" in finding(report, "parity.expected").summary
 
 
+def test_very_small_values_that_differ_are_no_pass(sound):
+    pair = y(1e-9, 2e-9), y(5e-9, 7e-9)
+    warning = finding(report_of(answered(sound, pair)), "parity.expected")
+    assert warning.status == "warn" and "--atol 7e-12" in warning.fix
+    assert report_of(answered(sound, pair, atol=7e-12)).exit_code == 1
+    assert finding(report_of(answered(sound, pair, atol=1e-5)), "parity.expected").status == "pass"
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(y(1e-9, 2e-9), y(1.0001e-9, 2e-9))],
+        [(y(1e-9), y(0))],
+        [(y(1e-9), y(5e-9)), (y(0.9), y(0.9))],  # a probability that is nearly zero for one request
+    ],
+)
+def test_rounding_in_very_small_values_is_no_difference(sound, pairs):
+    assert finding(report_of(answered(sound, *pairs)), "parity.expected").status == "pass"
+
+
 def test_the_rows_that_differ_are_counted_and_the_worst_is_shown(sound):
     pairs = (y(1, 2, 3), y(1.1, 2, 3)), (y(4), y(4)), (y(5, 6), y(5.1, 6.5))
     report = report_of(answered(sound, *pairs))

@@ -3,8 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from validator.core import protos
-from validator.core.compare import Tolerance, coarsest_float, compare
+from validator.core.compare import Tolerance, compare
 
 F32 = np.float32
 
@@ -47,8 +46,9 @@ def test_a_mismatch_names_the_worst_element_and_tolerances_that_do_pass():
 
 def test_a_model_that_computes_in_half_precision_is_judged_so():
     got, expected = {"y": F32([1.01])}, {"y": F32([1])}
-    assert not compare(got, expected, Tolerance(precision="float16"))
-    assert compare(got, expected, Tolerance(0, 0, precision="float16"))
+    assert not compare(got, expected, Tolerance(precisions={"y": "float16"}))
+    assert compare(got, expected, Tolerance(precisions={"another": "float16"}))
+    assert compare(got, expected, Tolerance(0, 0, precisions={"y": "float16"}))
 
 
 def test_padding_is_told_from_a_changed_answer():
@@ -57,9 +57,39 @@ def test_padding_is_told_from_a_changed_answer():
     assert not compare({"y": F32([[1, 3, 0]])}, alone, Tolerance())[0].padded
 
 
-def test_a_final_cast_to_float64_adds_no_precision():
-    meta = protos.message("tensorflow.core.protobuf.meta_graph_pb2", "MetaGraphDef")()
-    assert coarsest_float(meta) == "float64"
-    cast = meta.graph_def.node.add(op="Cast")
-    cast.attr["SrcT"].type, cast.attr["DstT"].type = 1, 2
-    assert coarsest_float(meta) == "float32"
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(F32).min])
+@pytest.mark.parametrize("unmasked", [1, 3, 400])
+def test_masked_scores_hide_no_wrong_one(mask, unmasked):
+    scores = np.random.default_rng(0).uniform(1, 5, (2, 1000))
+    masks = np.where(np.arange(1000) < unmasked, 0, mask)
+    expected = {"y": F32(scores + masks)}
+    assert compare({"y": F32(scores * 1.01 + masks)}, expected, Tolerance())
+    assert not compare({"y": F32(scores * 1.0001 + masks)}, expected, Tolerance())
+
+
+def test_a_price_hides_no_wrong_probability():
+    expected = {"y": F32([[250_000, 310_000, 0.3]])}
+    assert compare({"y": F32([[250_000, 310_000, 0.9]])}, expected, Tolerance())
+    assert not compare({"y": F32([[250_010, 310_000, 0.3001]])}, expected, Tolerance())
+
+
+def test_the_corners_of_boxes_hide_no_wrong_score():
+    boxes = np.random.default_rng(0).random((1, 20, 5)) * [640, 640, 640, 640, 1]
+    expected = {"y": F32(boxes)}
+    assert compare({"y": F32(boxes + np.array([0, 0, 0, 0, 0.05]))}, expected, Tolerance())
+    assert not compare({"y": F32(boxes + np.array([0.1, 0.1, 0.1, 0.1, 0.0005]))}, expected, Tolerance())
+
+
+@pytest.mark.parametrize("size", [1, 100, 1e4, 1e8])
+@pytest.mark.parametrize("shape", [(5000,), (1, 1000), (8, 1000), (500, 10)])
+def test_small_values_among_large_ones_may_carry_their_error(size, shape):
+    random = np.random.default_rng(0)
+    for _ in range(10):
+        expected = random.normal(0, size, shape)
+        got = expected + random.uniform(-1e-4, 1e-4, shape) * size
+        assert not compare({"y": F32(got)}, {"y": F32(expected)}, Tolerance())
+
+
+def test_copies_of_a_row_do_not_make_a_small_column():
+    expected = np.tile(F32([500, -300, 0.1]), (8, 1))
+    assert not compare({"y": expected + F32(0.05)}, {"y": expected}, Tolerance())

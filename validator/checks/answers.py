@@ -34,14 +34,17 @@ def differences(
     if not any(mismatch.inexact for mismatch in found):
         return found
     # Only now is it worth a walk over the graph, to see how precisely the model computes.
-    return compare(got, expected, replace(tolerance, precision=_precision(facts, trial)), skip)
+    return compare(got, expected, replace(tolerance, precisions=_precisions(facts, trial)), skip)
 
 
-def _precision(facts: Facts, trial: Trial) -> str:
-    """The coarsest arithmetic that the server uses for this signature."""
+def _precisions(facts: Facts, trial: Trial) -> dict[str, str]:
+    """The coarsest arithmetic that the server uses for each output."""
+    of_server = "tf32" if may_use_tf32(facts, trial) else "float64"
     if facts.command_line and facts.command_line.text("mixed_precision") == "bfloat16":
-        return "bfloat16"
-    return coarser(trial.precision, "tf32") if may_use_tf32(facts, trial) else trial.precision
+        of_server = "bfloat16"
+    return {
+        name: coarser(of_server, trial.precisions.get(name, of_server)) for name in trial.signature.outputs
+    }
 
 
 def may_use_tf32(facts: Facts, trial: Trial) -> bool:
@@ -50,7 +53,7 @@ def may_use_tf32(facts: Facts, trial: Trial) -> bool:
     if not has_gpu or facts.env.get("NVIDIA_TF32_OVERRIDE") == "0":
         return False
     signature = trial.signature
-    dtypes = {spec.dtype for spec in signature.outputs.values()} | {trial.precision}
+    dtypes = {spec.dtype for spec in signature.outputs.values()} | {*trial.precisions.values()}
     may_multiply = not trial.model.has_graph or any(map(_MATRIX_OPS.search, signature.needs.ops))
     return bool(dtypes & {"float32", "complex64"}) and may_multiply
 

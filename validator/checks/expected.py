@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from validator.checks.answers import differences, uncomparable
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import Mismatch
 from validator.core.findings import Basis, Finding, Status
-from validator.core.tensors import Tensors
+from validator.core.tensors import Tensors, dtype_of, is_inexact
 from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.trial import Trial
 from validator.inputs.request import Expectation
 
 _MOST_OUTPUTS_SHOWN = 3
+_SMALL = 1e-3  # below it, the least --atol of float32 is over 1% of a value
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def expected(facts: Facts) -> Iterator[Finding]:
         if trial and any(result.mismatches for result in results):
             yield _failure(facts, trial, results)
         elif trial and len(results) == len(expectations):
-            yield _agreement(trial, results)
+            yield _small_difference(facts, trial, expectations) or _agreement(trial, results)
         else:
             missing = f"{len(expectations) - len(results):,} of {len(expectations):,}"
             yield skipped(subject, f"Not compared: {missing} requests got no answer", "probe.answer")
@@ -79,6 +82,39 @@ def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
     if others:
         summary += f"; the file has no expected values for {listing(others)}"
     return replace(passed(trial.subject, summary, Basis.LIVE), partial=bool(others))
+
+
+def _small_difference(facts: Facts, trial: Trial, expectations: Sequence[Expectation]) -> Finding | None:
+    """The default --atol would let almost any answer pass for an output whose values are all very small."""
+    if facts.options.atol is not None:
+        return None
+    largest = _largest_floats(expectations)
+    for name in (name for name in largest if 0 < largest[name] < _SMALL):
+        atol = largest[name] * _SMALL
+        stricter = replace(facts, options=replace(facts.options, atol=atol))
+        results = _results(stricter, trial, expectations)
+        found = (each.text for result in results for each in result.mismatches if each.output == name)
+        if example := next(found, None):
+            return problem(
+                Status.WARN,
+                trial.subject,
+                f"The answers differ from the expected ones in {name}, by less than the default --atol",
+                Basis.LIVE,
+                cause=f"No expected value of {name} is larger than {largest[name]:.2g}, "
+                "so the difference may be rounding or a wrong answer.",
+                fix=f"If values this small matter, pass --atol {atol:.2g}. If not, pass a larger --atol.",
+                evidence=[example],
+            )
+    return None
+
+
+def _largest_floats(expectations: Sequence[Expectation]) -> dict[str, float]:
+    largest: dict[str, float] = {}
+    for name, value in (item for each in expectations for item in each.outputs.items()):
+        if is_inexact(dtype_of(value)):
+            size = np.abs(value[np.isfinite(value)]).max(initial=0)
+            largest[name] = max(largest.get(name, 0), float(size))
+    return largest
 
 
 def _failure(facts: Facts, trial: Trial, results: Sequence[_Result]) -> Finding:

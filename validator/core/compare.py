@@ -1,14 +1,12 @@
 """Whether two answers are the same, within what arithmetic in another order can change."""
 
-import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from validator.core import protos
-from validator.core.tensors import Tensor, Tensors, dtype_name, dtype_of, is_inexact
+from validator.core.tensors import Tensor, Tensors, dtype_of, is_inexact
 from validator.core.text import shorten
 
 # dtype -> (relative tolerance, least absolute tolerance), from finest to coarsest.
@@ -20,22 +18,51 @@ _TOLERANCES = {
     "bfloat16": (8e-2, 1e-2),
 }
 _PARTS = {"complex64": "float32", "complex128": "float64"}
+_LEAST_MASK = 1000  # models hide a score behind a value such as -1e4 or -1e9
+_MASK_GAP = 100  # times the next smaller value
+_COLUMN_GAP = 30  # times the largest value of a column
+_COLUMN_VALUES = 4  # fewer may all be small by chance
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """None takes the default for the output's dtype, or for `precision` if that is coarser."""
+    """None takes the default for the output's dtype, or for its entry in `precisions` if that is coarser."""
 
     rtol: float | None = None
     atol: float | None = None
-    precision: str = "float64"
+    precisions: Mapping[str, str] = field(default_factory=dict)
 
-    def limits(self, dtype: str, expected: Tensor) -> tuple[float, float]:
-        rtol, floor = _TOLERANCES[coarser(_PARTS.get(dtype, dtype), self.precision)]
+    def limits(self, name: str, expected: Tensor) -> tuple[float, float | Tensor]:
+        """`rtol`, and `atol` for each column."""
+        dtype = dtype_of(expected)
+        rtol, floor = _TOLERANCES[coarser(_PARTS.get(dtype, dtype), self.precisions.get(name, "float64"))]
         # An element near zero is often the difference of large ones, and carries their error.
-        sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-        atol = max(floor, rtol * float(np.median(sizes)) if sizes.size else 0)
-        return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+        atol = np.maximum(floor, rtol * _typical_size(expected)) if self.atol is None else self.atol
+        return rtol if self.rtol is None else self.rtol, atol
+
+
+def _typical_size(values: Tensor) -> float | Tensor:
+    """The median magnitude. Values in a larger unit must not hide a wrong score beside them."""
+    sizes = np.nan_to_num(np.abs(_widened(values)), nan=0, posinf=0)
+    unmasked = _without_masks(np.sort(sizes[sizes > 0]))
+    typical = float(np.median(unmasked)) if unmasked.size else 0
+    if sizes.ndim < 2 or typical <= _COLUMN_GAP:
+        return typical
+    columns = np.sort(sizes.reshape(-1, sizes.shape[-1]), axis=0)
+    varied = np.count_nonzero(np.diff(columns, axis=0, prepend=0), axis=0) >= _COLUMN_VALUES
+    in_smaller_unit = varied & (columns[-1] * _COLUMN_GAP < typical)
+    return np.where(in_smaller_unit, np.maximum(columns[-1], typical / _MASK_GAP), typical)
+
+
+def _without_masks(ascending: Tensor) -> Tensor:
+    """Up to the first leap to large values."""
+    below, above = ascending[:-1], ascending[1:]
+    leaps = np.flatnonzero((above >= _LEAST_MASK) & (above / _MASK_GAP > below))
+    return ascending[: leaps[0] + 1] if leaps.size else ascending
+
+
+def _widened(values: Tensor) -> Tensor:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
 @dataclass(frozen=True)
@@ -67,16 +94,6 @@ def are_identical(left: Tensors, right: Tensors) -> bool:
     return left.keys() == right.keys() and all(
         left[name] is right[name] or np.array_equal(left[name], right[name]) for name in left
     )
-
-
-def coarsest_float(meta_graph: protos.Message) -> str:
-    """The least precise float that the model computes in: its outputs are no finer, whatever their dtype."""
-    graph = meta_graph.graph_def
-    nodes = itertools.chain(graph.node, *(function.node_def for function in graph.library.function))
-    casts = [node.attr for node in nodes if node.op == "Cast"]
-    used = {dtype_name(attr["DstT"].type) for attr in casts if "DstT" in attr}
-    used |= {dtype_name(attr["SrcT"].type) for attr in casts if "SrcT" in attr} & {"float32"}
-    return coarser("float64", *(used & _TOLERANCES.keys()))
 
 
 def coarser(*precisions: str) -> str:
@@ -121,13 +138,12 @@ def _compare(name: str, got: Tensor | None, expected: Tensor, tolerance: Toleran
 def _compare_numbers(name: str, got: Tensor, expected: Tensor, tolerance: Tolerance) -> Mismatch | None:
     if np.array_equal(got, expected):
         return None
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
-        left, right = got.astype(wide).ravel(), expected.astype(wide).ravel()
-        rtol, atol = tolerance.limits(dtype_of(expected), right)
-        wrong = ~np.isclose(left, right, rtol, atol, equal_nan=True)
+        left, right = _widened(got), _widened(expected)
+        wrong = ~np.isclose(left, right, *tolerance.limits(name, expected), equal_nan=True).ravel()
         if not wrong.any():
             return None
+        left, right = left.ravel(), right.ravel()
         distance = np.where(wrong, np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf), 0)
         relative = np.nan_to_num(distance[wrong] / np.abs(right[wrong]), nan=np.inf, posinf=np.inf).max()
     worst = int(distance.argmax())

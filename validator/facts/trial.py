@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from validator.core.compare import coarsest_float, has_nan
+from validator.core.compare import has_nan
 from validator.core.findings import Subject, Word
 from validator.core.tensors import Tensors, dtype_of
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.inputs.first_axis import Axis
 from validator.inputs.request import Origin, Request
 from validator.savedmodel.model import SavedModel, Signature
+from validator.savedmodel.precision import output_precisions
 from validator.serving.configs import Batching
 from validator.serving.reply import Address, Reply
 
@@ -152,9 +153,9 @@ class Trial:
     finished: bool = False
 
     @cached_property
-    def precision(self) -> str:
-        """Takes a walk over the whole graph."""
-        return coarsest_float(self.model.meta_graph)
+    def precisions(self) -> Mapping[str, str]:
+        """By output. Takes a walk over the graph."""
+        return output_precisions(self.model, self.signature)
 
     @cached_property
     def answered(self) -> tuple[Exchange, ...]:

@@ -201,7 +201,7 @@ class Prober:
     def _differences(self, got: Tensors, expected: Tensors) -> list[Mismatch]:
         """For deciding what to send next. The checks allow for the user's tolerances, and a GPU's."""
         found = compare(got, expected, Tolerance())
-        return found and compare(got, expected, Tolerance(precision=self.trial.precision))
+        return found and compare(got, expected, Tolerance(precisions=self.trial.precisions))
 
     def _repeat(self, chosen: Exchange) -> None:
         least = max(self._sampling.at_least, self._repeats_needed(chosen))

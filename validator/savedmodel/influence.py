@@ -55,6 +55,12 @@ def outputs_from_inputs(model: SavedModel, signature: Signature) -> set[str]:
     return set(influence.outputs(_tensors(signature), signature.nodes, fed))
 
 
+def outputs_from_nodes(model: SavedModel, signature: Signature, is_source: _IsSource) -> set[str]:
+    """The outputs that depend on the values that such nodes give. Takes a walk over the graph."""
+    influence = Influence(model.graph, is_source, _SHAPE_ONLY)
+    return set(influence.outputs(_tensors(signature), signature.nodes))
+
+
 def _tensors(signature: Signature) -> dict[str, str]:
     return {name: spec.tensor for name, spec in signature.outputs.items()}
 

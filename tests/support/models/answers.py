@@ -313,3 +313,34 @@ def tf1_nan_in_one_part(path):
 def nan_scores(path):
     kernel = tf.Variable(tf.fill([3, 4], np.nan), name="kernel")
     save(path, lambda x: x @ kernel, [kernel], x=ROWS)
+
+
+def precisions(path):
+    """Each output is named after the coarsest type that it is computed in."""
+    w = _matrix(3, 4)
+    stored = tf.Variable(tf.cast(w, tf.float16))
+
+    def in_type(x, dtype):
+        return tf.cast(tf.cast(x, dtype) @ tf.cast(w, dtype), tf.float32)
+
+    def mixed(x):
+        return {
+            "float32": x @ w,
+            "float16": in_type(x, tf.float16),
+            "bfloat16": in_type(x, tf.bfloat16) + in_type(x, tf.float16),
+        }
+
+    cases = {
+        "serving_default": lambda x: {"float32": x @ w},
+        "mixed": mixed,
+        "stored_in_half": lambda x: {"float32": x @ tf.cast(tf.reshape(stored, [3, 4]), tf.float32)},
+        "given_in_half": (
+            lambda x: {"float16": tf.cast(x @ stored, tf.float32)},
+            {"x": tf.TensorSpec([None, 3], tf.float16)},
+        ),
+        "widened": (
+            lambda x, y: {"float32": tf.cast(x @ w, tf.float64), "float64": y * y},
+            {"x": ROWS, "y": tf.TensorSpec([None], tf.float64)},
+        ),
+    }
+    _save_cases(path, cases, [w, stored])
