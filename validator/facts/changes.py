@@ -9,6 +9,7 @@ from validator.core.tensors import Tensor, dtype_of, is_inexact
 from validator.facts.trial import Call, Trial
 
 PROOF_OF_STEADY = 10  # identical repeats, for an output with a random op behind it
+_LAST_BITS = 8  # times the gap between neighbouring floats
 
 
 def changed_outputs(trial: Trial, differ: Differ) -> dict[str, Mismatch]:
@@ -37,36 +38,33 @@ def _repeats(trial: Trial) -> Iterator[tuple[Call, Call, set[str]]]:
 def unexplained_changes(trial: Trial) -> set[str]:
     """The float outputs that were not identical in every repeat, with no known random op or state."""
     needs = trial.signature.needs
-    if trial.chosen is None or needs.writes:
+    if needs.writes:
         return set()
-    answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
-    return {
-        name
-        for name, value in trial.chosen.first.reply.outputs.items()
-        if is_inexact(dtype_of(value))
-        and name not in needs.random_outputs
-        and not all(np.array_equal(answer.get(name, ()), value) for answer in answers)
-    }
+    changed = {name for name, is_steady in _floats_are_steady(trial).items() if not is_steady}
+    return changed - needs.random_outputs.keys()
 
 
 def random_outputs(trial: Trial) -> set[str]:
     """Those with a random op behind them, unless repeats show that it is off, as dropout in a branch is."""
     names = set(trial.signature.needs.random_outputs)
-    answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
-    if trial.chosen is None or len(answers) < PROOF_OF_STEADY:
+    if not names or sum(call.reply.ok for call in trial.repeats) < PROOF_OF_STEADY:
         return names
-    first = trial.chosen.first.reply.outputs
-    steady = {
-        name
-        for name in names & first.keys()
-        if is_inexact(dtype_of(first[name]))
-        and all(np.array_equal(answer.get(name, ()), first[name]) for answer in answers)
+    return names - {name for name, is_steady in _floats_are_steady(trial).items() if is_steady}
+
+
+def _floats_are_steady(trial: Trial) -> dict[str, bool]:
+    """For each float output, whether it was identical in every repeat."""
+    first = trial.chosen.first.reply.outputs if trial.chosen else {}
+    answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
+    return {
+        name: all(np.array_equal(answer.get(name, ()), value) for answer in answers)
+        for name, value in first.items()
+        if is_inexact(dtype_of(value))
     }
-    return names - steady
 
 
 def constant_floats(trial: Trial) -> list[str]:
-    """The float outputs that held the very same numbers for different requests."""
+    """The float outputs that held the same numbers for different requests."""
     calls = trial.different_requests()
     if len(calls) < 2:
         return []
@@ -81,6 +79,14 @@ def constant_floats(trial: Trial) -> list[str]:
 
 
 def _same_numbers(one: Tensor, other: Tensor) -> bool:
-    if one.shape == other.shape:
-        return bool(np.array_equal(one, other))
-    return bool(np.array_equal(np.unique(one), np.unique(other)))
+    """Up to the last bits, which on some processors depend on the number of rows."""
+    rtol = _LAST_BITS * float(np.finfo(np.result_type(one.dtype, np.float32)).eps)
+    if one.shape != other.shape:
+        one, other = _distinct(one, rtol), _distinct(other, rtol)
+    return one.shape == other.shape and bool(np.allclose(one, other, rtol, atol=0))
+
+
+def _distinct(values: Tensor, rtol: float) -> Tensor:
+    ascending = np.unique(values)
+    repeated = np.isclose(ascending[1:], ascending[:-1], rtol, atol=0)
+    return np.delete(ascending, np.flatnonzero(repeated))
