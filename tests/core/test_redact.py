@@ -117,3 +117,23 @@ def test_only_variables_that_the_server_is_known_to_read_are_shown():
     shown = {"XLA_FLAGS": "--a", "CUDA_VISIBLE_DEVICES": "0", "MODEL_NAME": "m", "MY_PORT": "9000"}
     hidden = {"STAGE": "prod", "TF_VAR_db": "x", "TF_CONFIG": "s3://me:hunter2@host", "MY_TOKEN": "abc123"}
     assert hidden_variables(shown | hidden, ["--port=9000", "--tag=abc123"]) == hidden
+
+
+@pytest.mark.parametrize("name", ["TF_SLACK_WEBHOOK", "TF_CONFIG", "LD_SDK", "NVIDIA_LICENSE", "GRPC_BEARER"])
+def test_a_prefix_alone_does_not_make_a_variable_known(name):
+    known = {"TF_CPP_MIN_LOG_LEVEL": "1", "LD_PRELOAD": "a.so", "NVIDIA_VISIBLE_DEVICES": "all"}
+    assert hidden_variables({name: "hunter2", **known}, []) == {name: "hunter2"}
+
+
+def test_a_setting_about_a_secret_does_not_mask_common_words():
+    text = "the server has ranker on 8501"
+    assert masked(text, {"AUTH_MODE": "server", "AUTH_PORT": "8501", "SECRET_NAME": "ranker"}) == text
+
+
+@pytest.mark.parametrize(
+    "script", ['curl -H "Authorization: Bearer {}" host', "curl -fsS -u admin:{} -o m.tgz host"]
+)
+def test_credentials_in_a_start_script(script):
+    assert masked(script.format("hunter2"), {}) == script.format("***")
+    for text in (script.format("${TOKEN}"), "docker run --user 1000:1000 image"):
+        assert masked(text, {}) == text

@@ -10,16 +10,22 @@ MASK = "***"
 
 Pair = tuple[str, str]  # a name and its value
 
-# What TensorFlow, CUDA, their libraries and the stock entrypoint read. Terraform uses TF_ too.
+# What TensorFlow, CUDA, their libraries and the stock entrypoint read.
+# Teams name their own variables TF_*, GRPC_*, LD_* and NVIDIA_* too.
 _KNOWN_VARIABLE = re.compile(
-    r"TF_(?!VAR_|TOKEN_|CLI_|CLOUD_)\w+|(XLA|TENSORFLOW|JAX|PJRT|GRPC|OMP|KMP|MKL|DNNL|ONEDNN|MALLOC|LD|LC)_\w+"
-    r"|(CUDA|CUDNN|CUBLAS|NCCL|NVIDIA|NV)(_\w+)?|MODEL_NAME|MODEL_BASE_PATH|NO_GCE_CHECK|PATH|LANG|TZ|TMPDIR"
+    r"TF_(CPP|XLA|NUM|ENABLE|DISABLE|USE|FORCE|GPU|CUDA|CUDNN|CUBLAS|DETERMINISTIC|AUTOTUNE|TRT|MLIR|DUMP)_\w+"
+    r"|(XLA|JAX|PJRT|OMP|KMP|MKL|DNNL|ONEDNN|MALLOC|LC|CUDA|CUDNN|CUBLAS|NCCL)_\w+|LD_(LIBRARY_PATH|PRELOAD)"
+    r"|TENSORFLOW_IN\w+_OP_PARALLELISM|GRPC_(VERBOSITY|TRACE)|NVIDIA_(VISIBLE|DRIVER|REQUIRE|TF32)_\w+"
+    r"|MODEL_NAME|MODEL_BASE_PATH|NO_GCE_CHECK|PATH|LANG|TZ|TMPDIR"
 )
 _SECRET_WORD = re.compile(
     r"\w*(?:token|secret|pass|password|passwd|passphrase|apikey|accesskey|privatekey)\d*"
     r"|(?:secrets|pwd|key|auth|authorization|credentials?|creds|cookie|pat|sas|sig)\d*"
 )
-_POINTS_AT_ONE = frozenset({"file", "path", "dir", "sock"})  # the last word of a name
+# The last word of a name that says where a secret is, or how it is used.
+_ABOUT_ONE = frozenset(
+    {"file", "path", "dir", "sock", "name", "mode", "type", "host", "port", "prefix", "ttl"}
+)
 _TRIVIAL = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"})
 _SHORTEST = 4  # a shorter value is masked only after its name
 _DISTINCTIVE = 8  # a shorter value is masked only as a whole word
@@ -32,6 +38,10 @@ _URL_PASSWORD = re.compile(
     rf"""((?:://[^\s/:]{{0,200}}|(?:^|=["']?)[\w.%-]{{1,200}}(?=:\S{{1,500}}@)):){_PASSWORD}"""
 )
 _URL_TOKEN = re.compile(r"(://)([\w-]{20,500})(?=@(?!sha256:))")
+# As a start script hands them to curl. A variable's name is no secret.
+_CREDENTIALS = re.compile(
+    r"""(Authorization: \w+ |\bcurl\b.{0,200}? (?:-u|--user) ["']?[\w.@-]+:)(?!\$)[^\s"'`]+""", re.IGNORECASE
+)
 
 
 def hidden_variables(env: Mapping[str, str], flags: Sequence[str]) -> dict[str, str]:
@@ -64,7 +74,7 @@ def possible_secrets(env: Mapping[str, str], flags: Sequence[str] = ()) -> list[
 
 def _looks_secret(name: str, value: str) -> bool:
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    if not words or name == "PWD" or words[-1] in _POINTS_AT_ONE or value.strip().lower() in _TRIVIAL:
+    if not words or name == "PWD" or words[-1] in _ABOUT_ONE or value.strip().lower() in _TRIVIAL:
         return False
     if words[-1] == "credentials" and re.fullmatch(r"/[\w./-]+", value):  # GOOGLE_APPLICATION_CREDENTIALS
         return False
@@ -122,7 +132,9 @@ class Masker:
         for key, value in self._short:
             text = re.sub(rf"({re.escape(key)}[= ]['\"]?){re.escape(value)}(?!\w)", rf"\1{MASK}", text)
         text = _IN_TEXT.sub(lambda m: m[1] + m[2] + MASK if _looks_secret(m[1], m[3]) else m[0], text)
-        return _URL_TOKEN.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+        for pattern in (_URL_PASSWORD, _URL_TOKEN, _CREDENTIALS):
+            text = pattern.sub(rf"\1{MASK}", text)
+        return text
 
 
 def _mask_beginnings(text: str, secret: str) -> str:
