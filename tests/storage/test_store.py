@@ -123,3 +123,15 @@ def test_a_damaged_archive_is_one_message(option):
     outcome = cli(*(["--model", model_path("affine")] if option == "--baseline" else []), option, "m.tar.gz")
     assert (outcome.code, outcome.stdout, len(outcome.stderr.splitlines())) == (2, "", 2)
     assert "m.tar.gz is damaged" in outcome.stderr
+
+
+def test_what_may_be_a_model_is_named_beside_a_single_one():
+    lay_out(f"a/1/{PB}", "b/1/model.onnx", "c.zip", "docs/index.md")
+    with Store(silent) as store:
+        assert "top: b and c.zip." in store.find([Path("top")]).separate[0].notes[0]
+
+
+def test_a_version_in_another_format_and_a_dead_link_are_broken_models():
+    lay_out(f"a/1/{PB}", f"b/1/{PB}", "c/1/model.keras", "logs/1/events")
+    Path("top/d").symlink_to("gone")
+    assert found("top") == ["top/a", "top/b", "top/c", "top/d"]

@@ -25,7 +25,7 @@ class Found:
 @dataclass(frozen=True)
 class Contents:
     models: tuple[Found, ...]
-    left_out: tuple[Path, ...] = ()  # of a folder of models, the folders and archives that were not taken
+    left_out: tuple[Path, ...] = ()  # the folders and archives beside them that were not taken
 
 
 def find_models(path: Path) -> Contents:
@@ -41,10 +41,11 @@ def find_models(path: Path) -> Contents:
         return Contents(tuple(map(Found, archives)), tuple(by_child)) if archives else itself
     if all(_is_misnamed_version(found.path, path) for found in models):
         return itself
-    if len(models) == 1:
-        return Contents((Found(models[0].path, path),))
     others = [child for child, found in by_child.items() if not found]
-    broken = [child for child in others if _holds_another_format(child)]
+    broken = [child for child in others if any(map(_holds_another_format, (child, *_version_folders(child))))]
+    broken += [entry for entry in visible_entries(path) if _is_dead_link(entry)]
+    if len(models) == 1:  # beside one model, these may be the checkpoints of its training
+        return Contents((Found(models[0].path, path),), (*broken, *archives))
     left_out = (*(child for child in others if child not in broken), *archives)
     return Contents(tuple(sorted((*models, *map(Found, broken)), key=lambda found: found.path)), left_out)
 
@@ -87,7 +88,7 @@ def _is_damaged_model(folder: Path) -> bool:
     """Whether it is laid out as a model, but for its graph, or cannot be looked into."""
     if not os.access(folder, os.R_OK | os.X_OK):
         return folder.name != "lost+found"
-    versions = [version for version in _versions(folder) if version.is_dir()]
+    versions = _version_folders(folder)
     if any(not _entries(version) for version in versions):
         return True
     return any(os.path.lexists(each / "variables") for each in (folder, *versions))
@@ -102,6 +103,10 @@ def _holds_another_format(folder: Path) -> bool:
         return True
 
 
+def _is_dead_link(path: Path) -> bool:
+    return not path.suffix and not os.path.exists(path)  # noqa: PTH110 (never raises)
+
+
 def _is_misnamed_version(model: Path, folder: Path) -> bool:
     """Such as `v1` or `1.0`: then the folder is meant as a base path, and the server would find nothing."""
     return model.parent == folder and has_graph(model) and bool(_LIKE_A_VERSION.fullmatch(model.name))
@@ -109,6 +114,10 @@ def _is_misnamed_version(model: Path, folder: Path) -> bool:
 
 def _versions(folder: Path) -> list[Path]:
     return [entry for entry in _entries(folder) if version_number(entry.name) is not None]
+
+
+def _version_folders(folder: Path) -> list[Path]:
+    return [version for version in _folders(folder) if version_number(version.name) is not None]
 
 
 def _folders(folder: Path) -> list[Path]:
