@@ -156,3 +156,11 @@ def test_only_sockets_that_listen_beyond_loopback_count():
        1: 00000000000000000000000001000000:1F94 00000000000000000000000000000000:0000 0A 00000000:00000000
     """
     assert listening_ports(table) == {8080, 8083}
+
+
+@pytest.mark.parametrize(("unreachable", "status"), [({}, "fail"), ({"/models": "a claim"}, "unverified")])
+def test_a_probe_of_a_version_that_production_may_have(unreachable, status):
+    health = HealthProbe(Role.READINESS, HttpGet(8501, "/v1/models/m/versions/7"), PLACE)
+    result = HealthResult(health, Outcome.FAILED, "HTTP 404", "Could not find version 7 of model m")
+    (finding,) = judged(checks.health, [result], unreachable=unreachable)
+    assert finding.status == status and "version" in finding.cause

@@ -136,3 +136,42 @@ def test_the_run_line_is_taken_back_as_options(image):
 def test_an_entrypoint_needs_an_image():
     with pytest.raises(UsageError, match="--entrypoint applies only to an image"):
         run("affine", entrypoint="sh")
+
+
+@pytest.mark.parametrize(
+    ("settings", "exit_code", "said"),
+    [
+        ("entrypoint: /scripts/start, volumes: ['store:/scripts']", 3, "the volume store"),
+        ("entrypoint: bash -uc 'echo $$BUCKET', environment: [BUCKET]", 3, "BUCKET, which has no value"),
+        ("entrypoint: touch /conf/a, volumes: ['.:/conf']", 3, "not marked rw"),
+        ("entrypoint: ./start, working_dir: /app", 3, "working directory /app"),
+        ("command: --model_config_file=a.config, working_dir: /app", 3, "working directory /app"),
+        ("entrypoint: touch /conf/a, volumes: ['.:/conf:ro']", 1, "Read-only"),
+        ("entrypoint: /start, volumes: ['store:/scripts']", 1, "/start"),
+    ],
+)
+def test_a_start_that_fails_for_what_only_production_has_is_unverified(image, settings, exit_code, said):
+    compose = write(f"services: {{s: {{image: '{image}', {settings}}}}}\nvolumes: {{store: }}")
+    report = run("affine", deployment=compose)
+    assert report.exit_code == exit_code and said in " ".join(map(words, report.checks))
+
+
+def test_a_script_that_wants_its_model_on_a_claim_gets_it_there(image):
+    script = f"test -d /opt/ml/model/1 && exec {SERVE} --model_name=m --model_base_path=$(echo /opt/ml/model)"
+    manifest = write(f"""
+kind: Pod
+spec:
+  volumes: [{{name: v, persistentVolumeClaim: {{claimName: store}}}}]
+  containers:
+    - name: server
+      image: {image}
+      command: [sh, -c, '{script}']
+      volumeMounts: [{{name: v, mountPath: /opt/ml}}]
+""")
+    assert_passes(run("affine", deployment=manifest))
+
+
+def test_a_command_that_the_fix_adds_keeps_the_cmd_of_the_image(derive):
+    image = derive('CMD ["--enable_batching=true"]')
+    report = run("jit", deployment=write(f"services:\n  s:\n    image: {image}\n"))
+    assert f"`command: [--enable_batching=true, {XLA}]`" in the_failure(report, "xla.enabled").fix

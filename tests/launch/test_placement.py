@@ -80,3 +80,53 @@ def test_a_model_beside_an_empty_base_path_is_found(configured, saved, folder, e
     saved(folder)
     workspace, _, deployment, _ = configured(Deployment())
     assert find_misplaced_model(workspace, "/models/model", deployment, None) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "is_sound"),
+    [
+        ("all/m/1", "/models/model", False),
+        ("all/m/1", "/models/model/latest", False),
+        ("all/m", "/models/model/1", False),
+        ("all/m/1", "/models/model/7", True),
+        ("all", "/config", True),
+        ("other", "/models/model", True),
+    ],
+)
+def test_our_mount_does_not_hide_a_wrong_one(configured, saved, tmp_path, source, target, is_sound):
+    saved("all/m/1", "other/1")
+    *_, config = configured(Deployment(tmp_path / "all/m", mounts=(Mount(tmp_path / source, target),)))
+    assert [error.check for error in config.errors] == ([] if is_sound else ["model.layout"])
+
+
+@pytest.mark.parametrize(
+    ("policies", "model", "fixes"),
+    [
+        ({"ranker": ""}, "ranker", []),
+        ({"rankr": ""}, "ranker", ['In the config, write base_path: "/models/ranker".']),
+        ({"ranker": THIRD}, "ranker/1", ["Add that version, or correct the config."]),
+    ],
+)
+def test_a_config_must_fit_the_mounted_model(configured, saved, listing, tmp_path, policies, model, fixes):
+    saved("all/ranker/1")
+    mounts = (Mount(tmp_path / "all", "/models"),)
+    *_, config = configured(Deployment(tmp_path / "all" / model, flags=listing(**policies), mounts=mounts))
+    assert [each.error.fix for each in config.errors] == fixes
+
+
+@pytest.mark.parametrize(
+    ("flag", "is_sound"),
+    [
+        ("--model_name=${MODEL_NAME}", False),
+        ('--model_name="m"', False),
+        ("--model_name=m --enable_batching", False),
+        ("--model_base_path=/models/$(NAME)", False),
+        ("--model_name=m--v2", True),
+        ("--model_base_path=/srv/$REAL", True),
+        ("--model_base_path=/srv/o'brien", True),
+    ],
+)
+def test_shell_syntax_that_no_shell_read(configured, saved, tmp_path, flag, is_sound):
+    saved("m/1", "image/srv/$REAL/1")
+    *_, config = configured(Deployment(tmp_path / "m", flags=(flag,)))
+    assert [error.check for error in config.errors] == ([] if is_sound else ["flags.config"])

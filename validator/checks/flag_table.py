@@ -74,6 +74,8 @@ def _remedy(argument: Argument, facts: Facts) -> tuple[str | None, Change | None
     gpu_flag_too_new = argument.text.startswith(f"--{GPU_XLA}") and CPU_XLA in (correction or "")
     if gpu_flag_too_new and facts.platform is Platform.CUDA:
         return f"Use a -gpu image of release 2.18 or later. --{CPU_XLA} cannot add a GPU compiler.", None
+    if facts.image and not facts.image.command.forwards and argument.source is Source.USER:
+        return 'Put it in the script that starts the server, or have that script pass on "$@".', None
     if correction is None:
         return None, None
     if argument.guess:

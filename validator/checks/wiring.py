@@ -157,14 +157,13 @@ def _doubt(result: HealthResult, declared: Declared) -> str | None:
     if result.outcome is Outcome.NEEDS_OUR_METRICS:
         return None
     text = " ".join(action.command) if isinstance(action, Exec) else ""
-    for target, what in declared.unreachable.items():
-        if re.search(rf"(?<![\w/]){re.escape(target)}\b", text):
-            return f"It uses {target}, where production has {what}."
-    if lacking := [name for name in declared.unknown_env if re.search(rf"\$[{{(]?{re.escape(name)}\b", text)]:
-        return f"It uses {lacking[0]}, which has no value here."
+    if lack := declared.lack_named_in(text):
+        return lack
     names_model = "/v1/models/" in (action.path if isinstance(action, HttpGet) else text)
     if names_model and result.outcome is Outcome.FAILED and {"*", "MODEL_NAME"} & set(declared.unknown_env):
         return "It names a model, and MODEL_NAME may have a value in production that the file does not hold."
+    if declared.unreachable and "Could not find version" in result.output:
+        return "It names a version that this copy of the model lacks, and that production's volume may have."
     has_number = not isinstance(action, Exec) and isinstance(action.port, int)
     if result.outcome is Outcome.PORT_CLOSED and has_number and declared.sidecars:
         return f"Its port may be served by {listing(declared.sidecars)}, which was not started."
@@ -210,10 +209,10 @@ def _advice(result: HealthResult, wiring: Wiring, facts: Facts) -> _Advice:
         return _grpc_advice(result.status, probe, facts)
     if isinstance(action, HttpGet) and action.https:
         return _Advice("TF Serving's REST port has no TLS.", f"In {probe}, remove the scheme.")
-    return _Advice(
-        "TF Serving has no health page. It answers only under /v1/models/, for the models that it serves.",
-        f"In {probe}, set `path: {status_path}`.",
-    )
+    cause = "TF Serving has no health page. It answers only under /v1/models/, for the models that it serves."
+    if "Could not find" in result.output:
+        cause = "The server has no such model or version."
+    return _Advice(cause, f"In {probe}, set `path: {status_path}`.")
 
 
 def _command_advice(result: HealthResult, wiring: Wiring, status_path: str) -> _Advice:

@@ -1,5 +1,6 @@
 """What a Compose file or a Kubernetes manifest declares, beyond the settings that options can give."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -132,6 +133,7 @@ class Declared:
     flags: Section
     env: Section
     replaces_cmd: bool = False  # so the image's CMD is not run, whatever it is
+    image_cmd: tuple[str, ...] = ()  # if it is run; known once the image is at hand
     flag_values: frozenset[str] = frozenset()
     has_script: bool = False  # its command holds a script that starts the server, and can take a flag
     wants_gpu: bool = False
@@ -141,5 +143,23 @@ class Declared:
     volumes: tuple[Volume, ...] = ()
     unreachable: Mapping[str, str] = field(default_factory=dict)  # mount target -> what production has there
     unknown_env: tuple[str, ...] = ()  # variables that production sets and we cannot; `*` stands for any
+    guarded: tuple[str, ...] = ()  # mount targets that are read-only here, and writable in production
+    workdir: str | None = None  # which is not applied
     sidecars: tuple[str, ...] = ()  # containers that share the server's ports, and are not started
     not_applied: tuple[str, ...] = ()  # whole sentences, for the report
+
+    def lack_named_in(self, text: str) -> str | None:
+        """A sentence on what a command, or its output, needs that only production has."""
+
+        def names(word: str) -> bool:
+            return bool(re.search(rf"(?<![\w/]){re.escape(word)}\b", text))
+
+        if target := next(filter(names, self.unreachable), None):
+            return f"It uses {target}, where production has {self.unreachable[target]}."
+        if name := next(filter(names, self.unknown_env), None):
+            return f"It uses {name}, which has no value here."
+        if "Read-only file system" in text and (target := next(filter(names, self.guarded), None)):
+            return f"It writes to {target}, which is read-only here because it is not marked rw."
+        if self.workdir and re.search(r"no such file|not found|can(not|'t) open", text, re.IGNORECASE):
+            return f"It may need the working directory {self.workdir}, which is not applied."
+        return None

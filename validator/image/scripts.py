@@ -44,14 +44,14 @@ def model_folders(
 ) -> Iterator[str]:
     """Where an entrypoint that started no server may want the model, the likeliest first.
 
-    Each is a path that the entrypoint names, and that holds nothing in the image.
+    Each is a path that the entrypoint names, and that holds nothing.
     """
     expanded = (word for script in scripts for words, _ in shell.commands(script, (), env) for word in words)
     printed = _folders(log)
     written = _folders((*expanded, *scripts, *env.values()))
     for folder in dict.fromkeys((*filter(_is_named_model, (*printed, *written)), *printed, *written)):
         found = view.stat(folder)
-        if not view.is_mounted(folder) and (found is None or (found.is_dir and not view.names(folder))):
+        if found is None or (found.is_dir and not view.names(folder)):
             yield f"{folder}/model" if folder.endswith("/models") else folder
 
 

@@ -1,6 +1,7 @@
 """The config files and the models that a command line has the server read."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,14 @@ from validator.facts.errors import StageError, model_error
 from validator.image.command import Startup
 from validator.image.facts import ImageFacts
 from validator.image.view import MAX_TEXT_BYTES
-from validator.launch.placement import Placement, place_listed, place_one, unplaced
+from validator.launch.placement import (
+    Placement,
+    place_listed,
+    place_one,
+    refuse_misplaced_mount,
+    unplaced,
+    version_names,
+)
 from validator.launch.workspace import Workspace
 from validator.savedmodel.model import ModelError
 from validator.serving import configs
@@ -23,6 +31,7 @@ from validator.serving.configs import ModelEntry
 from validator.serving.flags import FILE_FLAGS, CommandLine
 
 DEFAULT_NAME, _DEFAULT_BASE = "model", "/models/model"
+_SHELL_SYNTAX = re.compile(r"""\$[{(A-Z]|(["']).*\1$|\s--""")
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,9 @@ def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> 
                 placement = place_listed(workspace, entry, model, is_canary or is_alone, startup)
             else:
                 placement = place_one(workspace, entry, model, startup)
+            if not is_canary:
+                _refuse_shell_syntax(workspace, entry)
+                refuse_misplaced_mount(workspace.view, placement, listed)
         except (ModelError, UnavailableError) as error:
             errors.append(model_error(error, "model.layout", Subject(entry.name)))
             continue
@@ -97,6 +109,20 @@ def _single_entry(workspace: Workspace, line: CommandLine, model: Path | None) -
     return ModelEntry(name, base or _DEFAULT_BASE)
 
 
+def _refuse_shell_syntax(workspace: Workspace, entry: ModelEntry) -> None:
+    """This run could mount a model at `/models/${NAME}` and call it so. Production would do neither."""
+    is_real = version_names(workspace.view, entry.base_path)
+    for what, text in (("name", entry.name), ("base path", "" if is_real else entry.base_path)):
+        if _SHELL_SYNTAX.search(text):
+            raise ModelError(
+                "flags.config",
+                f"The server takes the model's {what} literally: {text}",
+                "Write the plain value, and each flag as an argument of its own. "
+                "Kubernetes replaces only $(NAME), and only if the container sets NAME.",
+                cause="No shell reads it, so nothing replaces variables, removes quotes or splits words.",
+            )
+
+
 def _absent_versions(placement: Placement) -> Iterator[StageError]:
     entry = placement.entry
     if absent := {*entry.specific, *entry.labels.values()} - placement.versions.keys():
@@ -129,6 +155,12 @@ def config_files(
             text = _read(Path(value))
         elif flag not in startup.texts:
             workspace.require_reachable(inside, f"Mount a local copy, with --mount FILE:{inside}.")
+            if workspace.declared and workspace.declared.workdir and not value.startswith("/"):
+                raise UnavailableError(
+                    f"{value} cannot be read here.",
+                    f"In --{flag}, write the absolute path.",
+                    cause=f"The working directory {workspace.declared.workdir} is not applied.",
+                )
         if text is not None:
             texts[flag] = text
     return {**texts, **startup.texts}, tuple(mounts.values())

@@ -5,13 +5,14 @@ These launches have no flag of ours, end as soon as the server's process appears
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import PurePosixPath
 
 from validator.core.deployment import Deployment
-from validator.core.errors import UnavailableError, UsageError
+from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.facts.run import Ports
 from validator.image.command import SERVER, Passing, ServerCommand
 from validator.image.facts import ImageFacts, ServerFacts
@@ -51,7 +52,11 @@ def discover_command(workspace: Workspace, deployment: Deployment, predicted: Se
     scripts = read_scripts((*info.entrypoint, *predicted.lead), predicted.env, info.workdir, workspace.view)
     image = ImageFacts(info, replace(predicted, scripts=(*predicted.scripts, *scripts)), ServerFacts())
 
-    attempts = [_try(workspace, image, deployment, _expected(workspace, image, deployment), _PATIENCE)]
+    try:
+        attempts = [_try(workspace, image, deployment, _expected(workspace, image, deployment), _PATIENCE)]
+    except BrokenError as error:
+        _require_what_it_needs(workspace, [error.message])
+        raise
     others = _elsewhere(workspace, image, deployment, attempts[0])
     while not _has_a_model(image, attempts[-1]) and (config := next(others, None)):
         attempts.append(_try(workspace, image, deployment, config, _PATIENCE))
@@ -62,8 +67,19 @@ def discover_command(workspace: Workspace, deployment: Deployment, predicted: Se
     best = attempts[-1] if _has_a_model(image, attempts[-1]) else attempts[0]
     if best.command:
         return best.command
+    if not best.server_logged:
+        _require_what_it_needs(workspace, best.log[-3:])
     # A server that ends at once can be missed.
     return replace(image.command, program=predicted.program or (SERVER if best.server_logged else None))
+
+
+def _require_what_it_needs(workspace: Workspace, last_lines: Sequence[str]) -> None:
+    """Raises UnavailableError if the entrypoint gave up for lack of something that production has."""
+    if workspace.declared and (lack := workspace.declared.lack_named_in("\n".join(last_lines))):
+        fix = "Supply what it needs with --env, --mount or --entrypoint."
+        raise UnavailableError(
+            "The entrypoint cannot start the server here.", fix, cause=lack, evidence=last_lines
+        )
 
 
 def _expected(workspace: Workspace, image: ImageFacts, deployment: Deployment) -> ServerConfig:
@@ -83,8 +99,12 @@ def _elsewhere(
         return
     tried = {placement.target for placement in first.config.placements}
     mounted = [mount.target for mount in view.mounts if mount.source.resolve() == model.resolve()]
+    stand_ins = workspace.declared.unreachable if workspace.declared else {}
     named = (
-        each for each in model_folders(first.log, command.scripts, command.env, view) if each not in tried
+        folder
+        for folder in model_folders(first.log, command.scripts, command.env, view)
+        if folder not in tried
+        and (not view.is_mounted(folder) or any(map(PurePosixPath(folder).is_relative_to, stand_ins)))
     )
     with suppress(ModelError, UnavailableError):  # the checks of the model report it
         for folder in mounted or islice(named, _MOST_FOLDERS):

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Deployment
@@ -42,8 +43,10 @@ def place_one(
     layout = find_layout(model)
     named_versions = {*entry.specific, *entry.labels.values()}
     if layout.base is None and len(named_versions) == 1:  # a lone SavedModel is ours to number
-        (folder,) = layout.versions.values()
-        layout = Layout(None, {named_versions.pop(): folder})
+        ((number, folder),) = layout.versions.items()
+        numbered = workspace.view.on_host(f"{entry.base_path}/{number}")
+        if numbered is None or numbered.resolve() != folder.resolve():  # unless the deployment has done so
+            layout = Layout(None, {named_versions.pop(): folder})
     taken_from = startup.taken_from.get(entry.base_path) if startup else None
     there = workspace.view.on_host(taken_from or entry.base_path)
     mounted = there is not None and layout.base is not None and there.resolve() == layout.base.resolve()
@@ -92,6 +95,31 @@ def _refuse_path_of_host(view: ImageView, entry: ModelEntry) -> None:
             cause=f"The container has that folder at {inside}. "
             'The server logs "Could not find base path" for ever, and never opens its ports.',
         )
+
+
+def refuse_misplaced_mount(view: ImageView, placement: Placement, listed: bool) -> None:
+    """Raises ModelError if the deployment mounts this same model, and leaves the base path without one.
+
+    Our own mount would hide that.
+    """
+    base = PurePosixPath(placement.entry.base_path)
+    if not placement.supplied or placement.taken_from or _graph_sizes(view, str(base)):
+        return
+    for (number, folder), mount in product(placement.versions.items(), view.mounts):
+        if not folder.resolve().is_relative_to(source := mount.source.resolve()):
+            continue
+        inside = PurePosixPath(mount.target, folder.resolve().relative_to(source))
+        # For a model that no config lists, `find_misplaced_model` looks beside the base path.
+        if inside.is_relative_to(base) or (listed and base.is_relative_to(mount.target)):
+            fix = f"Mount {folder} at {base / str(number)}."
+            if listed and inside.name.isdigit():
+                fix = f'In the config, write base_path: "{inside.parent}".'
+            raise ModelError(
+                "model.layout",
+                f"The deployment mounts the SavedModel at {inside}, where the server does not look.",
+                fix,
+                cause=f"The server looks for saved_model.pb only in the numbered folders of {base}.",
+            )
 
 
 def unplaced(model: Path, placements: Sequence[Placement]) -> Path | None:

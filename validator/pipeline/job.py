@@ -133,6 +133,9 @@ class _Runs:
         facts = replace(self.facts_of(task), runtime=prepared.runtime, job=job)
         if workspace is None:
             return _unserved(replace(facts, errors=(*facts.errors, *prepared.errors)))
+        if declared := facts.deployment.declared:
+            declared = replace(declared, image_cmd=workspace.info.cmd)
+            facts = replace(facts, deployment=replace(facts.deployment, declared=declared))
         try:
             return validate_on(_own_workspace(workspace, facts), facts, task.reader, self.reference)
         except UsageError as error:

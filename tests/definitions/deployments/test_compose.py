@@ -256,3 +256,20 @@ def test_a_bad_service_is_refused_with_its_line(service, body, message):
 def test_a_bad_project_is_refused(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
+
+
+def test_an_override_with_no_value_resets_only_the_command_and_the_entrypoint(write):
+    write("compose.yaml", "services: {s: {image: x, entrypoint: a, command: b, user: c}}")
+    write("compose.override.yaml", "services: {s: {entrypoint: null, command: , user: }}")
+    workload = read_workload([Path()], Overrides())
+    assert (workload.entrypoint, workload.command, workload.resources.user) == (None, (), "c")
+
+
+@pytest.mark.parametrize(
+    ("dot_env", "flag"), [("COMPOSE_FILE=compose.yaml:prod.yaml", "--b"), ("A=1", "--a")]
+)
+def test_a_folder_is_read_as_its_dot_env_says(write, dot_env, flag):
+    write("app/.env", dot_env)
+    write("app/compose.yaml", "services: {s: {image: x, command: --a}}")
+    write("app/prod.yaml", "services: {s: {command: --b}}")
+    assert read_workload([Path("app")], Overrides()).command == (flag,)

@@ -109,3 +109,12 @@ def test_a_variable_is_added_however_the_environment_is_written(read, template, 
 )
 def test_other_edits_name_the_line_and_show_no_other_value(read, text, change, expected):
     assert describe(change, read(text).declared) == expected
+
+
+def test_a_backslash_that_ends_a_line_is_what_to_remove(read):
+    workload = read(indented(SERVICE, "command: >\n  --a \\\n  --b=1"))
+    change = Change(("--b=1",), workload.command[1:])
+    assert (
+        describe(change, workload.declared)
+        == "Remove the \\ or the space before the flag on line 6 of f.yaml."
+    )

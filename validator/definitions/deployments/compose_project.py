@@ -41,7 +41,9 @@ class Merged:
     def plus(self, *later: Node) -> "Merged":
         nodes = self.nodes
         for node in later:
-            if node.tag in ("!reset", "!override"):
+            # A key that is written with no value resets these, and leaves any other as it was.
+            is_unset = node.name in ("command", "entrypoint") and node.position.key_line and not node
+            if is_unset or node.tag in ("!reset", "!override"):
                 nodes = ()
             if node and node.tag != "!reset":
                 nodes = (*nodes, node)

@@ -57,15 +57,18 @@ def describe(change: Change, declared: Declared) -> str:
 
 def edits(change: Change, declared: Declared) -> Iterator[Edit | str]:
     """Sentences first, and lines from the last up, so that no edit moves the line of one still to do."""
-    steps = [*_flag_edits(change, declared.flags), *_env_edits(change.set_env, declared.env)]
+    steps = [*_flag_edits(change, declared), *_env_edits(change.set_env, declared.env)]
     yield from (step for step in steps if isinstance(step, str))
     yield from sorted((step for step in steps if isinstance(step, Edit)), key=lambda edit: -edit.place.line)
 
 
-def _flag_edits(change: Change, flags: Section) -> Iterator[Edit | str]:
-    added = list(change.add_flags)
+def _flag_edits(change: Change, declared: Declared) -> Iterator[Edit | str]:
+    flags, added = declared.flags, list(change.add_flags)
     for flag in change.drop_flags:
-        place = flags.places.get(flag.partition("=")[0])
+        place = flags.places.get(flag.strip().partition("=")[0])
+        if place and flag[0].isspace():  # Compose makes a \ and the line break a part of the next word
+            yield f"Remove the \\ or the space before the flag on {place}."
+            return
         if place and len(change.drop_flags) == 1 and added:
             yield f"On {place}, change {flag} to {' '.join(added)}."
             return
@@ -76,6 +79,7 @@ def _flag_edits(change: Change, flags: Section) -> Iterator[Edit | str]:
             yield f"On {flags.places[name]}, replace {name} and its value with {flag}."
             added.remove(flag)
     if added:
+        added[:0] = declared.image_cmd  # which a command in the file replaces
         spelled = [_flag(flag, flags.slot) for flag in added]
         yield _addition(flags, spelled) or f"Add {' '.join(added)} to `{flags.key}`, at {flags.place}."
 

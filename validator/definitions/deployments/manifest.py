@@ -50,6 +50,7 @@ def read_manifest(files: Sequence[YamlFile], overrides: Overrides, where: str) -
         volumes=tuple(mounts.volumes),
         unreachable=mounts.unreachable,
         unknown_env=() if overrides.on_cluster else (*env.unknown, *(["*"] if env.lacks_config_map else [])),
+        workdir=None if overrides.on_cluster else container.get("workingDir").text() or None,
         sidecars=tuple(map(name_of, pod.sidecars(container))),
         not_applied=(*notes, *wiring.notes),
     )

@@ -9,6 +9,7 @@ from validator.core.errors import UsageError
 from validator.core.text import listing
 from validator.definitions.deployments.compose import read_compose
 from validator.definitions.deployments.compose_project import is_compose
+from validator.definitions.deployments.env_files import read_compose_env_file
 from validator.definitions.deployments.manifest import read_manifest
 from validator.definitions.deployments.nodes import read_yaml
 from validator.definitions.deployments.workload import Overrides, Workload
@@ -41,6 +42,8 @@ def _files_at(path: Path) -> Iterator[Path]:
     """A folder is read as `docker compose` reads its own, or else as `kubectl apply -f` does."""
     if not os.path.isdir(path):  # noqa: PTH112 - Path's raises on a name that is too long
         yield path
+    elif listed := _compose_file_variable(path / ".env"):
+        yield from (path / name for name in listed.split(os.pathsep))
     elif main := next((path / name for name in _COMPOSE_NAMES if (path / name).is_file()), None):
         yield from filter(None, (main, _override_beside(main)))
     elif (path / "Chart.yaml").exists():
@@ -51,6 +54,11 @@ def _files_at(path: Path) -> Iterator[Path]:
         )
     else:
         yield from sorted(file for file in path.glob("*") if file.suffix in (".yaml", ".yml", ".json"))
+
+
+def _compose_file_variable(dot_env: Path) -> str:
+    variables = read_compose_env_file(dot_env, os.environ.get, {}) if dot_env.is_file() else {}
+    return variables["COMPOSE_FILE"].value if "COMPOSE_FILE" in variables else ""
 
 
 def _override_beside(main: Path) -> Path | None:
