@@ -108,3 +108,17 @@ def test_tf32_in_a_batch_alone_is_no_fault_of_batching(facts_with, in_batch, sta
 def test_an_answer_that_changes_is_compared_if_pythons_does_not(facts_with, repeat, steady, status):
     facts = facts_with(EXACT, repeat=repeat, steady=steady)
     assert finding(judge(facts), "parity.reference").status == status
+
+
+@pytest.mark.parametrize(
+    "second", [ReferenceAnswer(refusal="no kernel"), ReferenceAnswer(unavailable="late")]
+)
+def test_a_request_that_python_did_not_answer_is_not_claimed(facts_with, second):
+    facts = facts_with(EXACT)
+    assert not finding(judge(facts), "parity.reference").partial
+    (trial,) = facts.trials
+    other = Exchange(replace(trial.exchanges[0].first))
+    run = replace(facts.run, trials=(replace(trial, exchanges=(*trial.exchanges, other)),))
+    facts = replace(facts, run=run, references={**facts.references, other: second})
+    result = finding(judge(facts), "parity.reference")
+    assert result.partial and "Not compared on 1 of 2 requests" in result.summary

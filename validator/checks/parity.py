@@ -122,15 +122,19 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
         return _not_compared(trial, skip)
     if not answers:
         return skipped(trial.subject, "Not compared with TensorFlow in Python: the model was not run there")
-    if all(answer.outputs is None for answer in answers.values()):
-        first = next(iter(answers.values()))
-        why = first.unavailable or f"it refuses the request ({first.refusal})"
-        return skipped(trial.subject, f"Not compared with TensorFlow in Python: {why}")
+    unanswered = [
+        answer.unavailable or f"it refuses the request ({answer.refusal})"
+        for answer in answers.values()
+        if answer.outputs is None
+    ]
+    if len(unanswered) == len(answers):
+        return skipped(trial.subject, f"Not compared with TensorFlow in Python: {unanswered[0]}")
     wrong = []
     for exchange, answer in answers.items():
         if answer.outputs is not None:
             wrong += differences(facts, trial, exchange.first.reply.outputs, answer.outputs, skip)
-            wrong += _in_repeats(facts, trial, {name: answer.outputs[name] for name in answer.steady})
+            if answer.steady:
+                wrong += _in_repeats(facts, trial, {name: answer.outputs[name] for name in answer.steady})
     if wrong and all(mismatch.output in trial.signature.needs.stateful_outputs for mismatch in wrong):
         return problem(
             Status.WARN,
@@ -144,7 +148,11 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
         )
     if wrong:
         return _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
-    return _agreement(trial, "The server agrees with TensorFlow in Python", skip)
+    finding = _agreement(trial, "The server agrees with TensorFlow in Python", skip)
+    if unanswered:
+        rest = f"Not compared on {len(unanswered)} of {len(answers)} requests: {unanswered[0]}"
+        return replace(finding, summary=f"{finding.summary}. {rest}", partial=True)
+    return finding
 
 
 def _in_repeats(facts: Facts, trial: Trial, expected: Tensors) -> list[Mismatch]:
