@@ -27,7 +27,14 @@ def findings_for(model):
             for name in ("float16", "bfloat16", "float32", "float64")
         ),
         ("nan_variables", "one_row", "warn", "one_row: 4 of 1,200,000"),
+        ("nan_variables", "infinite", "fail", "0 of 12 values are NaN, and 12 are infinite"),
+        ("nan_variables", "overflowed", "fail", "NaN or infinite in the variable overflowed"),
         ("nan_variables", "masked", "pass", ""),
+        ("nan_variables", "bounds", "pass", ""),
+        ("nan_constants", "serving_default", "fail", "NaN in the constant kernel"),
+        ("nan_constants", "captured", "fail", "1,200 of 1,200"),
+        ("nan_constants", "transposed", "fail", "12 of 12"),
+        ("nan_constants", "one_row", "warn", "3 of 6"),
         ("nan_variables", "unset", "pass", ""),
         ("nan_variables", "serving_default", "pass", ""),
         ("nan_in_shards", "serving_default", "fail", "kernel: 4,096 of 4,096"),
@@ -40,6 +47,11 @@ def test_nan_counts_where_an_answer_depends_on_it(model, signature, status, said
     result = finding(findings_for(read(model)), "model.weights", f"m/1/{signature}")
     assert result.status == status
     assert said in words(result)
+
+
+def test_a_constant_that_is_no_weight_of_the_answer_may_hold_nan():
+    found = {each.subject for each in findings_for(read("nan_constants")) if each.id == "model.weights"}
+    assert found == {f"m/1/{name}" for name in ("serving_default", "captured", "transposed", "one_row")}
 
 
 def test_the_sharded_model_has_several_files():

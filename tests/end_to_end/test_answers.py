@@ -25,11 +25,14 @@ WRONG = {
         ),
         **dict.fromkeys(("one_input_mixed", "mixed_records", "mixed_ids"), ("warn", "probe.rows", MIXED)),
         "fused_training": ("warn", "probe.rows", "training mode"),
+        "squeezed": ("warn", "probe.rows", MIXED),
     },
     "wrong_values": {
         **dict.fromkeys(
             ("serving_default", "zero_head", "zero_fixed_batch"), ("warn", "probe.varies", ZEROS)
         ),
+        "zero_behind_label": ("warn", "probe.varies", ZEROS),
+        "augmented": ("warn", "probe.repeat", "training=False"),
         "dead_layer": ("warn", "probe.varies", "ReLU"),
         "softmax_of_one": ("warn", "probe.varies", "sigmoid"),
         "captured_sample": ("warn", "probe.varies", "No output depends on an input"),
@@ -76,6 +79,7 @@ def test_sound_models_that_resemble_them_get_no_warning(image, tmp_path):
     for name in (
         "serving_default",
         "layer_norm",
+        "squeezed",
         "shared_setting",
         "shared_query",
         "shared_history",

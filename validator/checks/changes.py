@@ -11,9 +11,10 @@ from validator.checks.check import check, passed, problem, skipped
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_name, is_inexact
 from validator.core.text import listing
-from validator.facts.changes import constant_floats
+from validator.facts.changes import constant_floats, floats_are_steady, has_constant_labels
 from validator.facts.facts import Facts
 from validator.facts.trial import Trial
+from validator.facts.weights import LAYERS
 from validator.inputs.invent.flow import Flow
 from validator.savedmodel.graph import attribute
 from validator.savedmodel.influence import outputs_from_inputs, outputs_from_variables
@@ -23,7 +24,9 @@ from validator.savedmodel.weights import Weights
 
 WARN, LIVE = Status.WARN, Basis.LIVE
 
-_LAYERS = re.compile(r".*MatMul|Einsum|.*Conv")
+_TRAINING_LAYERS = re.compile(  # as they are named in a graph
+    r"dropout|gaussian_noise|random_(flip|rotation|zoom|translation|crop|contrast|brightness)", re.IGNORECASE
+)
 _STEPS = re.compile(  # ops that give one value for a wide range of inputs
     r"""Less|Greater|Equal|NotEqual|Is(Nan|Inf|Finite)|Arg(Max|Min)|TopK|.*NonMaxSuppression|Bucketize
     |.*Bound|Round|Rint|Floor|Ceil|Sign|Maximum|Minimum|ClipByValue|Relu6|Tanh|OneHot|LookupTableFind
@@ -31,6 +34,7 @@ _STEPS = re.compile(  # ops that give one value for a wide range of inputs
     re.VERBOSE,
 )
 _SATURATED = 1e-6  # from 0 or from 1
+_LOAD_THE_WEIGHTS = "Export the model after its trained weights have been loaded."
 
 
 @check("probe.repeat", "The same request gets the same answer.", ("probe.answer", "probe.finite"))
@@ -41,7 +45,7 @@ def repeat(facts: Facts) -> Iterator[Finding]:
         if names := [name for name in changed if name not in counters]:
             summary = f"The answer changes from call to call, in {listing(names)}"
             yield _unsteady(trial, names, summary, LIVE, [changed[name].text for name in names[:2]])
-        elif names := _hidden_by_labels(trial):
+        elif names := _may_change(trial):
             yield _unsteady(trial, names, f"The answer can change from call to call, in {listing(names)}")
         elif trial.repeats:
             but = f", except for the count of requests in {listing(counters)}" if counters else ""
@@ -94,20 +98,25 @@ def _counts_up(trial: Trial, name: str) -> bool:
     return min(steps, default=0) > 0 and min(steps) in {1, *rows}
 
 
-def _hidden_by_labels(trial: Trial) -> list[str]:
-    """Labels behind dropout or recurrent state. Unlike floats, they can repeat by chance."""
+def _may_change(trial: Trial) -> list[str]:
+    """Outputs behind a training layer or recurrent state, which were the same or nearly so by chance.
+
+    A float among them that was identical every time shows that the layer or the state has no effect.
+    """
     signature, needs = trial.signature, trial.signature.needs
     if not CONDITIONALS.isdisjoint(needs.ops):
         return []
-    dropout = {name for name, site in needs.random_outputs.items() if _is_dropout(site)}
+    training = {name for name, site in needs.random_outputs.items() if _is_training_layer(site)}
     state = {name for name, site in needs.stateful_outputs.items() if _holds_floats(trial, site)}
-    names = sorted(dropout | state)
-    return [] if any(is_inexact(signature.outputs[name].dtype) for name in names) else names
+    names = training | state
+    floats = {name for name in names if is_inexact(signature.outputs[name].dtype)}
+    changed = {name for name, is_steady in floats_are_steady(trial).items() if not is_steady}
+    return sorted(names) if floats <= changed & training else []
 
 
-def _is_dropout(site: Site) -> bool:
+def _is_training_layer(site: Site) -> bool:
     """TensorFlow 1, whose ops are in no function, turns dropout off by its rate and not by a branch."""
-    return site.function is not None and "dropout" in site.node.lower()
+    return site.function is not None and bool(_TRAINING_LAYERS.search(site.node))
 
 
 def _holds_floats(trial: Trial, site: Site) -> bool:
@@ -122,7 +131,10 @@ def varies(facts: Facts) -> Iterator[Finding]:
     for trial in facts.trials:
         count = len(trial.different_requests())
         floats = [name for name, spec in trial.signature.outputs.items() if is_inexact(spec.dtype)]
-        if count < 2 or not floats:
+        if count < 2:
+            continue
+        if not floats:
+            yield from _untrained_labels(facts, trial, count)
             continue
         constant = constant_floats(trial)
         if constant and (warning := _constant(facts, trial, constant, count)):
@@ -134,6 +146,19 @@ def varies(facts: Facts) -> Iterator[Finding]:
             yield skipped(trial.subject, summary)
 
 
+def _untrained_labels(facts: Facts, trial: Trial, count: int) -> Iterator[Finding]:
+    """A sound model may give one label to all our requests, and may have some matrices of zeros."""
+    model, signature = trial.model, trial.signature
+    values = facts.weights.get(model.path, Weights()).values
+    matrices = sorted(name for name in signature.variables & values.keys() if values[name].is_matrix)
+    if not matrices or not all(values[name].all_zero for name in matrices) or not has_constant_labels(trial):
+        return
+    if names := outputs_from_variables(model, signature, matrices) & outputs_from_inputs(model, signature):
+        summary = f"The same answer in {listing(sorted(names))} for all {count} different requests"
+        cause = f"Every weight is zero in {listing(matrices, 3)}."
+        yield problem(WARN, trial.subject, summary, LIVE, cause=cause, fix=_LOAD_THE_WEIGHTS)
+
+
 def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Finding | None:
     """None if the outputs are constant by design, or may be so only for the inputs that were tried."""
     model, signature = trial.model, trial.signature
@@ -143,9 +168,9 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
     if len(zeros) < len(signature.variables):  # a bias may well be zero
         zeros = [name for name in zeros if values[name].is_matrix]
     from_zeros = outputs_from_variables(model, signature, zeros) if zeros else set()
-    has_layers = any(map(_LAYERS.match, signature.needs.ops))
+    has_layers = any(map(LAYERS.match, signature.needs.ops))
     floats = {name for name, spec in signature.outputs.items() if is_inexact(spec.dtype)}
-    fix = "Export the model after its trained weights have been loaded."
+    fix = _LOAD_THE_WEIGHTS
     if zeroed := [name for name in names if name in from_zeros & from_inputs]:
         names, cause = zeroed, f"Every weight is zero in {listing(zeros, 3)}."
     elif lone := [name for name in names if _is_softmax_of_one(trial, name)]:

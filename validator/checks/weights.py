@@ -7,10 +7,10 @@ from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.models import ServedModel
+from validator.facts.weights import BadWeight, bad_weights, behind_outputs, spoiling_outputs
 from validator.savedmodel.loading import init_ops
-from validator.savedmodel.model import Signature
 from validator.savedmodel.reassignment import Reassignment
-from validator.savedmodel.weights import Values, Weights, behind_outputs
+from validator.savedmodel.weights import Weights
 
 FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
 
@@ -21,46 +21,49 @@ _NEW_VALUES = {
 }
 
 
-@check("model.weights", "No variable that an answer depends on holds NaN.", ("model.variables",))
+@check("model.weights", "No weight that an answer depends on is NaN.", ("model.variables",))
 def nan(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
         weights = facts.weights.get(served.model.path, Weights())
-        values = {name: weights.values[name] for name in sorted(signature.variables & weights.values.keys())}
-        with_nan = [name for name, each in values.items() if each.nans and not _means_unset(each, signature)]
-        all_nan = [name for name in with_nan if values[name].nans == values[name].count]
-        if names := behind_outputs(served.model, signature, all_nan):
+        bad = list(bad_weights(served.model, signature, weights))
+        wholly_bad = [weight for weight in bad if weight.values.none_is_finite]
+        if found := spoiling_outputs(served.model, signature, wholly_bad):
+            infinite = " or infinite" if any(weight.values.infinities for weight in found) else ""
             yield problem(
                 FAIL,
                 subject,
-                f"Every value is NaN in the {_variables(names)}",
+                f"Every value is NaN{infinite} in the {_weights(found)}",
                 MODEL,
                 cause="Training diverged before this checkpoint was saved. "
                 "A label or an id computed from NaN looks like any other answer.",
                 fix="Export a checkpoint from before the loss became NaN.",
-                evidence=[_nan_count(name, values[name]) for name in names[:3]],
+                evidence=[_nan_count(weight) for weight in found[:3]],
             )
-        elif names := behind_outputs(served.model, signature, with_nan):
+        elif found := spoiling_outputs(served.model, signature, bad):
             yield problem(
                 WARN,
                 subject,
-                f"Some values are NaN in the {_variables(names)}",
+                f"Some values are NaN in the {_weights(found)}",
                 MODEL,
                 cause="A request that uses those values, such as one row of an embedding, "
                 "gets NaN or a label computed from NaN.",
                 fix="Export a checkpoint without NaN. If no request can use them, set them to 0.",
-                evidence=[_nan_count(name, values[name]) for name in names[:3]],
+                evidence=[_nan_count(weight) for weight in found[:3]],
             )
-        elif values:
+        elif signature.variables & weights.values.keys():
             yield passed(subject, "No NaN in the variables that the answers depend on", MODEL)
 
 
-def _means_unset(values: Values, signature: Signature) -> bool:
-    """A graph may keep NaN in an optional setting, and test for it."""
-    return values.count == 1 and not signature.needs.ops.keys().isdisjoint({"IsNan", "IsFinite"})
+def _nan_count(weight: BadWeight) -> str:
+    values = weight.values
+    infinite = f", and {values.infinities:,} are infinite" if values.infinities else ""
+    return f"{weight.name}: {values.nans:,} of {values.count:,} values are NaN{infinite}"
 
 
-def _nan_count(name: str, values: Values) -> str:
-    return f"{name}: {values.nans:,} of {values.count:,} values are NaN"
+def _weights(found: Sequence[BadWeight]) -> str:
+    if found[0].constant:
+        return f"constant {found[0].name}"
+    return _variables([weight.name for weight in found])
 
 
 def _variables(names: Sequence[str]) -> str:

@@ -40,7 +40,7 @@ def unexplained_changes(trial: Trial) -> set[str]:
     needs = trial.signature.needs
     if needs.writes:
         return set()
-    changed = {name for name, is_steady in _floats_are_steady(trial).items() if not is_steady}
+    changed = {name for name, is_steady in floats_are_steady(trial).items() if not is_steady}
     return changed - needs.random_outputs.keys()
 
 
@@ -49,10 +49,10 @@ def random_outputs(trial: Trial) -> set[str]:
     names = set(trial.signature.needs.random_outputs)
     if not names or sum(call.reply.ok for call in trial.repeats) < PROOF_OF_STEADY:
         return names
-    return names - {name for name, is_steady in _floats_are_steady(trial).items() if is_steady}
+    return names - {name for name, is_steady in floats_are_steady(trial).items() if is_steady}
 
 
-def _floats_are_steady(trial: Trial) -> dict[str, bool]:
+def floats_are_steady(trial: Trial) -> dict[str, bool]:
     """For each float output, whether it was identical in every repeat."""
     first = trial.chosen.first.reply.outputs if trial.chosen else {}
     answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]
@@ -76,6 +76,13 @@ def constant_floats(trial: Trial) -> list[str]:
         and value.size
         and all(name in other and _same_numbers(other[name], value) for other in others)
     ]
+
+
+def has_constant_labels(trial: Trial) -> bool:
+    """Whether every output held the same set of values for different requests."""
+    answers = [call.reply.outputs for call in trial.different_requests()]
+    labels = [{name: set(value.flat) for name, value in answer.items()} for answer in answers]
+    return all(each == labels[0] for each in labels)
 
 
 def _same_numbers(one: Tensor, other: Tensor) -> bool:

@@ -83,6 +83,17 @@ class _Output:
             value(rows.reversed),
             value(rows.copies),
         )
+        if self._is_squeezed():
+            self._last = self._last[None]
+            self._first = None if self._first is None else self._first[None]
+
+    def _is_squeezed(self) -> bool:
+        """tf.squeeze with no axis drops the first axis from the answer to a single row."""
+        rows = self._rows
+        return rows.size(rows.last) == 1 and self._whole.shape == (
+            rows.size(rows.together),
+            *self._last.shape,
+        )
 
     @property
     def has_rows(self) -> bool:

@@ -1,17 +1,17 @@
-"""What the values in a checkpoint show. They are read a piece at a time, and never held."""
+"""What the values of a model's weights show. A checkpoint is read a piece at a time, and never held."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from validator.core.tensors import Tensor
+from validator.core.tensors import dtype_name
 from validator.savedmodel.checkpoint import INDEX_FILE, StoredTensor, read_index
-from validator.savedmodel.influence import outputs_from_variables
-from validator.savedmodel.model import SavedModel, Signature
+from validator.savedmodel.graph import attribute
+from validator.savedmodel.model import SavedModel, Site
 from validator.savedmodel.reassignment import Reassignment, find_reassignment
 
 _PIECE_BYTES = 1 << 20
@@ -28,34 +28,41 @@ _BITS |= {"complex64": _BITS["float32"], "complex128": _BITS["float64"]}
 
 @dataclass(frozen=True)
 class Values:
-    """The floating-point numbers under one key of the checkpoint."""
+    """The floating-point numbers of one variable or constant."""
 
     count: int
     nans: int
+    infinities: int
     all_zero: bool
     is_matrix: bool  # and so no bias
+
+    @property
+    def none_is_finite(self) -> bool:
+        return 0 < self.count == self.nans + self.infinities
 
 
 @dataclass(frozen=True)
 class Weights:
-    """By variable, for those that any signature reads."""
-
-    values: Mapping[str, Values] = field(default_factory=dict)
-    reassignments: Mapping[str, Reassignment] = field(default_factory=dict)
+    values: Mapping[str, Values] = field(default_factory=dict)  # of the variables that any signature reads
+    reassignments: Mapping[str, Reassignment] = field(default_factory=dict)  # of the same
+    constants: Mapping[Site, Values] = field(default_factory=dict)  # only those with NaN or infinity
 
 
 def read_weights(model: SavedModel, stop: threading.Event | None = None) -> Weights:
     """Empty for a checkpoint that is missing or damaged, which `model.faults` reports, or once stopped."""
+    stop = stop or threading.Event()
     read = {name for signature in model.signatures.values() for name in signature.variables}
     keys = {name: key for name, key in model.restored.items() if name in read}
-    if not keys:
-        return Weights()
+    parts: dict[str, list[StoredTensor]] = defaultdict(list)
     try:
-        parts: dict[str, list[StoredTensor]] = defaultdict(list)
-        for tensor in read_index(model.path):
+        for tensor in read_index(model.path) if keys else ():
             parts[tensor.key].append(tensor)
-        floats = {key for key in keys.values() if parts[key] and parts[key][0].dtype in _BITS}
-        values = {key: _count(model.path, parts[key], stop or threading.Event()) for key in sorted(floats)}
+        by_key = {
+            key: _count(_stored_pieces(model.path, parts[key]), first.dtype, first.shape, stop)
+            for key in sorted(set(keys.values()))
+            if parts[key] and (first := parts[key][0]).dtype in _BITS
+        }
+        constants = {site: each for site, each in _constants(model, stop) if each.nans or each.infinities}
     except (OSError, ValueError):
         return Weights()
     reassignments = {
@@ -63,41 +70,50 @@ def read_weights(model: SavedModel, stop: threading.Event | None = None) -> Weig
         for name, site in model.reassigned.items()
         if name in keys and (reassignment := find_reassignment(model, site, parts[keys[name]]))
     }
-    return Weights({name: values[key] for name, key in keys.items() if key in values}, reassignments)
+    values = {name: by_key[key] for name, key in keys.items() if key in by_key}
+    return Weights(values, reassignments, constants)
 
 
-def behind_outputs(model: SavedModel, signature: Signature, variables: Sequence[str]) -> list[str]:
-    """Those of the variables that an output depends on, from the first that is shown to be one."""
-    read = [name for name in variables if name in signature.variables]
-    if not read or not outputs_from_variables(model, signature, read):
-        return []
-    while not outputs_from_variables(model, signature, read[:1]) and len(read) > 1:
-        read = read[1:]
-    return read
+def _constants(model: SavedModel, stop: threading.Event) -> Iterator[tuple[Site, Values]]:
+    """Those that were made from an array, as the weights of a frozen graph are."""
+    graph = model.meta_graph.graph_def
+    functions = ((function.signature.name, function.node_def) for function in graph.library.function)
+    for function_name, nodes in ((None, graph.node), *functions):
+        for node in (node for node in nodes if node.op == "Const"):
+            tensor = attribute(node, "value").tensor
+            dtype = dtype_name(tensor.dtype)
+            if dtype in _BITS and (content := memoryview(tensor.tensor_content)):
+                pieces = (content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES))
+                shape = [dim.size for dim in tensor.tensor_shape.dim]
+                yield Site(node.op, node.name, function_name), _count(pieces, dtype, shape, stop)
 
 
-def _count(folder: Path, parts: Sequence[StoredTensor], stop: threading.Event) -> Values:
-    unsigned, infinity = _BITS[parts[0].dtype]
-    count = nans = largest = 0
+def _stored_pieces(folder: Path, parts: Sequence[StoredTensor]) -> Iterator[bytes]:
     for part in parts:
-        for bits in _pieces(folder, part, unsigned):
-            if stop.is_set():
-                raise InterruptedError
-            magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
-            largest = max(largest, int(magnitudes.max()))
-            count += magnitudes.size
-            if largest > infinity:
-                nans += int(np.count_nonzero(magnitudes > infinity))
-    is_matrix = any(size != 1 for size in parts[0].shape[:-1])
-    return Values(count, nans, all_zero=count > 0 and largest == 0, is_matrix=is_matrix)
+        with (folder / INDEX_FILE).with_name(part.file).open("rb") as file:
+            file.seek(part.offset)
+            for start in range(0, part.size, _PIECE_BYTES):
+                length = min(_PIECE_BYTES, part.size - start)
+                data = file.read(length)
+                if len(data) < length:
+                    raise ValueError("the file is cut short")
+                yield data
 
 
-def _pieces(folder: Path, tensor: StoredTensor, dtype: str) -> Iterator[Tensor]:
-    with (folder / INDEX_FILE).with_name(tensor.file).open("rb") as file:
-        file.seek(tensor.offset)
-        for start in range(0, tensor.size, _PIECE_BYTES):
-            length = min(_PIECE_BYTES, tensor.size - start)
-            data = file.read(length)
-            if len(data) < length:
-                raise ValueError("the file is cut short")
-            yield np.frombuffer(data, dtype)
+def _count(
+    pieces: Iterable[bytes | memoryview], dtype: str, shape: Sequence[int | None], stop: threading.Event
+) -> Values:
+    unsigned, infinity = _BITS[dtype]
+    count = nans = infinities = largest = 0
+    for piece in pieces:
+        if stop.is_set():
+            raise InterruptedError
+        bits = np.frombuffer(piece, unsigned)
+        magnitudes = bits & (np.iinfo(bits.dtype).max >> 1)
+        largest = max(largest, int(magnitudes.max()))
+        count += magnitudes.size
+        if largest >= infinity:
+            nans += int(np.count_nonzero(magnitudes > infinity))
+            infinities += int(np.count_nonzero(magnitudes == infinity))
+    is_matrix = any(size != 1 for size in shape[:-1])
+    return Values(count, nans, infinities, all_zero=count > 0 and largest == 0, is_matrix=is_matrix)

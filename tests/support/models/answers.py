@@ -65,6 +65,7 @@ def wrong_rows(path):
         "mixed_records": (lambda records: tf.nn.l2_normalize(_features(records)), {"records": strings(None)}),
         "mixed_ids": (lambda ids: tf.nn.l2_normalize(tf.gather(table, ids)), {"ids": ints(None, None)}),
         "fused_training": lambda x: _fused_norm(x, scale),
+        "squeezed": lambda x: tf.squeeze(tf.nn.softmax(x @ w, axis=0)),
     }
     _save_cases(path, cases, [w, table, scale])
 
@@ -97,6 +98,7 @@ def sound_rows(path):
     cases = {
         "serving_default": lambda x: {"y": x @ w, "label": tf.argmax(x @ w, 1)},
         "layer_norm": layer_norm,
+        "squeezed": lambda x: {"y": tf.squeeze(x @ w), "score": tf.squeeze(score(x))},
         "waveform": (lambda x: x / tf.reduce_max(tf.abs(x)), sound),
         "loudness": (lambda x: tf.reduce_mean(x * x), sound),
         "downsampled": (lambda x: x[::2], sound),
@@ -142,8 +144,14 @@ def wrong_values(path):
         previous.assign(x[0])
         return x - before
 
+    def augmented(x):
+        with tf.name_scope("random_contrast"):
+            return x * tf.random.uniform([], 1, 1.0001) @ w
+
     cases = {
         "serving_default": lambda x: x @ zero,
+        "zero_behind_label": lambda x: tf.argmax(x @ zero + bias, 1),
+        "augmented": augmented,
         "zero_head": lambda x: {"fine": x @ w, "y": tf.nn.softmax(x @ zero + bias)},
         "zero_fixed_batch": (lambda x: tf.tanh(x @ zero), {"x": floats(1, 3)}),
         "dead_layer": lambda x: tf.nn.relu(x @ w + dead) + bias,
@@ -163,7 +171,7 @@ def wrong_values(path):
 def sound_values(path):
     w, table, bias = _matrix(3, 4), _matrix(9, 4, name="table"), tf.Variable([0.0] * 4)
     calls, hidden, scratch = tf.Variable(0, dtype=tf.int64), tf.Variable(0.0), tf.Variable([0.0] * 3)
-    off = tf.Variable(False)
+    off, adapter = tf.Variable(False), tf.Variable(tf.zeros([3, 4]))
     vocabulary = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["#a", "#b"], [1, 2]), 0)
 
     def counts_silently(x):
@@ -179,13 +187,16 @@ def sound_values(path):
         "threshold": lambda x: tf.nn.relu(x - 1e6),
         "large_values_only": lambda x: tf.nn.relu(x - 50) @ w,
         "one_label": lambda x: tf.argmax(x @ w * 1e-6 + [9, 0, 0, 0], 1),
+        "new_adapter": lambda x: tf.argmax((x @ w + x @ adapter) * 1e-6 + [9, 0, 0, 0], 1),
+        "zero_correction": lambda x: tf.cast((x @ adapter + x[:, :1]) * 1000, tf.int64),
+        "dithered": lambda x: x * tf.random.uniform([], 1, 1.0001) @ w,
         "unknown_words": (lambda text: tf.gather(table, vocabulary["?" + text]), {"text": strings(None)}),
         "counts": lambda x: {"y": x @ w, "calls": tf.fill([tf.shape(x)[0]], calls.assign_add(1))},
         "counts_silently": counts_silently,
         "scratch": lambda x: x * scratch.assign([1.0, 2.0, 3.0]),
         "dropout_off": lambda x: tf.cond(off, lambda: tf.nn.dropout(x, 0.5), lambda: x) @ w,
     }
-    _save_cases(path, cases, [w, table, bias, calls, hidden, scratch, off, vocabulary])
+    _save_cases(path, cases, [w, table, bias, calls, hidden, scratch, off, adapter, vocabulary])
 
 
 def nan_variables(path):
@@ -196,6 +207,8 @@ def nan_variables(path):
         name: tf.fill([3, 4], tf.cast(np.nan, name)) for name in ("float16", "bfloat16", "float32", "float64")
     }
     values |= {"one_row": one_row, "masked": [[-np.inf, 1.0]], "unset": np.float32("nan")}
+    values |= {"infinite": np.full((3, 4), np.inf), "overflowed": np.resize([np.inf, np.nan], (3, 4))}
+    values["bounds"] = np.float32([[-np.inf] * 3, [np.inf] * 3])
     held = {name: tf.Variable(value, name=name) for name, value in values.items()}
     w, slot, metric = _matrix(3, 4), tf.Variable([np.nan], name="slot"), tf.Variable(np.nan, name="metric")
 
@@ -206,11 +219,35 @@ def nan_variables(path):
         metric.assign_add(slot[0])
         return x @ w + tf.zeros_like(slot)
 
-    cases = {name: label(name) for name in ("float16", "bfloat16", "float32", "float64")}
+    kernels = ("float16", "bfloat16", "float32", "float64", "infinite", "overflowed")
+    cases = {name: label(name) for name in kernels}
+    cases["bounds"] = lambda x: tf.clip_by_value(x, held["bounds"][0], held["bounds"][1]) @ w
     cases["one_row"] = (lambda ids: tf.gather(held["one_row"], ids), {"ids": ints(None)})
     cases["masked"] = lambda x: tf.nn.softmax(x[:, :2] + held["masked"])
     cases["unset"] = lambda x: x * tf.where(tf.math.is_nan(held["unset"]), 1.0, held["unset"])
     _save_cases(path, {**cases, "serving_default": unused}, [*held.values(), w, slot, metric])
+
+
+def nan_constants(path):
+    """As in a frozen graph, the weights are constants."""
+    fine, nans = np.ones((3, 4), "float32"), np.full((3, 4), np.nan, "float32")
+    captured = tf.constant(np.full((3, 400), np.nan, "float32"))
+    one_row = np.float32([[1, 2, 3], [np.nan] * 3])
+
+    def unused(x):
+        tf.matmul(x, nans)
+        return x @ fine
+
+    cases = {
+        "serving_default": lambda x: tf.argmax(x @ tf.constant(nans, name="kernel"), 1),
+        "captured": lambda x: tf.argmax(x @ captured, 1),
+        "transposed": lambda x: tf.argmax(x @ tf.transpose(tf.constant(nans.T)), 1),
+        "one_row": (lambda ids: tf.gather(one_row, ids) @ fine, {"ids": ints(None)}),
+        "missing_value": lambda x: tf.where(x[:, :1] > 1e9, nans[0], x @ fine),
+        "causal_mask": lambda x: tf.nn.softmax(x + np.float32([0, -np.inf, -np.inf])) @ fine,
+        "unused": unused,
+    }
+    _save_cases(path, cases, [])
 
 
 def nan_in_shards(path):
