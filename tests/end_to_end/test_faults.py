@@ -235,16 +235,16 @@ def test_a_very_long_timeout_is_no_trouble(bad_server):
 
 @pytest.mark.engine
 def test_the_printed_command_runs_with_hidden_variables_taken_from_the_shell(image, tmp_path):
-    env = {"INNOCENT": "hunter2", "TF_NOTE": "it's two\nlines ##[a]"}
+    env = {"INNOCENT": "hunter2", "TF_CPP_NOTE": "it's two\nlines ##[a]"}
     report = run("jit", image, env=env, fail_fast=True)
     assert "hunter2" not in format_report(report, "json")
     (printed,) = re.findall(r"Run +(docker run .*)", format_report(report))
     shown = printed.replace("docker run", "docker run --entrypoint /bin/sh").partition(f" {image}")[0]
-    script = f"""{re.sub(r" -p [^ ]+", "", shown)} {image} -c 'printf %s "$INNOCENT/$TF_NOTE"'"""
+    script = f"""{re.sub(r" -p [^ ]+", "", shown)} {image} -c 'printf %s "$INNOCENT/$TF_CPP_NOTE"'"""
     done = subprocess.run(
         ["bash", "-c", script], env=os.environ | {"INNOCENT": "mine"}, capture_output=True, text=True
     )
-    assert done.stdout == f"mine/{env['TF_NOTE']}"
+    assert done.stdout == f"mine/{env['TF_CPP_NOTE']}"
 
 
 @pytest.mark.engine
