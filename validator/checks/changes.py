@@ -11,7 +11,7 @@ from validator.checks.check import check, passed, problem, skipped
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_name, is_inexact
 from validator.core.text import listing
-from validator.facts.changes import constant_floats, floats_are_steady, has_constant_labels
+from validator.facts.changes import constant_floats, has_constant_labels, unsteady_floats
 from validator.facts.facts import Facts
 from validator.facts.trial import Trial
 from validator.facts.weights import LAYERS
@@ -99,9 +99,9 @@ def _counts_up(trial: Trial, name: str) -> bool:
 
 
 def _may_change(trial: Trial) -> list[str]:
-    """Outputs behind a training layer or recurrent state, which were the same or nearly so by chance.
+    """Outputs behind a training layer or recurrent state, which may have repeated only by chance.
 
-    A float among them that was identical every time shows that the layer or the state has no effect.
+    A label can. A float can only if a training layer changed it by less than the tolerance.
     """
     signature, needs = trial.signature, trial.signature.needs
     if not CONDITIONALS.isdisjoint(needs.ops):
@@ -110,8 +110,8 @@ def _may_change(trial: Trial) -> list[str]:
     state = {name for name, site in needs.stateful_outputs.items() if _holds_floats(trial, site)}
     names = training | state
     floats = {name for name in names if is_inexact(signature.outputs[name].dtype)}
-    changed = {name for name, is_steady in floats_are_steady(trial).items() if not is_steady}
-    return sorted(names) if floats <= changed & training else []
+    changed_by_a_layer = training & unsteady_floats(trial)
+    return sorted(names) if floats.issubset(changed_by_a_layer) else []
 
 
 def _is_training_layer(site: Site) -> bool:
@@ -149,8 +149,8 @@ def varies(facts: Facts) -> Iterator[Finding]:
 def _untrained_labels(facts: Facts, trial: Trial, count: int) -> Iterator[Finding]:
     """A sound model may give one label to all our requests, and may have some matrices of zeros."""
     model, signature = trial.model, trial.signature
-    values = facts.weights.get(model.path, Weights()).values
-    matrices = sorted(name for name in signature.variables & values.keys() if values[name].is_matrix)
+    values = facts.weights.get(model.path, Weights()).read_by(signature)
+    matrices = [name for name, each in values.items() if each.is_matrix]
     if not matrices or not all(values[name].all_zero for name in matrices) or not has_constant_labels(trial):
         return
     if names := outputs_from_variables(model, signature, matrices) & outputs_from_inputs(model, signature):
@@ -163,8 +163,8 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
     """None if the outputs are constant by design, or may be so only for the inputs that were tried."""
     model, signature = trial.model, trial.signature
     from_inputs = outputs_from_inputs(model, signature)
-    values = facts.weights.get(model.path, Weights()).values
-    zeros = sorted(name for name in signature.variables & values.keys() if values[name].all_zero)
+    values = facts.weights.get(model.path, Weights()).read_by(signature)
+    zeros = [name for name, each in values.items() if each.all_zero]
     if len(zeros) < len(signature.variables):  # a bias may well be zero
         zeros = [name for name in zeros if values[name].is_matrix]
     from_zeros = outputs_from_variables(model, signature, zeros) if zeros else set()

@@ -7,7 +7,7 @@ from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.models import ServedModel
-from validator.facts.weights import BadWeight, bad_weights, behind_outputs, spoiling_outputs
+from validator.facts.weights import BadWeight, affecting_outputs, bad_weights, behind_outputs
 from validator.savedmodel.loading import init_ops
 from validator.savedmodel.reassignment import Reassignment
 from validator.savedmodel.weights import Weights
@@ -27,7 +27,7 @@ def nan(facts: Facts) -> Iterator[Finding]:
         weights = facts.weights.get(served.model.path, Weights())
         bad = list(bad_weights(served.model, signature, weights))
         wholly_bad = [weight for weight in bad if weight.values.none_is_finite]
-        if found := spoiling_outputs(served.model, signature, wholly_bad):
+        if found := affecting_outputs(served.model, signature, wholly_bad):
             infinite = " or infinite" if any(weight.values.infinities for weight in found) else ""
             yield problem(
                 FAIL,
@@ -39,7 +39,7 @@ def nan(facts: Facts) -> Iterator[Finding]:
                 fix="Export a checkpoint from before the loss became NaN.",
                 evidence=[_nan_count(weight) for weight in found[:3]],
             )
-        elif found := spoiling_outputs(served.model, signature, bad):
+        elif found := affecting_outputs(served.model, signature, bad):
             yield problem(
                 WARN,
                 subject,
@@ -50,7 +50,7 @@ def nan(facts: Facts) -> Iterator[Finding]:
                 fix="Export a checkpoint without NaN. If no request can use them, set them to 0.",
                 evidence=[_nan_count(weight) for weight in found[:3]],
             )
-        elif signature.variables & weights.values.keys():
+        elif weights.read_by(signature):
             yield passed(subject, "No NaN in the variables that the answers depend on", MODEL)
 
 

@@ -157,7 +157,7 @@ def _doubt(result: HealthResult, declared: Declared) -> str | None:
     if result.outcome is Outcome.NEEDS_OUR_METRICS:
         return None
     text = " ".join(action.command) if isinstance(action, Exec) else ""
-    if lack := declared.lack_named_in(text):
+    if lack := declared.missing_here(text):
         return lack
     names_model = "/v1/models/" in (action.path if isinstance(action, HttpGet) else text)
     if names_model and result.outcome is Outcome.FAILED and {"*", "MODEL_NAME"} & set(declared.unknown_env):

@@ -143,12 +143,12 @@ class Declared:
     volumes: tuple[Volume, ...] = ()
     unreachable: Mapping[str, str] = field(default_factory=dict)  # mount target -> what production has there
     unknown_env: tuple[str, ...] = ()  # variables that production sets and we cannot; `*` stands for any
-    guarded: tuple[str, ...] = ()  # mount targets that are read-only here, and writable in production
+    made_read_only: tuple[str, ...] = ()  # mount targets that are writable in production
     workdir: str | None = None  # which is not applied
     sidecars: tuple[str, ...] = ()  # containers that share the server's ports, and are not started
     not_applied: tuple[str, ...] = ()  # whole sentences, for the report
 
-    def lack_named_in(self, text: str) -> str | None:
+    def missing_here(self, text: str) -> str | None:
         """A sentence on what a command, or its output, needs that only production has."""
 
         def names(word: str) -> bool:
@@ -158,7 +158,7 @@ class Declared:
             return f"It uses {target}, where production has {self.unreachable[target]}."
         if name := next(filter(names, self.unknown_env), None):
             return f"It uses {name}, which has no value here."
-        if "Read-only file system" in text and (target := next(filter(names, self.guarded), None)):
+        if "Read-only file system" in text and (target := next(filter(names, self.made_read_only), None)):
             return f"It writes to {target}, which is read-only here because it is not marked rw."
         if self.workdir and re.search(r"no such file|not found|can(not|'t) open", text, re.IGNORECASE):
             return f"It may need the working directory {self.workdir}, which is not applied."

@@ -23,7 +23,7 @@ _SECRET_WORD = re.compile(
     r"|(?:secrets|pwd|key|auth|authorization|credentials?|creds|cookie|pat|sas|sig)\d*"
 )
 # The last word of a name that says where a secret is, or how it is used.
-_ABOUT_ONE = frozenset(
+_DESCRIBES_A_SECRET = frozenset(
     {"file", "path", "dir", "sock", "name", "mode", "type", "host", "port", "prefix", "ttl"}
 )
 _TRIVIAL = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"})
@@ -74,7 +74,7 @@ def possible_secrets(env: Mapping[str, str], flags: Sequence[str] = ()) -> list[
 
 def _looks_secret(name: str, value: str) -> bool:
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    if not words or name == "PWD" or words[-1] in _ABOUT_ONE or value.strip().lower() in _TRIVIAL:
+    if not words or name == "PWD" or words[-1] in _DESCRIBES_A_SECRET or value.strip().lower() in _TRIVIAL:
         return False
     if words[-1] == "credentials" and re.fullmatch(r"/[\w./-]+", value):  # GOOGLE_APPLICATION_CREDENTIALS
         return False

@@ -40,8 +40,7 @@ def unexplained_changes(trial: Trial) -> set[str]:
     needs = trial.signature.needs
     if needs.writes:
         return set()
-    changed = {name for name, is_steady in floats_are_steady(trial).items() if not is_steady}
-    return changed - needs.random_outputs.keys()
+    return unsteady_floats(trial) - needs.random_outputs.keys()
 
 
 def random_outputs(trial: Trial) -> set[str]:
@@ -49,10 +48,15 @@ def random_outputs(trial: Trial) -> set[str]:
     names = set(trial.signature.needs.random_outputs)
     if not names or sum(call.reply.ok for call in trial.repeats) < PROOF_OF_STEADY:
         return names
-    return names - {name for name, is_steady in floats_are_steady(trial).items() if is_steady}
+    return names - {name for name, is_steady in _floats_are_steady(trial).items() if is_steady}
 
 
-def floats_are_steady(trial: Trial) -> dict[str, bool]:
+def unsteady_floats(trial: Trial) -> set[str]:
+    """The float outputs that were not identical in every repeat."""
+    return {name for name, is_steady in _floats_are_steady(trial).items() if not is_steady}
+
+
+def _floats_are_steady(trial: Trial) -> dict[str, bool]:
     """For each float output, whether it was identical in every repeat."""
     first = trial.chosen.first.reply.outputs if trial.chosen else {}
     answers = [call.reply.outputs for call in trial.repeats if call.reply.ok]

@@ -90,10 +90,8 @@ class _Output:
     def _is_squeezed(self) -> bool:
         """tf.squeeze with no axis drops the first axis from the answer to a single row."""
         rows = self._rows
-        return rows.size(rows.last) == 1 and self._whole.shape == (
-            rows.size(rows.together),
-            *self._last.shape,
-        )
+        stacked_shape = (rows.size(rows.together), *self._last.shape)
+        return rows.size(rows.last) == 1 and self._whole.shape == stacked_shape
 
     @property
     def has_rows(self) -> bool:

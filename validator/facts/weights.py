@@ -29,13 +29,12 @@ def bad_weights(model: SavedModel, signature: Signature, weights: Weights) -> It
 
     So those count only where a layer multiplies by them.
     """
-    for name in sorted(signature.variables & weights.values.keys()):
-        values = weights.values[name]
+    for name, values in weights.read_by(signature).items():
         has_nan = values.nans and not _means_unset(values, signature)
         if has_nan or (values.none_is_finite and _feeds_a_layer(model.graph, _nodes_of(model.graph, name))):
             yield BadWeight(name, values)
     for site, values in weights.constants.items():
-        if (values.nans or values.none_is_finite) and _feeds_a_layer(model.graph, [site]):
+        if _feeds_a_layer(model.graph, [site]):
             yield BadWeight(site.node, values, site)
 
 
@@ -49,7 +48,7 @@ def behind_outputs(model: SavedModel, signature: Signature, variables: Sequence[
     return read
 
 
-def spoiling_outputs(model: SavedModel, signature: Signature, bad: Sequence[BadWeight]) -> list[BadWeight]:
+def affecting_outputs(model: SavedModel, signature: Signature, bad: Sequence[BadWeight]) -> list[BadWeight]:
     """The variables among them that an output depends on, or else the first such constant."""
     variables = {weight.name: weight for weight in bad if weight.constant is None}
     if names := behind_outputs(model, signature, list(variables)):

@@ -111,16 +111,19 @@ def _single_entry(workspace: Workspace, line: CommandLine, model: Path | None) -
 
 def _refuse_shell_syntax(workspace: Workspace, entry: ModelEntry) -> None:
     """This run could mount a model at `/models/${NAME}` and call it so. Production would do neither."""
-    is_real = version_names(workspace.view, entry.base_path)
-    for what, text in (("name", entry.name), ("base path", "" if is_real else entry.base_path)):
-        if _SHELL_SYNTAX.search(text):
-            raise ModelError(
-                "flags.config",
-                f"The server takes the model's {what} literally: {text}",
-                "Write the plain value, and each flag as an argument of its own. "
-                "Kubernetes replaces only $(NAME), and only if the container sets NAME.",
-                cause="No shell reads it, so nothing replaces variables, removes quotes or splits words.",
-            )
+    if _SHELL_SYNTAX.search(entry.name):
+        what, text = "name", entry.name
+    elif _SHELL_SYNTAX.search(entry.base_path) and not version_names(workspace.view, entry.base_path):
+        what, text = "base path", entry.base_path
+    else:
+        return
+    raise ModelError(
+        "flags.config",
+        f"The server takes the model's {what} literally: {text}",
+        "Write the plain value, and each flag as an argument of its own. "
+        "Kubernetes replaces only $(NAME), and only if the container sets NAME.",
+        cause="No shell reads it, so nothing replaces variables, removes quotes or splits words.",
+    )
 
 
 def _absent_versions(placement: Placement) -> Iterator[StageError]:

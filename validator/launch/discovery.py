@@ -75,7 +75,7 @@ def discover_command(workspace: Workspace, deployment: Deployment, predicted: Se
 
 def _require_what_it_needs(workspace: Workspace, last_lines: Sequence[str]) -> None:
     """Raises UnavailableError if the entrypoint gave up for lack of something that production has."""
-    if workspace.declared and (lack := workspace.declared.lack_named_in("\n".join(last_lines))):
+    if workspace.declared and (lack := workspace.declared.missing_here("\n".join(last_lines))):
         fix = "Supply what it needs with --env, --mount or --entrypoint."
         raise UnavailableError(
             "The entrypoint cannot start the server here.", fix, cause=lack, evidence=last_lines

@@ -103,7 +103,7 @@ def refuse_misplaced_mount(view: ImageView, placement: Placement, listed: bool) 
     Our own mount would hide that.
     """
     base = PurePosixPath(placement.entry.base_path)
-    if not placement.supplied or placement.taken_from or _graph_sizes(view, str(base)):
+    if not view.mounts or not placement.supplied or placement.taken_from or _graph_sizes(view, str(base)):
         return
     for (number, folder), mount in product(placement.versions.items(), view.mounts):
         if not folder.resolve().is_relative_to(source := mount.source.resolve()):

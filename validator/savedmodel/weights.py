@@ -11,7 +11,7 @@ import numpy as np
 from validator.core.tensors import dtype_name
 from validator.savedmodel.checkpoint import INDEX_FILE, StoredTensor, read_index
 from validator.savedmodel.graph import attribute
-from validator.savedmodel.model import SavedModel, Site
+from validator.savedmodel.model import SavedModel, Signature, Site
 from validator.savedmodel.reassignment import Reassignment, find_reassignment
 
 _PIECE_BYTES = 1 << 20
@@ -45,7 +45,11 @@ class Values:
 class Weights:
     values: Mapping[str, Values] = field(default_factory=dict)  # of the variables that any signature reads
     reassignments: Mapping[str, Reassignment] = field(default_factory=dict)  # of the same
-    constants: Mapping[Site, Values] = field(default_factory=dict)  # only those with NaN or infinity
+    constants: Mapping[Site, Values] = field(default_factory=dict)  # those with NaN, or no finite value
+
+    def read_by(self, signature: Signature) -> dict[str, Values]:
+        """The values of its variables, sorted by name."""
+        return {name: self.values[name] for name in sorted(signature.variables & self.values.keys())}
 
 
 def read_weights(model: SavedModel, stop: threading.Event | None = None) -> Weights:
@@ -62,7 +66,7 @@ def read_weights(model: SavedModel, stop: threading.Event | None = None) -> Weig
             for key in sorted(set(keys.values()))
             if parts[key] and (first := parts[key][0]).dtype in _BITS
         }
-        constants = {site: each for site, each in _constants(model, stop) if each.nans or each.infinities}
+        constants = {site: each for site, each in _constants(model, stop) if each.nans or each.none_is_finite}
     except (OSError, ValueError):
         return Weights()
     reassignments = {

@@ -61,7 +61,7 @@ def read_compose(files: Sequence[YamlFile], overrides: Overrides) -> Workload:
         volumes=tuple(mounts.volumes),
         unreachable=mounts.unreachable,
         unknown_env=tuple(unset),
-        guarded=tuple(mounts.guarded),
+        made_read_only=tuple(mounts.made_read_only),
         workdir=_as_far_as_known(service.get("working_dir")) or None,
         sidecars=tuple(_sharing_ports(project, name)),
         not_applied=tuple(notes),

@@ -86,7 +86,7 @@ def _bind(mounts: Mounts, entry: _Entry, source: Path) -> None:
     else:
         mounts.binds.append(Mount(source, entry.target, read_only=entry.read_only is not False))
         if entry.read_only is None:
-            mounts.guarded.append(entry.target)
+            mounts.made_read_only.append(entry.target)
             mounts.notes.append(f"{entry.target} is mounted read-only, because it is not marked rw.")
 
 

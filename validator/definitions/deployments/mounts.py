@@ -13,7 +13,7 @@ class Mounts:
     binds: list[Mount] = field(default_factory=list)
     volumes: list[Volume] = field(default_factory=list)
     unreachable: dict[str, str] = field(default_factory=dict)
-    guarded: list[str] = field(default_factory=list)
+    made_read_only: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def stand_in(self, target: str, what: str) -> None:

@@ -110,7 +110,7 @@ def _overridden(workload: Workload, options: Deployment) -> Deployment:
         wants_gpu=workload.resources.gpus is not None,
         volumes=tuple(volume for volume in declared.volumes if volume.target not in targets),
         unreachable={target: what for target, what in declared.unreachable.items() if target not in targets},
-        guarded=tuple(target for target in declared.guarded if target not in targets),
+        made_read_only=tuple(target for target in declared.made_read_only if target not in targets),
         not_applied=(*declared.not_applied, *notes),
     )
     entrypoint = workload.entrypoint if options.entrypoint is None else options.entrypoint
