@@ -95,6 +95,7 @@ def test_a_port_fails_only_if_traffic_would_be_lost(port, declared, status):
             "Correct",
         ),
         (Exec(("sh", "-c", "a $KEY")), Outcome.FAILED, {"unknown_env": ("KEY",)}, "unverified", "--env"),
+        (Exec(("ls", "*pb")), Outcome.FAILED, {"unknown_env": ("*",)}, "fail", "Correct"),
         (Exec(("sleep",)), Outcome.NO_ANSWER, {}, "unverified", "wiring"),
         (Exec(("true",)), Outcome.CANNOT_TRY, {}, "unverified", "--runtime docker"),
     ],

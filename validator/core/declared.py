@@ -156,7 +156,7 @@ class Declared:
 
         if target := next(filter(names, self.unreachable), None):
             return f"It uses {target}, where production has {self.unreachable[target]}."
-        if name := next(filter(names, self.unknown_env), None):
+        if name := next((name for name in self.unknown_env if name != "*" and names(name)), None):
             return f"It uses {name}, which has no value here."
         if "Read-only file system" in text and (target := next(filter(names, self.made_read_only), None)):
             return f"It writes to {target}, which is read-only here because it is not marked rw."
