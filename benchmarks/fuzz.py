@@ -22,9 +22,9 @@ with atheris.instrument_imports(include=["validator", "tarfile", "zipfile"]):
     from validator.core.deployment import Change
     from validator.core.errors import ValidatorError
     from validator.core.report import Source
-    from validator.definitions.deployments import edits, env_files
-    from validator.definitions.deployments.reader import read_workload
-    from validator.definitions.deployments.workload import Overrides
+    from validator.deployments import edits, env_files
+    from validator.deployments.reader import read_workload
+    from validator.deployments.workload import Overrides
     from validator.image import elf
     from validator.inputs.given.files import read_request_file
     from validator.inputs.invent import invent

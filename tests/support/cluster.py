@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from validator.definitions.deployments.reader import read_workload
-from validator.definitions.deployments.workload import Overrides
+from validator.deployments.reader import read_workload
+from validator.deployments.workload import Overrides
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "kubernetes"
 VARIABLE = "VALIDATE_SERVING_TEST_KUBECONFIG"

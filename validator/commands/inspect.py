@@ -14,7 +14,7 @@ from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import CommandName, Report, SignatureRow
 from validator.core.text import listing
-from validator.definitions.deployments.resolve import resolved
+from validator.deployments.resolve import resolved
 from validator.facts.facts import Facts
 from validator.facts.job import Job
 from validator.inputs.given.files import warmup_requests

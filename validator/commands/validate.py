@@ -15,7 +15,7 @@ from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.report import Comparison, Report
 from validator.core.values import url_of
-from validator.definitions.deployments.resolve import resolved
+from validator.deployments.resolve import resolved
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
 from validator.pipeline.assemble import assemble

@@ -16,7 +16,7 @@ from validator.core.redact import redact
 from validator.core.report import CommandName, Report, Source, Target, Verdict
 from validator.core.text import listing
 from validator.core.url import as_secrets
-from validator.definitions.deployments.edits import describe
+from validator.deployments.edits import describe
 from validator.facts.facts import Facts
 from validator.pipeline.expected import notes_on_answers
 from validator.runtimes.interface import ImageInfo

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from validator.core.deployment import Deployment
 from validator.core.findings import Finding, Status
-from validator.definitions.deployments.edits import apply_change
+from validator.deployments.edits import apply_change
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from validator.core.declared import File, Volume
 from validator.core.deployment import Deployment, Mount, Resources
 from validator.core.errors import UsageError
 from validator.core.text import listing
-from validator.definitions.deployments.workload import SERVER_PROGRAM, Overrides, Workload, script_in
+from validator.deployments.workload import SERVER_PROGRAM, Overrides, Workload, script_in
 from validator.runtimes.host.scratch import scratch_folder
 from validator.runtimes.select import Builder, builder_of, choose_engine
 
@@ -37,8 +37,8 @@ def with_files_read(deployment: Deployment) -> Deployment:
     if deployment.declared is not None or not (paths or deployment.env_files):
         return deployment
     # Most runs have no file, and need no YAML parser.
-    from validator.definitions.deployments.env_files import read_docker_env_file, surprises
-    from validator.definitions.deployments.reader import read_workload
+    from validator.deployments.env_files import read_docker_env_file, surprises
+    from validator.deployments.reader import read_workload
 
     for path in reversed(deployment.env_files):
         variables = read_docker_env_file(path, os.environ.get)

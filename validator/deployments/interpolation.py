@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from validator.core.declared import Place
 from validator.core.errors import UsageError
-from validator.definitions.deployments.nodes import error_at
+from validator.deployments.nodes import error_at
 
 Lookup = Callable[[str], str | None]
 

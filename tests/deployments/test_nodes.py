@@ -6,9 +6,9 @@ import yaml
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.definitions.deployments.test_manifest import CHART
+from tests.deployments.test_manifest import CHART
 from validator.core.errors import UsageError
-from validator.definitions.deployments.nodes import read_yaml
+from validator.deployments.nodes import read_yaml
 
 reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
 TEXT = st.text("ab1 :#-'\"\n$/é", max_size=6)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from validator.core.declared import File, Volume
 from validator.core.deployment import Mount
-from validator.definitions.deployments.compose_project import Merged, Project
-from validator.definitions.deployments.mounts import Mounts, target_of
-from validator.definitions.deployments.nodes import Node
+from validator.deployments.compose_project import Merged, Project
+from validator.deployments.mounts import Mounts, target_of
+from validator.deployments.nodes import Node
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from validator.core.declared import Place
 from validator.core.errors import UsageError
-from validator.definitions.deployments.env_files import read_compose_env_file, read_docker_env_file
-from validator.definitions.deployments.interpolation import interpolate
+from validator.deployments.env_files import read_compose_env_file, read_docker_env_file
+from validator.deployments.interpolation import interpolate
 
 HOST = {"SET": "yes", "EMPTY": ""}
 PLACE = Place(Path("f"), 3)

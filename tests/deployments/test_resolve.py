@@ -7,8 +7,8 @@ import pytest
 from validator.core import values
 from validator.core.deployment import Change, Deployment, Mount, Resources
 from validator.core.errors import UsageError
-from validator.definitions.deployments.edits import apply_change
-from validator.definitions.deployments.resolve import resolved, with_files_read
+from validator.deployments.edits import apply_change
+from validator.deployments.resolve import resolved, with_files_read
 from validator.launch.workspace import started_as
 from validator.runtimes.interface import ImageInfo
 from validator.runtimes.launches import mount_option

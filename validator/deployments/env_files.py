@@ -8,8 +8,8 @@ from pathlib import Path
 from validator.core.declared import Place
 from validator.core.errors import UsageError
 from validator.core.text import listing, read_text
-from validator.definitions.deployments.interpolation import Lookup, interpolate
-from validator.definitions.deployments.nodes import error_at
+from validator.deployments.interpolation import Lookup, interpolate
+from validator.deployments.nodes import error_at
 
 _GAP = re.compile(r"(?:\s|#.*)*")
 _NAME = re.compile(

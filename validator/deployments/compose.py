@@ -10,12 +10,12 @@ from validator.core.declared import Declared, Place, Section, Syntax
 from validator.core.deployment import Resources
 from validator.core.errors import UsageError
 from validator.core.text import listing, nearest
-from validator.definitions.deployments import compose_wiring, slots
-from validator.definitions.deployments.compose_mounts import mounts_of
-from validator.definitions.deployments.compose_project import Element, Merged, Project, load_project
-from validator.definitions.deployments.env_files import Variable, read_compose_env_file, read_docker_env_file
-from validator.definitions.deployments.nodes import Node, YamlFile, error_at
-from validator.definitions.deployments.workload import Candidate, Overrides, Workload, choose
+from validator.deployments import compose_wiring, slots
+from validator.deployments.compose_mounts import mounts_of
+from validator.deployments.compose_project import Element, Merged, Project, load_project
+from validator.deployments.env_files import Variable, read_compose_env_file, read_docker_env_file
+from validator.deployments.nodes import Node, YamlFile, error_at
+from validator.deployments.workload import Candidate, Overrides, Workload, choose
 
 _APPLIED = frozenset(
     """image build entrypoint command environment env_file volumes tmpfs configs secrets user mem_limit cpus

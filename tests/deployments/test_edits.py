@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from validator.core.deployment import Change
-from validator.definitions.deployments.edits import describe, edits
+from validator.deployments.edits import describe, edits
 
 FLAG = "--xla_cpu_compilation_enabled=true"
 SERVICE = "services:\n  s:\n    image: x\n{}\n    user: a\n"

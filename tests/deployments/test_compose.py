@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from validator.core.declared import Exec, File, Place, PortKind, Volume
 from validator.core.deployment import Mount, Resources
 from validator.core.errors import UsageError
-from validator.definitions.deployments.compose import split_command
-from validator.definitions.deployments.reader import read_workload
-from validator.definitions.deployments.workload import Overrides
+from validator.deployments.compose import split_command
+from validator.deployments.reader import read_workload
+from validator.deployments.workload import Overrides
 
 
 @pytest.fixture

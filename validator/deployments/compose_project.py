@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from validator.core.text import did_you_mean
-from validator.definitions.deployments.env_files import Variable, read_compose_env_file
-from validator.definitions.deployments.interpolation import Lookup, interpolate
-from validator.definitions.deployments.nodes import Node, YamlFile, error_at, read_yaml
+from validator.deployments.env_files import Variable, read_compose_env_file
+from validator.deployments.interpolation import Lookup, interpolate
+from validator.deployments.nodes import Node, YamlFile, error_at, read_yaml
 
 _SECTIONS = ("services", "volumes", "configs", "secrets")
 _MAX_CHAIN = 32

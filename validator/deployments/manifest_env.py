@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from validator.core.declared import Place
-from validator.definitions.deployments.manifest_objects import Pod, name_of, string
-from validator.definitions.deployments.nodes import Node
+from validator.deployments.manifest_objects import Pod, name_of, string
+from validator.deployments.nodes import Node
 from validator.runtimes.kubernetes.spec import expand, quantity
 
 _MAX_LENGTH = 1 << 20  # each variable can double a value

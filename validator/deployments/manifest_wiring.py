@@ -14,8 +14,8 @@ from validator.core.declared import (
     Role,
     TcpConnect,
 )
-from validator.definitions.deployments.manifest_objects import Pod, name_of, string
-from validator.definitions.deployments.nodes import Node
+from validator.deployments.manifest_objects import Pod, name_of, string
+from validator.deployments.nodes import Node
 from validator.runtimes.kubernetes.spec import expand
 
 

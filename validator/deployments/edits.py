@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from validator.core.declared import Declared, Place, Section, Slot, Syntax
 from validator.core.deployment import Change, Deployment
 from validator.core.text import listing
-from validator.definitions.deployments.workload import SERVER_PROGRAM, script_in
+from validator.deployments.workload import SERVER_PROGRAM, script_in
 
 _PLAIN = re.compile(r"[\w=./+-]+", re.ASCII)  # means the same in any kind of YAML text, and to a shell
 

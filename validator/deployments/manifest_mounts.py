@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from validator.core.declared import File, Volume
-from validator.definitions.deployments.manifest_env import Environment
-from validator.definitions.deployments.manifest_objects import Pod, name_of
-from validator.definitions.deployments.mounts import Mounts, target_of
-from validator.definitions.deployments.nodes import Node
+from validator.deployments.manifest_env import Environment
+from validator.deployments.manifest_objects import Pod, name_of
+from validator.deployments.mounts import Mounts, target_of
+from validator.deployments.nodes import Node
 from validator.runtimes.kubernetes.spec import expand
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from validator.core.declared import Volume
 from validator.core.deployment import Mount
-from validator.definitions.deployments.nodes import Node
+from validator.deployments.nodes import Node
 
 
 @dataclass

@@ -5,8 +5,8 @@ import pytest
 from validator.core.declared import Exec, File, GrpcHealth, HttpGet, PortKind, Role, TcpConnect, Volume
 from validator.core.deployment import Resources
 from validator.core.errors import UsageError
-from validator.definitions.deployments.reader import read_workload
-from validator.definitions.deployments.workload import Overrides
+from validator.deployments.reader import read_workload
+from validator.deployments.workload import Overrides
 
 CHART = """
 ---

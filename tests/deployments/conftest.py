@@ -3,8 +3,8 @@ from textwrap import dedent
 
 import pytest
 
-from validator.definitions.deployments.reader import read_workload
-from validator.definitions.deployments.workload import Overrides
+from validator.deployments.reader import read_workload
+from validator.deployments.workload import Overrides
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from validator.core.declared import Place, Section, Slot, Syntax
-from validator.definitions.deployments.nodes import Node
-from validator.definitions.deployments.workload import SERVER_PROGRAM
+from validator.deployments.nodes import Node
+from validator.deployments.workload import SERVER_PROGRAM
 
 _FLAG = re.compile(r"""(?<![^\s"'\[,])--?\w+""")
 _SERVER = re.compile(rf"""{SERVER_PROGRAM}(?=[\s"']|$)""")

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from validator.definitions.deployments.nodes import Node, YamlFile
+from validator.deployments.nodes import Node, YamlFile
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from validator.core.declared import Exec, HealthProbe, Port, PortKind, Role
-from validator.definitions.deployments.compose_project import Merged
-from validator.definitions.deployments.nodes import Node
+from validator.deployments.compose_project import Merged
+from validator.deployments.nodes import Node
 
 _PORTS = re.compile(r"(?:.*:)?([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/(tcp|udp|sctp))?", re.IGNORECASE)
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from validator.core.errors import UsageError
 from validator.core.text import listing
-from validator.definitions.deployments.compose import read_compose
-from validator.definitions.deployments.compose_project import is_compose
-from validator.definitions.deployments.env_files import read_compose_env_file
-from validator.definitions.deployments.manifest import read_manifest
-from validator.definitions.deployments.nodes import read_yaml
-from validator.definitions.deployments.workload import Overrides, Workload
+from validator.deployments.compose import read_compose
+from validator.deployments.compose_project import is_compose
+from validator.deployments.env_files import read_compose_env_file
+from validator.deployments.manifest import read_manifest
+from validator.deployments.nodes import read_yaml
+from validator.deployments.workload import Overrides, Workload
 
 _COMPOSE_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 

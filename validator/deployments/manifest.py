@@ -7,14 +7,14 @@ from validator.core.declared import Declared, Place, Syntax
 from validator.core.deployment import ManifestPod, Resources
 from validator.core.errors import UsageError
 from validator.core.text import listing, nearest
-from validator.definitions.deployments import slots
-from validator.definitions.deployments.manifest_env import Environment, amount, environment_of
-from validator.definitions.deployments.manifest_mounts import mounts_of
-from validator.definitions.deployments.manifest_objects import Pod, name_of, pods_in, string
-from validator.definitions.deployments.manifest_wiring import wiring_of
-from validator.definitions.deployments.mounts import Mounts
-from validator.definitions.deployments.nodes import Node, YamlFile, error_at
-from validator.definitions.deployments.workload import Candidate, Overrides, Workload, choose
+from validator.deployments import slots
+from validator.deployments.manifest_env import Environment, amount, environment_of
+from validator.deployments.manifest_mounts import mounts_of
+from validator.deployments.manifest_objects import Pod, name_of, pods_in, string
+from validator.deployments.manifest_wiring import wiring_of
+from validator.deployments.mounts import Mounts
+from validator.deployments.nodes import Node, YamlFile, error_at
+from validator.deployments.workload import Candidate, Overrides, Workload, choose
 from validator.runtimes.kubernetes.spec import GPU, resources_of
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
