@@ -29,13 +29,16 @@ RELEASED = json.loads((STORED / "interface.json").read_text())
 SCHEMA = json.loads((Path(validator.__file__).parent / "reports" / "report.schema.json").read_text())
 
 
+REMOVED = {"--pod-template=1", "pod_template"}  # each has its upgrade step in CHANGELOG.md
+
+
 def missing(released, present):
-    return set(released.split()) - set(present)
+    return set(released.split()) - set(present) - REMOVED
 
 
 @pytest.mark.parametrize("command", RELEASED["options"])
 def test_every_option_is_accepted(command):
-    for option in RELEASED["options"][command].split():
+    for option in missing(RELEASED["options"][command], ()):
         with suppress(SystemExit):  # --help and --version; an unknown option raises UsageError
             name, given = parse([command, option])
             assert name == command and given, option
@@ -73,6 +76,8 @@ def test_a_stored_configuration_gives_the_same_settings(name, monkeypatch):
     }
     today = json.loads(json.dumps(settings, default=str, ensure_ascii=False).replace(str(STORED), "FOLDER"))
     released = json.loads((STORED / f"{name}.settings.json").read_text())
+    if manifest := released["deployment"]["cluster"].pop("pod_template"):
+        assert manifest in today["deployment"]["deployment_files"]
     assert without_additions(today, released) == released
 
 
@@ -145,5 +150,5 @@ def test_every_argument_keeps_its_name_place_and_default(name):
     assert not missing(released["arguments"], parameters)
     positional = [key for key, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
     assert positional[: len(released["positional"].split())] == released["positional"].split()
-    defaults = {key: parameters[key].default for key in released["defaults"]}
-    assert json.loads(json.dumps(defaults)) == released["defaults"]
+    kept = {key: default for key, default in released["defaults"].items() if key not in REMOVED}
+    assert json.loads(json.dumps({key: parameters[key].default for key in kept})) == kept

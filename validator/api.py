@@ -41,7 +41,6 @@ def validate(
     user: str | None = None,
     namespace: str | None = None,
     context: str | None = None,
-    pod_template: PathLike | None = None,
     model_claim: str | None = None,
     signatures: Iterable[str] = (),
     inputs: PathLike | Iterable[PathLike] = (),

@@ -60,7 +60,7 @@ def test_the_models_of_one_job_run_side_by_side(validate, namespace):
 
 def test_a_template_supplies_the_flag_and_the_name(validate, namespace):
     administer("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
-    report = report_of(validate("jit", "--pod-template", EXAMPLES / "deployment.yaml"), 0)
+    report = report_of(validate("jit", "--deployment", EXAMPLES / "deployment.yaml"), 0)
     assert report["platforms"]["cpu"]["enabled"] is True
     assert any(check["subject"] == "ranker/1/serving_default" for check in report["checks"])
 

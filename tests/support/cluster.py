@@ -104,5 +104,5 @@ def load_image(name):
 
 
 def pod_in(manifest, image=None):
-    """As `--pod-template` reads it."""
+    """As `--deployment` reads it."""
     return read_workload([manifest], Overrides(image=image, has_server=True, on_cluster=True)).pod

@@ -22,7 +22,7 @@ from validator.settings.table import filled, require_no_launch
 if TYPE_CHECKING:
     from validator.definitions.spec import Spec
 
-_SERVERS = ("image", "definition", "server-binary", "pod-template", "deployment")
+_SERVERS = ("image", "definition", "server-binary", "deployment")
 
 
 def _validate(given: Values) -> int:

@@ -22,6 +22,7 @@ _TABLE = "validate-serving"
 _SERVERS = ("image", "definition", "server-binary")
 _FOR_URL = tuple(setting.name for setting in RUNNING)
 _KEYS = {setting.name: setting for setting in (*VALIDATION, *REPORTS)}
+_FORMER_KEYS = {"pod-template": _KEYS["deployment"]}
 _NEGATED_KEYS = {f"no-{name}": setting for name, setting in _KEYS.items() if setting.is_switch}
 
 
@@ -72,7 +73,7 @@ def _load(path: Path, explicit: bool) -> dict[str, Any]:
     stored: dict[str, Any] = {}
     for key, value in document.items():
         name = key.replace("_", "-")
-        setting = _KEYS.get(name) or _NEGATED_KEYS.get(name)
+        setting = _KEYS.get(name) or _NEGATED_KEYS.get(name) or _FORMER_KEYS.get(name)
         if setting is None:
             hint = did_you_mean(key, _KEYS) or "The keys are the options' names, and `flags`."
             raise UsageError(f"{path} has an unknown key, {key}.", hint)
@@ -80,6 +81,8 @@ def _load(path: Path, explicit: bool) -> dict[str, Any]:
             parsed = _read(setting, value, path.parent)
         except ValueError as error:
             raise UsageError(f"In {path}, {key}: {error}.") from error
+        if setting.name == "deployment":  # two keys may give it
+            parsed = [*stored.get(setting.name, ()), *parsed]
         stored[setting.name] = not parsed if name in _NEGATED_KEYS else parsed
     return stored
 
@@ -126,7 +129,7 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 def _text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError(f"expected text or a number, not {value!r}")
+        raise ValueError("expected text or a number")  # the value may be a secret
     return str(value)
 
 

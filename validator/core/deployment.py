@@ -47,16 +47,15 @@ class Cluster:
 
     namespace: str | None = None
     context: str | None = None
-    pod_template: Path | None = None
     model_claim: str | None = None  # CLAIM[:SUBPATH] of a volume claim that holds the model's base folder
-    pod: ManifestPod | None = None  # once `pod_template` or a manifest has been read
+    pod: ManifestPod | None = None  # once a manifest has been read
 
 
 @dataclass(frozen=True)
 class Deployment:
     """A model, the server that is to run it, and that server's settings.
 
-    `deployment_files`, `env_files` and `cluster.pod_template` are read first of all, into the other fields.
+    `deployment_files` and `env_files` are read first of all, into the other fields.
     """
 
     model: Path | None = None

@@ -64,24 +64,17 @@ def with_files_read(deployment: Deployment) -> Deployment:
 
 
 def _paths(deployment: Deployment) -> tuple[Path, ...]:
-    files, template = deployment.deployment_files, deployment.cluster.pod_template
-    if files and template:
-        raise UsageError(
-            "--deployment and --pod-template both name the deployment.", "Give only one of them."
-        )
-    if deployment.service and not (files or template):
+    files = deployment.deployment_files
+    if deployment.service and not files:
         raise UsageError(
             "--service names a service in a deployment file, and no file was given.", "Add --deployment FILE."
         )
-    if template and deployment.runtime != "kubernetes":
-        fix = "Add --runtime kubernetes, or use --deployment to run the manifest without a cluster."
-        raise UsageError("--pod-template applies only to Kubernetes.", fix)
     if files and (deployment.server_binary or deployment.runtime in ("process", "embedded")):
         raise UsageError(
             "--deployment describes a container, so it cannot run on the host.",
             "Leave out --server-binary and --runtime.",
         )
-    return (template,) if template else files
+    return files
 
 
 def _changes(options: Deployment) -> Iterator[str]:

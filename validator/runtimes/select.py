@@ -140,7 +140,7 @@ def _refuse_contradictions(deployment: Deployment) -> None:
         raise UsageError("--image is empty.", "Name an image, or leave --image out for the embedded server.")
     if deployment.cluster != Cluster() and not entry.takes_cluster:
         raise UsageError(
-            "--namespace, --context, --pod-template and --model-claim apply only to Kubernetes.",
+            "--namespace, --context and --model-claim apply only to Kubernetes.",
             "Add --runtime kubernetes.",
         )
     if deployment.server_binary and (image is not None or deployment.definition):

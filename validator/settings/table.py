@@ -132,7 +132,6 @@ RUNNING = (
 KUBERNETES = (
     Setting("namespace", "NAME", "the namespace for Pods"),
     Setting("context", "NAME", "the kubeconfig context"),
-    Setting("pod-template", "FILE", "validate this Pod or Deployment manifest", path),
     Setting("model-claim", "CLAIM[:PATH]", "serve the model from this volume claim instead of copying it in"),
 )
 PROBES = (

@@ -40,7 +40,7 @@ def await_reader(pod: Pod, container: str, deadline: Deadline, progress: Progres
     pod.wait_for(container, deadline)
     if ended := status.state_of(pod.current(), container).get("terminated"):
         said = shorten(ended.get("message", "")) or f"exit status {ended['exitCode']}"
-        fix = "Choose a node of the image's architecture in a --pod-template." if "format" in said else None
+        fix = "Choose a node of the image's architecture in a manifest." if "format" in said else None
         raise UnavailableError("The image's shell cannot run on the node", fix, cause=said)
 
 
@@ -136,6 +136,6 @@ def _unreadable(pod: Pod, container: str, deadline: Deadline) -> BrokenError | U
         deadline.sleep(0.1)
     return UnavailableError(
         "Cannot find out the image's entrypoint",
-        "Set it as the container's `command` in a manifest, and give that with --pod-template.",
+        "Set it as the container's `command` in a manifest, and give that with --deployment.",
         cause="it is a statically linked program, and it exited before its command line could be read.",
     )

@@ -41,7 +41,7 @@ class KubernetesRuntime(Runtime):
         self.image = image or template.container.get("image", "")
         if not self.image:
             raise UsageError(
-                "--runtime kubernetes needs an image.", "Give --image, or a --pod-template with one."
+                "--runtime kubernetes needs an image.", "Give --image, or a --deployment with one."
             )
         self._kubectl = Kubectl(cluster)
         self._factory = PodFactory(template, self.image)

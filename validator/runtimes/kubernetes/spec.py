@@ -78,7 +78,7 @@ def _gpu_count(text: str) -> str:
     if gpus != Gpus(gpus.count):
         raise UsageError(
             f"A Pod can ask only for a number of GPUs, so --gpus {text} cannot be used.",
-            "Give a number, such as --gpus 1, and choose the node in a --pod-template.",
+            "Give a number, such as --gpus 1, and choose the node in a --deployment manifest.",
         )
     # A Pod asks for a number of GPUs, and one is the number that every node with GPUs can give.
     return str(1 if gpus.count == ALL else gpus.count)

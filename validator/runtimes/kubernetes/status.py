@@ -63,7 +63,7 @@ def refusal(stderr: str, templated: bool = False) -> ValidatorError:
             )
         return unavailable(
             "The namespace does not admit a Pod with default settings",
-            "Give a --pod-template whose securityContext meets the PodSecurity level in the error.",
+            "Give a --deployment manifest whose securityContext meets the PodSecurity level in the error.",
             cause=said,
         )
     if re.search(r"cannot \w+ resource", said):
@@ -193,7 +193,7 @@ def _container_problem(pod: Json, name: str) -> StartProblem | None:
     if reason == "InvalidImageName":
         return StartProblem(UsageError(f"That is not the name of an image: {said}"))
     if reason in _PULL_FAILURES:
-        fix = "Push the image where the cluster can pull it; a --pod-template can name imagePullSecrets."
+        fix = "Push the image where the cluster can pull it; a manifest can name imagePullSecrets."
         return StartProblem(UnavailableError(f"The node cannot get the image ({reason})", fix, cause=said))
     if "runAsNonRoot" in said or "non-root policy" in said:
         fix = "Set runAsUser in the securityContext, or USER in the image, to a number other than 0."
@@ -216,7 +216,7 @@ def _scheduling_problem(pod: Json, events: Sequence[Json]) -> StartProblem | Non
     what = "can take the Pod"
     if GPU in said:
         what = "has a free GPU for the Pod"
-        fix = "Use a cluster with a free GPU; a --pod-template can add the tolerations of its GPU nodes."
+        fix = "Use a cluster with a free GPU; a manifest can add the tolerations of its GPU nodes."
     error = UnavailableError(f"No node {what} ({scheduled.get('reason')})", fix, cause=said)
     # An autoscaler looks for such Pods every ten seconds, and then says that it is adding a node.
     return StartProblem(error, grace_seconds=0 if "not found" in said else 15)
