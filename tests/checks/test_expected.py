@@ -12,11 +12,13 @@ from validator.checks.judge import judge
 from validator.checks.selection import REPORTS_ONLY_TROUBLE
 from validator.core.errors import UsageError
 from validator.core.options import Options
+from validator.core.tensors import to_proto
 from validator.facts.trial import Call, Exchange, Transport
 from validator.inputs.request import Expectation, Origin, Request
 from validator.pipeline.assemble import assemble
 from validator.pipeline.expected import write_expected
 from validator.pipeline.given import GivenFiles
+from validator.savedmodel import warmup
 from validator.serving.reply import OK, Reply
 
 REFUSED = Reply("INVALID_ARGUMENT", error="no")
@@ -175,22 +177,90 @@ def test_a_file_that_cannot_be_written_is_an_error(sound, tmp_path):
     assert result.path is None and "Cannot write" in error.error.summary
 
 
+def routed(sound, path, served, **options):
+    models = [replace(sound.models[0], name=name[:-2], version=int(name[-1])) for name in served]
+    return GivenFiles(Options(expect=(path,), **options)).add_expected(models)
+
+
+def recorded(path, keys=""):
+    path.write_text(f'{{{keys} "instances": [[1, 2, 3]], "predictions": [[1, 2, 3]]}}')
+    return path
+
+
+def takers(models):
+    return [str(each.subject) for each in models if each.expectations]
+
+
 @pytest.mark.parametrize(
     ("keys", "served", "goes_to"),
     [
         ("", ["a/1", "a/2"], "a/2"),
         ('"model_version": 1,', ["a/1", "a/2"], "a/1"),
-        ('"model_name": "production", "model_version": 7,', ["a/1"], "a/1"),
         ('"model_name": "a",', ["a/1", "b/1"], "a/1"),
-        ("", ["a/1", "b/1"], None),
+        ('"model_name": "folder",', ["model/1"], "model/1"),
+        ('"model_name": "model",', ["a/1"], "a/1"),
     ],
 )
 def test_a_recording_goes_to_one_version_of_one_model(sound, tmp_path, keys, served, goes_to):
-    (tmp_path / "e").write_text(f'{{{keys} "instances": [[1, 2, 3]], "predictions": [[1, 2, 3]]}}')
-    files = GivenFiles(Options(expect=(tmp_path / "e",)))
-    models = [replace(sound.models[0], name=name[0], version=int(name[2])) for name in served]
-    if goes_to is None:
-        with pytest.raises(UsageError, match="fits several models"):
-            files.add_expected(models)
-    else:
-        assert [str(each.subject) for each in files.add_expected(models) if each.expectations] == [goes_to]
+    assert takers(routed(sound, recorded(tmp_path / "e", keys), served, given_name="folder")) == [goes_to]
+
+
+def test_a_file_that_fits_several_models_needs_the_name_of_one(sound, tmp_path):
+    with pytest.raises(UsageError, match="fits several models"):
+        routed(sound, recorded(tmp_path / "e.json"), ["a/1", "b/1"])
+    assert takers(routed(sound, recorded(tmp_path / "b.json"), ["a/1", "b/1"])) == ["b/1"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "served", "named"),
+    [
+        ('"model_name": "c",', ["model/1"], "model c"),
+        ('"model_name": "c",', ["a/1", "b/1"], "model c"),
+        ('"model_version": 7,', ["model/1", "model/2"], "version 7"),
+        ('"model_name": "a", "model_version": 0,', ["a/1"], "model a, version 0"),
+    ],
+)
+def test_an_answer_for_what_is_not_served_is_compared_with_no_other(sound, tmp_path, keys, served, named):
+    models = routed(sound, recorded(tmp_path / "e", keys), served)
+    assert takers(models) == []
+    facts = answered(sound, (y(1), y(1)))
+    report = report_of(replace(facts, models=(replace(facts.models[0], unserved=models[0].unserved),)))
+    assert report.exit_code == 3 and f"has 1 for {named}" in words(
+        finding(report, "parity.expected", "server")
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "served", "goes_to"),
+    [
+        (["ranker"], "model/1", ["model/1"]),
+        (["ranker"], "ranker/8", ["ranker/8"]),
+        (["ranker"], "churn/7", []),
+        (["ranker", "churn"], "model/7", []),
+    ],
+)
+def test_a_log_from_production_goes_to_the_successor(sound, tmp_path, names, served, goes_to):
+    logs = [warmup.prediction_log() for _ in names]
+    for name, log in zip(names, logs, strict=True):
+        call = log.predict_log
+        call.request.model_spec.name, call.request.model_spec.version.value = name, 7
+        call.request.inputs["x"].CopyFrom(to_proto(y(1)["y"]))
+        call.response.outputs["y"].CopyFrom(to_proto(y(1)["y"]))
+    (tmp_path / "log").write_bytes(warmup.write_records([log.SerializeToString() for log in logs]))
+    assert takers(routed(sound, tmp_path / "log", [served])) == goes_to
+
+
+def test_a_model_that_lost_its_output_leaves_its_answers_to_no_other(sound, tmp_path):
+    (served,) = sound.models
+    signatures = {name: replace(each, outputs={}) for name, each in served.model.signatures.items()}
+    changed = replace(served, name="b", model=replace(served.model, path=tmp_path, signatures=signatures))
+    with pytest.raises(UsageError, match="not the similar model b"):
+        GivenFiles(Options(expect=(recorded(tmp_path / "e"),))).add_expected([served, changed])
+
+
+def test_a_file_that_is_replaced_keeps_its_mode_and_the_report_says_so(sound, tmp_path):
+    path, notes = written(sound, tmp_path / "e.json")
+    assert "replaced" not in notes
+    path.chmod(0o600)
+    assert "e.json existed, and was replaced" in written(sound, path)[1]
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -103,6 +103,38 @@ def test_what_is_wrong_for_one_model_hides_no_other(job):
     assert (words.exit_code, cut.exit_code) == (3, 3)
 
 
+def test_a_damaged_archive_and_an_empty_folder_beside_one_model_fail(job):
+    copy_of("affine", Path("few/a"))
+    Path("few/cut.zip").write_bytes(b"PK\x03\x04")
+    Path("few/empty").mkdir()
+    assert [run.verdict for run in job("few").runs] == ["unverified", "fail", "fail"]
+
+
+def test_a_model_that_no_longer_fits_a_shared_file_is_named(job):
+    copy_of("close_labels", Path("models/wider"))  # its input is x too
+    with pytest.raises(UsageError, match=r"r.json fits a, but not the similar model wider"):
+        job(files={"r.json": answered(ROWS)}, expect="r.json")
+    runs = job(files={"a.json": answered(ROWS)}, expect="a.json").runs
+    assert [run.models[0].expected for run in runs] == [1, 0, 0, 0]
+
+
+def test_a_baseline_with_no_successor_is_misuse(job):
+    copy_of("affine", Path("production/retired"))
+    with pytest.raises(UsageError, match="No model under test succeeds retired"):
+        job(baseline="production")
+    copy_of("affine", Path("production/a"))
+    copy_of("affine", Path("few/a"))
+    for models in ("models", "few"):
+        with pytest.raises(UsageError, match="No model under test succeeds retired"):
+            job(models, baseline="production")
+    assert finding(job("models/a", baseline="production"), "model.baseline").status == "pass"
+    shutil.rmtree("production/retired")
+    compared = [
+        any(check.id == "model.baseline" for check in run.checks) for run in job(baseline="production").runs
+    ]
+    assert compared == [True, False, False]
+
+
 def test_baselines_go_by_name(job):
     copy_of("affine", Path("production/words"))
     copy_of("affine", Path("production/a"))

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.models import model_path
 from tests.support.running import cli
+from validator import UsageError, validate
 from validator.core.progress import silent
 from validator.storage.store import Store
 
@@ -50,6 +51,20 @@ def found(*paths):
         ([f"a/1/{PB}", "b/1.dir"], ["top/a", "top/b"]),
         ([f"a/1/{PB}", "b/1/variables/variables.index"], ["top/a", "top/b"]),
         ([f"a/1/{PB}", f"b/1/{PB}", "c.dir", "d/model.keras"], ["top/a", "top/b", "top/c", "top/d"]),
+        ([f"a/1/{PB}", "b.dir"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", "b/.gitkeep"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", "b/1/assets/vocab.txt"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", "b/fingerprint.pb"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", f"b/1/{PB}.part"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", "b/1/model.onnx"], ["top/a", "top/b"]),
+        ([f"a/1/{PB}", "b.tar.gz"], ["top/a", "top/b.tar.gz"]),
+        ([f"x/a/1/{PB}", "x/b/1/variables/variables.index", "x/c.dir"], ["top/x/a", "top/x/b", "top/x/c"]),
+        # These only resemble one.
+        (
+            [f"a/1/{PB}", "docs/assets/logo.svg", "onnx/model.onnx", "checkpoints/5/model.keras"],
+            ["top: top/a"],
+        ),
+        (["MLmodel", f"data/model/{PB}", "code.dir"], ["top: top/data/model"]),
         # These are meant as base paths, and reading them as such fails.
         ([f"v1/{PB}", f"v2/{PB}"], ["top"]),
         ([f"1.0/{PB}"], ["top"]),
@@ -62,9 +77,28 @@ def test_the_models_under_a_folder(paths, models):
 
 
 def test_what_is_not_taken_is_named():
-    lay_out(f"a/1/{PB}", f"b/1/{PB}", "docs/index.md", "c.zip")
+    lay_out(f"a/1/{PB}", f"b/1/{PB}", "docs/index.md")
+    shutil.make_archive("top/c", "zip", "top/docs")
     with Store(silent) as store:
-        assert "docs and c.zip" in store.find([Path("top")]).separate[0].notes[0]
+        first, _ = store.find([Path("top")]).separate
+    assert "docs and c.zip" in first.notes[0]
+
+
+@pytest.mark.parametrize(
+    "other", ["ranker/1/variables/variables.index", f"ranker/{PB}", f"team/ranker/1/{PB}"]
+)
+def test_versions_beside_another_model_are_misuse(other):
+    lay_out(f"2024/{PB}", other)
+    with pytest.raises(UsageError, match=f"a model, or a folder of models.*2024.*{other.split('/')[0]}"):
+        validate("top")
+
+
+def test_copies_of_a_version_are_no_other_models():
+    lay_out(f"2/{PB}", f"temp-1700000000/{PB}", f"1.bak/{PB}", "logs/events", "empty.dir")
+    Path("top/latest").symlink_to("2")
+    with Store(silent) as store:
+        (model,) = store.find([Path("top")]).separate
+    assert (model.path, model.error) == (Path("top"), None)
 
 
 def test_a_link_back_up_finds_no_model_twice():
@@ -123,12 +157,6 @@ def test_a_damaged_archive_is_one_message(option):
     outcome = cli(*(["--model", model_path("affine")] if option == "--baseline" else []), option, "m.tar.gz")
     assert (outcome.code, outcome.stdout, len(outcome.stderr.splitlines())) == (2, "", 2)
     assert "m.tar.gz is damaged" in outcome.stderr
-
-
-def test_what_may_be_a_model_is_named_beside_a_single_one():
-    lay_out(f"a/1/{PB}", "b/1/model.onnx", "c.zip", "docs/index.md")
-    with Store(silent) as store:
-        assert "top: b and c.zip." in store.find([Path("top")]).separate[0].notes[0]
 
 
 def test_a_version_in_another_format_and_a_dead_link_are_broken_models():

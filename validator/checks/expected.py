@@ -1,5 +1,6 @@
 """Whether the server gives the answers that the user recorded."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,12 +9,14 @@ import numpy as np
 from validator.checks.answers import differences, uncomparable
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import Mismatch
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.tensors import Tensors, dtype_of, is_inexact
 from validator.core.text import listing
 from validator.facts.facts import Facts
+from validator.facts.models import ServedModel
 from validator.facts.trial import Trial
 from validator.inputs.request import Expectation
+from validator.serving.reply import Address
 
 _MOST_OUTPUTS_SHOWN = 3
 _SMALL = 1e-3  # below it, the least --atol of float32 is over 1% of a value
@@ -42,6 +45,8 @@ class _Result:
 def expected(facts: Facts) -> Iterator[Finding]:
     if facts.run is None or not facts.run.ready:
         return
+    if facts.models and facts.models[0].unserved:
+        yield _unserved(facts.models)
     trials = {trial.subject: trial for trial in facts.trials}
     for subject, served, signature in facts.signatures():
         expectations = [each for each in served.expectations if each.request.signature == signature.name]
@@ -56,6 +61,24 @@ def expected(facts: Facts) -> Iterator[Finding]:
         else:
             missing = f"{len(expectations) - len(results):,} of {len(expectations):,}"
             yield skipped(subject, f"Not compared: {missing} requests got no answer", "probe.answer")
+
+
+def _unserved(models: Sequence[ServedModel]) -> Finding:
+    counts = Counter(models[0].unserved)
+    return problem(
+        Status.UNVERIFIED,
+        SERVER,
+        "Expected answers for a model or version that is not served were not compared",
+        None,
+        cause=f"The server loads only {listing(str(served.subject) for served in models)}.",
+        fix="Serve that model and version, or else correct or remove model_name and model_version.",
+        evidence=[f"{path} has {count:,} for {_named(address)}" for (path, address), count in counts.items()],
+    )
+
+
+def _named(address: Address) -> str:
+    parts = {"model": address.model or None, "version": address.version, "label": address.label}
+    return ", ".join(f"{kind} {value}" for kind, value in parts.items() if value is not None)
 
 
 def _results(facts: Facts, trial: Trial, expectations: Sequence[Expectation]) -> list[_Result]:

@@ -1,12 +1,14 @@
 """Writing files whole or not at all."""
 
 import os
+import shutil
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Replace `path` in one step, so that no reader sees half a file. Raises OSError."""
+    """Replace `path` in one step, so that no reader sees half a file, and keep its mode. Raises OSError."""
     if path.exists() and not path.is_file():  # /dev/stdout or a pipe cannot be renamed over
         path.write_bytes(data)
         return
@@ -14,10 +16,28 @@ def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        draft.write_bytes(data)
+        with draft.open("xb") as file:
+            if path.exists():  # before the data, which that mode may be there to hide
+                shutil.copymode(path, draft)
+            file.write(data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    """Through symbolic and hard links. Neither has to exist."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def new_answers_file(path: Path, request_files: Iterable[Path]) -> Path:
+    """Where `--write-expected` writes: beside its file, if the run's requests come from that one."""
+    if path.is_file() and any(is_same_file(path, other) for other in request_files):
+        return path.with_name(f"{path.stem}.new{path.suffix}")
+    return path
 
 
 def cache_folder() -> Path:

@@ -26,6 +26,8 @@ class Options:
     allow_unverified: tuple[str, ...] = ()
     select: tuple[str, ...] = ()
     ignore: Mapping[str, str] = field(default_factory=dict)  # id or family -> the reason, or ""
+    given_name: str = ""  # that of the model's folder or archive
+    baseline_name: str = ""  # likewise
     other_models: frozenset[str] = frozenset()  # recorded requests that name one of these are not ours
 
     def counts(self, check: str) -> bool:

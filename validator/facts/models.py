@@ -8,6 +8,7 @@ from validator.core.findings import Subject
 from validator.inputs.request import Expectation, Request
 from validator.savedmodel.model import Encoding, SavedModel, Signature
 from validator.serving.configs import Batching
+from validator.serving.reply import Address
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class ServedModel:
     lost_links: Mapping[Path, Path] = field(default_factory=dict)  # those that the server cannot follow
     requests: tuple[Request, ...] = ()  # the user's
     expectations: tuple[Expectation, ...] = ()  # for some of those requests
-    ignored_answers: tuple[Path, ...] = ()  # the --inputs files that hold answers too
+    unserved: tuple[tuple[Path, Address], ...] = ()  # for each expected answer that no served version got
+    notes: tuple[str, ...] = ()  # on how the user's files were used
 
     @property
     def subject(self) -> Subject:

@@ -6,7 +6,7 @@ from pathlib import Path
 from validator.checks.answers import uncomparable
 from validator.checks.judge import judge
 from validator.core.errors import UnavailableError, UsageError, os_errors_as
-from validator.core.files import write_whole
+from validator.core.files import new_answers_file, write_whole
 from validator.core.findings import Status
 from validator.core.text import listing, size
 from validator.facts.errors import StageError
@@ -16,7 +16,6 @@ from validator.inputs.given.expected_text import as_json, as_json_lines, expecte
 from validator.inputs.given.files import MAX_JSON_BYTES
 from validator.inputs.given.fit import MAX_REQUESTS
 from validator.inputs.request import Expectation, Origin
-from validator.pipeline.given import is_same_file
 from validator.pipeline.outputs import is_inside
 from validator.serving.packed_json import Json
 
@@ -51,22 +50,23 @@ def _write(facts: Facts, path: Path) -> WrittenAnswers:
         return WrittenAnswers(None, (f"{path} was not written, because {listing(blocking)} failed.",))
     content = _content(list(_documents(facts)), path)
     notes = list(_omissions(facts))
-    destination = path
+    target = new_answers_file(path, (*facts.options.expect, *facts.options.inputs))
     with os_errors_as(UnavailableError, f"Cannot write {path}", "Choose another --write-expected."):
-        was_read = any(is_same_file(path, other) for other in (*facts.options.expect, *facts.options.inputs))
-        if was_read and path.is_file() and path.read_bytes() != content:
-            destination = path.with_name(f"{path.stem}.new{path.suffix}")
-            notes.append(f"{path} was read by this run, and is kept. To replace it, rename {destination}.")
-        write_whole(destination, content)
+        if target != path and path.read_bytes() == content:
+            return WrittenAnswers(path, (*notes, f"{path} already holds these answers."))
+        if target != path:
+            notes.append(f"{path} was read by this run, and is kept. To replace it, rename {target}.")
+        if target.is_file():
+            notes.append(f"{target} existed, and was replaced.")
+        write_whole(target, content)
     if failed:
-        notes.insert(0, f"{destination} holds the answers of a run in which {listing(failed)} failed.")
-    return WrittenAnswers(destination, tuple(notes))
+        notes.insert(0, f"{target} holds the answers of a run in which {listing(failed)} failed.")
+    return WrittenAnswers(target, tuple(notes))
 
 
 def notes_on_answers(facts: Facts) -> Iterator[str]:
-    """For the report: which recorded answers were ignored, and what was written."""
-    for path in dict.fromkeys(path for served in facts.models for path in served.ignored_answers):
-        yield f"--inputs ignores the answers in {path}. To compare them, pass the file with --expect."
+    """For the report: how the user's files were used, and what was written."""
+    yield from dict.fromkeys(note for served in facts.models for note in served.notes)
     if facts.written_answers:
         yield from facts.written_answers.notes
     elif facts.options.write_expected:

@@ -1,5 +1,6 @@
 """With several models: which of the user's files, signatures and baselines are meant for which model."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from validator.core.text import listing
 from validator.facts.models import ServedModel
 from validator.inputs.given.files import read_request_file
 from validator.launch.config import DEFAULT_NAME
+from validator.pipeline.given import are_alike, named_after, no_longer_fits
 from validator.pipeline.models import require_signatures
 from validator.storage.store import GivenModel
 
@@ -26,8 +28,18 @@ def options_by_model(
 ) -> dict[Model, Options]:
     """Raises UsageError for a file, a signature or a baseline that is meant for none of them."""
     baseline_of = _baselines(models, baselines)
+
+    def completed(model: Model, options: Options) -> Options:
+        baseline = baseline_of.get(model)
+        return replace(
+            options,
+            given_name=_name(model),
+            baseline=baseline.path if baseline else None,
+            baseline_name=_name(baseline),
+        )
+
     if len(models) == 1:
-        return {models[0]: replace(options, baseline=baseline_of.get(models[0]))}
+        return {models[0]: completed(models[0], options)}
     no_files: dict[str, Any] = dict.fromkeys(_FILE_OPTIONS, ())
     bare = replace(options, signatures=(), baseline=None, **no_files)
     versions = {model: _readable(model, bare, read) for model in models}
@@ -40,12 +52,20 @@ def options_by_model(
         for model in models
     }
     chosen = dict(own)
+    doubts: dict[Model, UsageError] = {}
     for option in _FILE_OPTIONS:
         for path in getattr(options, option):
-            for model in _takers(option, path, own, versions, read):
+            for model in _takers(option, path, own, versions, read, doubts):
                 more: dict[str, Any] = {option: (*getattr(chosen[model], option), path)}
                 chosen[model] = replace(chosen[model], **more)
-    return {model: replace(chosen[model], baseline=baseline_of.get(model)) for model in models}
+    for model, doubt in doubts.items():
+        if not chosen[model].expect:
+            raise doubt
+    return {model: completed(model, chosen[model]) for model in models}
+
+
+def _name(model: Model) -> str:
+    return model.name if model else ""
 
 
 def _names(models: Iterable[Model], but: Model = None) -> frozenset[str]:
@@ -72,46 +92,56 @@ def _takers(
     own: Mapping[Model, Options],
     versions: Mapping[Model, Sequence[ServedModel]],
     read: Read,
+    doubts: dict[Model, UsageError],
 ) -> list[Model]:
     """The models that its requests name, the one that it is named after, or else each that its requests fit.
 
     Its answers have no say, or a model that lost an output would not be compared at all.
+    Adds to `doubts` each model that the file does not fit, and may have been recorded from.
     """
     recordings = read_request_file(path).recordings() if option == "expect" else ()
     if addressed := _names(own) & {recording.address.model for recording in recordings}:
         return [model for model in own if model and model.name in addressed]
-    if named := [model for model in own if model and path.name.startswith(f"{model.name}.")]:
-        return [max(named, key=lambda model: len(model.name))]
-    takers, misfits = [], []
+    if name := named_after(path, map(_name, own)):
+        return [model for model in own if _name(model) == name]
+    takers, misfits = [], {}
     for model, options in own.items():
         try:
             if versions[model]:  # of the others it cannot be known yet
                 read(model, replace(options, inputs=(path,)))
             takers.append(model)
         except UsageError as error:
-            misfits.append((model.name if model else "", error))
+            misfits[model] = error
     if not takers:
-        name, misfit = misfits[0]
+        model, misfit = next(iter(misfits.items()))
         raise UsageError(
-            f"--{option} {path} fits none of the models. For {name}: {misfit.message}", misfit.fix
+            f"--{option} {path} fits none of the models. For {_name(model)}: {misfit.message}", misfit.fix
         )
+    for model, taker in itertools.product(misfits, takers) if option == "expect" else ():
+        if versions[taker] and are_alike(versions[model][-1].model, versions[taker][-1].model):
+            doubts.setdefault(model, no_longer_fits(path, _name(taker), _name(model), misfits[model]))
     return takers
 
 
-def _baselines(models: Sequence[Model], baselines: Sequence[GivenModel]) -> dict[Model, Path]:
+def _baselines(models: Sequence[Model], baselines: Sequence[GivenModel]) -> dict[Model, GivenModel]:
     """By name. A lone baseline that is named like none of the models is for each of them."""
     for baseline in baselines:
         if baseline.error:
             raise UsageError(f"Cannot read --baseline: {baseline.error.message}", baseline.error.fix)
-    by_name = {baseline.name: baseline.path for baseline in baselines}
-    named: dict[Model, Path] = {
-        model: by_name[model.name] for model in models if model and model.name in by_name
-    }
-    if named:
-        return named
-    if len(baselines) > 1:
+    by_name = {each.own_name: each for each in baselines} | {each.name: each for each in baselines}
+    named: dict[Model, GivenModel] = {}
+    for model in filter(None, models):
+        if found := by_name.get(model.name) or (model.own_name and by_name.get(model.own_name)):
+            named[model] = found
+    if not named and len(baselines) == 1 and not (baselines[0].own_name and len(models) > 1):
+        return dict.fromkeys(models, baselines[0])
+    # One model that was given by its own path looks its baseline up, and replaces no other.
+    is_lookup = len(models) == 1 and any(model and not model.own_name for model in named)
+    left = [each.own_name or each.name for each in baselines if each not in named.values()]
+    if left and not is_lookup:
         raise UsageError(
-            f"--baseline holds several models, and none is named like one under test: {listing(by_name)}.",
-            "Give the one model that is in production.",
+            f"No model under test succeeds {listing(left)} of --baseline.",
+            "Models are matched by the names of their folders. Add or rename the new model, "
+            "or leave a retired one out of --baseline.",
         )
-    return {model: baseline.path for model in models for baseline in baselines}
+    return named

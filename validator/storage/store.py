@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.core.errors import UnavailableError, UsageError, ValidatorError
+from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
 from validator.core.files import open_to_all
 from validator.core.progress import Progress
 from validator.core.redact import with_texts
@@ -18,7 +18,7 @@ from validator.savedmodel.formats import GRAPH_FILES
 from validator.savedmodel.layout import version_number
 from validator.storage.archives import SUFFIXES, is_archive, unpack
 from validator.storage.buckets import download
-from validator.storage.search import find_models, visible_entries
+from validator.storage.search import find_models, holds_a_model, refuse_mixed, visible_entries
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class GivenModel:
     path: Path  # on this machine
     name: str  # that of its folder or archive; unique in the job, and safe as a file name
     enclosing: Path | None = None  # the folder that stands for it, if the model is further down
+    own_name: str | None = None  # its name in a folder of models that holds no other
     notes: tuple[str, ...] = ()
     is_unpacked: bool = False
     error: ValidatorError | None = None  # why it could not be copied or unpacked
@@ -82,18 +83,40 @@ class Store:
             yield given
             return
         contents = find_models(given.path)
-        notes = given.notes
-        if contents.left_out:
-            names = listing(path.name for path in contents.left_out)
-            notes += (f"Skipped in {given.path}: {names}. If one of these is a model, give it with --model.",)
+        models: list[GivenModel] = []
+        left_out = list(contents.left_out)
         for found in contents.models:
-            folder = found.enclosing or found.path
-            name = given.name if folder == given.path else _name_of(folder)
-            model = replace(given, path=found.path, name=name, enclosing=found.enclosing, notes=notes)
+            model = replace(given, path=found.path, enclosing=found.enclosing)
+            if found.path != given.path:
+                model = replace(model, name=_name_of(found.enclosing or found.path))
             if found.path == given.path or not found.path.is_file():
-                yield model
-            else:  # an archive in a folder of them
-                yield from self._models_in(self._fetched(model))
+                models.append(self._unless_mixed(model))
+            elif inside := self._in_archive(model):
+                models += inside
+            else:
+                left_out.append(found.path)
+        if not models or (len(models) == 1 and models[0].path.is_relative_to(given.path)):
+            models = [_as_only_model(models[0], given) if models else given]
+        if left_out:
+            names = listing(path.name for path in left_out)
+            note = f"Skipped in {given.path}: {names}. If one of these is a model, give it with --model."
+            models = [replace(model, notes=(*model.notes, note)) for model in models]
+        yield from models
+
+    def _in_archive(self, archive: GivenModel) -> list[GivenModel]:
+        """For one that was found in a folder. If it is damaged, it is a model that fails."""
+        unpacked = self._fetched(archive)
+        if isinstance(error := unpacked.error, UsageError):
+            return [replace(unpacked, error=BrokenError(error.message, error.fix))]
+        return list(self._models_in(unpacked)) if error or holds_a_model(unpacked.path) else []
+
+    def _unless_mixed(self, model: GivenModel) -> GivenModel:
+        try:
+            if not self._every_version:  # a config file says which folders are models
+                refuse_mixed(model.path)
+        except UsageError as error:
+            return replace(model, error=error)
+        return model
 
     def _fetched(self, model: GivenModel) -> GivenModel:
         """On this machine, and unpacked."""
@@ -155,6 +178,15 @@ class Store:
         parent.mkdir()
         self._originals[str(parent / name)] = original
         return parent / name
+
+
+def _as_only_model(model: GivenModel, given: GivenModel) -> GivenModel:
+    """The folder that was given stands for the only model in it."""
+    if model.path == given.path or model.path.is_file():
+        return model
+    is_named = model.path.parent == given.path and model.name not in ("saved_model", "model", "export")
+    own_name = model.name if is_named else None
+    return replace(model, name=given.name, enclosing=given.path, own_name=own_name)
 
 
 def _name_of(path: Path) -> str:
