@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from tests.reports.samples import FAILING, saying
-from validator.core.deployment import Change
-from validator.core.redact import redact
+from validator.core.deployment import Change, Deployment
+from validator.core.errors import UsageError
+from validator.core.redact import masking, redact
 from validator.core.secrets import hidden_variables
 from validator.core.text import shorten
+from validator.core.url import header_secrets
 
 SECRET = "s3cr3t'va\"l\\ué  with-spaces"
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\nhkiG9w0BAQEFAASC\n-----END KEY-----"
@@ -137,3 +139,42 @@ def test_credentials_in_a_start_script(script):
     assert masked(script.format("hunter2"), {}) == script.format("***")
     for text in (script.format("${TOKEN}"), "docker run --user 1000:1000 image"):
         assert masked(text, {}) == text
+
+
+@pytest.mark.parametrize("value", ["48213", "/srv/private", "word", "true", "731", "x", "it's", "a b\n"])
+def test_a_declared_secret_is_masked_whatever_it_looks_like(value):
+    report = replace(FAILING, log_tail=(f"got {value.strip()}.",))
+    assert redact(report, {}, declared=[("login", value)]).log_tail == ("got ***.",)
+
+
+def test_a_short_declared_secret_leaves_longer_numbers_and_our_own_text_alone():
+    report = replace(FAILING, log_tail=("2.19.1 at 10:01:1, port 8501",))
+    assert redact(report, {}, declared=[("S3_USE_HTTPS", "1")]).log_tail == report.log_tail
+    assert redact(saying("1 of 2"), {}, declared=[("S3_USE_HTTPS", "1")]).checks[0].summary == "1 of 2"
+
+
+@pytest.mark.parametrize("content", ["user=me\npin=4821\n", '{"user": "me", "pin": "4821"}', "me\n4821\n"])
+def test_each_value_in_a_secret_file_is_masked(content):
+    report = replace(FAILING, log_tail=("me has 4821",))
+    assert redact(report, {}, declared=[("login", content)]).log_tail == ("*** has ***",)
+
+
+def test_a_variable_inside_a_header_is_a_secret_by_itself(monkeypatch):
+    monkeypatch.setenv("SESSION", "20481")
+    declared = list(header_secrets({"Cookie": "sid=${SESSION}; lang=en"}))
+    assert (
+        redact(saying("no session 20481 in en"), {}, declared=declared).checks[0].summary
+        == "no session *** in en"
+    )
+
+
+def test_progress_lines_and_errors_are_masked():
+    lines = []
+    with (
+        pytest.raises(UsageError) as raised,
+        masking(Deployment(secrets=(("pin", "4821"),)), lines.append) as progress,
+    ):
+        progress("Reading /srv/4821")
+        raise UsageError("No /srv/4821", "Make /srv/4821.", evidence=["4821"])
+    assert lines == ["Reading /srv/***"]
+    assert "4821" not in f"{raised.value} {raised.value.message} {raised.value.fix}"

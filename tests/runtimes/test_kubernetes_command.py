@@ -65,6 +65,24 @@ def test_a_template_supplies_the_flag_and_the_name(validate, namespace):
     assert any(check["subject"] == "ranker/1/serving_default" for check in report["checks"])
 
 
+def test_the_clusters_secrets_are_masked_when_the_server_logs_them(validate, namespace, tmp_path):
+    secrets = {"named": "plain", "whole": "/srv/private", "file": "48213"}
+    for name, value in secrets.items():
+        namespace.create("Secret", name, stringData={"VALUE": value})
+    script = 'echo "got $1, $VALUE and $(cat /login/VALUE)."; exec tf_serving_entrypoint.sh'
+    container = {
+        "name": "server",
+        "command": ["sh", "-c", script, "sh", "$(NAMED)"],
+        "env": [{"name": "NAMED", "valueFrom": {"secretKeyRef": {"name": "named", "key": "VALUE"}}}],
+        "envFrom": [{"secretRef": {"name": "whole"}}],
+        "volumeMounts": [{"name": "login", "mountPath": "/login"}],
+    }
+    spec = {"containers": [container], "volumes": [{"name": "login", "secret": {"secretName": "file"}}]}
+    (tmp_path / "pod.json").write_text(json.dumps({"kind": "Pod", "spec": spec}))
+    report = report_of(validate("affine", "--deployment", tmp_path / "pod.json"), 0)
+    assert "got ***, *** and ***." in report["log_tail"]
+
+
 def test_a_manifests_wiring_is_tried_in_its_pod(validate, tmp_path):
     container = {
         "name": "server",

@@ -114,9 +114,10 @@ def test_a_launch_is_laid_over_the_template(read):
     assert len(pod["volumes"]) == 3
 
 
-def test_the_inspection_pod_takes_no_gpu_and_no_secret(read):
+def test_the_inspection_pod_takes_no_gpu_and_marks_its_secrets(read):
     pod = json.dumps(PodFactory(read(PRODUCTION), "image").inspection(60, hold=True))
-    assert "configMapRef" in pod and "nvidia" not in pod and "secret" not in pod
+    assert "configMapRef" in pod and "nvidia" not in pod
+    assert '"name": "VALIDATE_SERVING_SECRET_KEY"' in pod and '"prefix": "VALIDATE_SERVING_SECRET_"' in pod
 
 
 @pytest.mark.parametrize("resources", [Resources(gpus="device=0"), Resources(user="nobody")])

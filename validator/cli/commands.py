@@ -15,7 +15,6 @@ from validator.cli.progress import progress_on
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
-from validator.core.url import as_secrets
 from validator.settings.setting import Values
 from validator.settings.table import filled, require_no_launch
 
@@ -30,7 +29,7 @@ def _validate(given: Values) -> int:
         return _list_checks()
     given = with_config(given)
     deployment, options = filled(Deployment, given), filled(Options, given)
-    console.keep_secret({**deployment.env, **as_secrets(deployment.headers)}, deployment.flags)
+    console.keep_secret(deployment.env, deployment.flags)
     require_no_launch(given)
     require_writable(given)
     from validator.commands.validate import run

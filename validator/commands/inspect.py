@@ -12,6 +12,7 @@ from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
+from validator.core.redact import masking
 from validator.core.report import CommandName, Report, SignatureRow
 from validator.core.text import listing
 from validator.deployments.resolve import resolved
@@ -35,7 +36,11 @@ _MOST_LISTED = 100  # elements; a larger tensor is made by a line of Python inst
 
 def inspect(deployment: Deployment, options: Options, progress: Progress = silent) -> Report:
     """Of the model if the deployment has one, or else of its server."""
-    with resolved(deployment) as deployment, Store(progress) as store:
+    with (
+        resolved(deployment) as deployment,
+        masking(deployment, progress) as progress,
+        Store(progress) as store,
+    ):
         refuse_misuse(deployment, options)
         if deployment.model is None:
             return _inspect(Facts(deployment, options), progress)

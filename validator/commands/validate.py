@@ -13,6 +13,7 @@ from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.findings import Basis
 from validator.core.options import Options
 from validator.core.progress import Progress, silent
+from validator.core.redact import masking
 from validator.core.report import Comparison, Report
 from validator.core.values import url_of
 from validator.deployments.resolve import resolved
@@ -37,7 +38,11 @@ def run(
 
     Raises UsageError for a request that makes no sense. Every other ending is a report.
     """
-    with resolved(deployment) as deployment, Store(progress, every_version=lists_models(deployment)) as store:
+    with (
+        resolved(deployment) as deployment,
+        masking(deployment, progress) as progress,
+        Store(progress, every_version=lists_models(deployment)) as store,
+    ):
         paths = list(models or filter(None, [deployment.model]))
         refuse_misuse(deployment, options)
         for path in paths[1:]:

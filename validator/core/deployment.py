@@ -80,6 +80,7 @@ class Deployment:
     deployment_files: tuple[Path, ...] = ()  # Compose files or manifests
     service: str | None = None
     declared: Declared | None = None
+    secrets: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # by their origin: name and value
     notes: tuple[str, ...] = ()  # for the report, on how the files were read
 
 

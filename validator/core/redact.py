@@ -1,22 +1,41 @@
-"""Keeping secrets out of reports."""
+"""Keeping secrets out of reports, progress lines and errors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from enum import Enum
 from typing import Any
 
+from validator.core.deployment import Deployment
+from validator.core.errors import ValidatorError
+from validator.core.progress import Progress
 from validator.core.report import Report
-from validator.core.secrets import Masker, find_secrets, possible_secrets
+from validator.core.secrets import Masker, Pair, find_secrets, strict_masker
 
 _OUR_OWN = frozenset({"id", "blocked_by", "command", "runtime", "platform"})  # fields that programs read
 _QUOTING = frozenset({"cause", "evidence", "log", "log_tail", "flags"})  # fields that may quote the server
 
 
-def redact(report: Report, env: Mapping[str, str], flags: Sequence[str] = ()) -> Report:
+def redact(
+    report: Report, env: Mapping[str, str], flags: Sequence[str] = (), declared: Sequence[Pair] = ()
+) -> Report:
     """Mask what is secret everywhere, and what may be secret wherever the server is quoted."""
-    secrets = find_secrets(env, flags)
-    masked: Report = _masked(report, Masker(secrets), Masker([*secrets, *possible_secrets(env, flags)]))
+    everywhere = Masker([*find_secrets(env, flags), *declared])
+    masked: Report = _masked(report, everywhere, strict_masker(env, flags, declared))
     return masked
+
+
+@contextmanager
+def masking(deployment: Deployment, progress: Progress) -> Iterator[Progress]:
+    """Mask the deployment's secrets in any error that leaves the block, and in the block's progress lines."""
+    mask = strict_masker(deployment.env, deployment.flags, deployment.secrets)
+    try:
+        yield lambda line: progress(mask(line))
+    except Exception as error:
+        error.args = _masked(error.args, mask, mask)
+        if isinstance(error, ValidatorError):
+            vars(error).update(_masked(vars(error), mask, mask))
+        raise
 
 
 def with_texts(report: Report, change: Callable[[str], str]) -> Report:

@@ -1,5 +1,6 @@
 """Which values are secret, and masking them in text."""
 
+import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ _TRIVIAL = frozenset({"", "0", "1", "true", "false", "yes", "no", "on", "off", "
 _SHORTEST = 4  # a shorter value is masked only after its name
 _DISTINCTIVE = 8  # a shorter value is masked only as a whole word
 _NUMBER_OR_PATH = re.compile(r"[\d.,-]+|/[\w./:-]*")
+_ASSIGNED = re.compile(r"""[\w"'] ?[=:] *(?:"([^"\n]+)"|'([^'\n]+)'|([^\s,;"'][^\n,;]*))""")
 _SETTING = re.compile(r"(?<![\w.-])([\w.-]{1,100})=(?=([^\s,;&]{1,4000}))")
 _IN_TEXT = re.compile(r"""(?<![\w.-])([\w.-]{1,100})(=["']?)([^\s,;&?"']{4,})""")  # as in a pasted log
 # A port before a path has the form of a password, and so does the tag in `name:tag@sha256:...`.
@@ -108,15 +110,37 @@ def _forms(value: str) -> set[str]:
         escaped = json.dumps(part)[1:-1]
         forms |= {part, escaped, json.dumps(part, ensure_ascii=False)[1:-1], json.dumps(escaped)[1:-1]}
         forms |= {repr(part)[1:-1], repr('"' + part)[2:-1], part.replace("'", "'\"'\"'")}
+        forms.add(part.replace("'", "'\\''"))  # as `bash -x` prints it
+        forms.add(base64.b64encode(part.encode(errors="replace")).decode())
         forms.add(quote(part, safe="", errors="replace"))
     return forms | {" ".join(form.split()) for form in forms}
+
+
+def _parts(value: str) -> set[str]:
+    """What a program may print of a secret file: a line, or the value of one of its settings."""
+    assigned = ("".join(groups) for groups in _ASSIGNED.findall(value))
+    return {part.strip() for part in (*value.splitlines(), *assigned) if re.search(r"\w", part)}
+
+
+def strict_masker(env: Mapping[str, str], flags: Sequence[str], declared: Sequence[Pair] = ()) -> "Masker":
+    """For text that may quote a program: it masks what may be secret, and each part of what is `declared`."""
+    parts = [(name, part) for name, value in declared for part in _parts(value)]
+    return Masker(
+        [*find_secrets(env, flags), *possible_secrets(env, flags), *declared, *parts],
+        words=[part for _, part in parts if len(part) < _SHORTEST],
+    )
 
 
 class Masker:
     """Masks these values, and whatever else in a text has the form of a secret."""
 
-    def __init__(self, secrets: Sequence[Pair]) -> None:
-        self._short = {(name, value) for name, value in secrets if len(value) < _SHORTEST}
+    def __init__(self, secrets: Sequence[Pair], words: Sequence[str] = ()) -> None:
+        """`words` are masked however short they are, unless they are part of a longer word or number."""
+        self._words = [
+            re.compile(rf"(?<![A-Za-z0-9])(?<!\d[.:-]){re.escape(word)}(?![A-Za-z0-9]|[.:-]\d)")
+            for word in set(words)
+        ]
+        self._short = {(name, value) for name, value in secrets if 0 < len(value) < _SHORTEST}
         forms = {form for _, value in secrets if len(value) >= _SHORTEST for form in _forms(value)}
         self._forms = sorted((form for form in forms if len(form) >= _SHORTEST), key=len, reverse=True)
 
@@ -131,6 +155,8 @@ class Masker:
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])", MASK, text)
         for key, value in self._short:
             text = re.sub(rf"({re.escape(key)}[= ]['\"]?){re.escape(value)}(?!\w)", rf"\1{MASK}", text)
+        for word in self._words:
+            text = word.sub(MASK, text)
         text = _IN_TEXT.sub(lambda m: m[1] + m[2] + MASK if _looks_secret(m[1], m[3]) else m[0], text)
         for pattern in (_URL_PASSWORD, _URL_TOKEN, _CREDENTIALS):
             text = pattern.sub(rf"\1{MASK}", text)

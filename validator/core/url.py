@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from validator.core.errors import UsageError
+from validator.core.secrets import find_secrets
 
 _FORMS = "http(s)://HOST:PORT/v1/models/NAME or grpc(s)://HOST:PORT/NAME"
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 8500, "grpcs": 443}
@@ -83,11 +84,12 @@ def headers_to_send(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: _expanded(value) for name, value in headers.items()}
 
 
-def as_secrets(headers: Mapping[str, str]) -> dict[str, str]:
-    """Each value, and what follows a scheme such as Bearer, under names that mark them as secret."""
-    values = [_expanded(value) for value in headers.values()]
-    parts = (*values, *(value.rpartition(" ")[2] for value in values))
-    return {f"HEADER_{number}_TOKEN": part for number, part in enumerate(parts)}
+def header_secrets(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each variable that a header uses, the whole value, and what follows a scheme such as Bearer."""
+    for name, value in headers.items():
+        yield from ((variable, os.environ.get(variable, "")) for variable in _VARIABLE.findall(value))
+        yield from find_secrets({f"{name} token": _expanded(value)})
+        yield from find_secrets({f"{name} token": _expanded(value).rpartition(" ")[2]})
 
 
 def _expanded(value: str) -> str:

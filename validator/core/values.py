@@ -63,7 +63,7 @@ def path_or_dash(text: str) -> Path | str:
 def variable(text: str) -> tuple[str, str]:
     """`NAME=VALUE`, or a bare `NAME` for this process's own value."""
     name, equals, value = text.partition("=")
-    if not name or re.search(r"\s", name):
+    if not re.fullmatch(r"\S+" if equals else r"[\w.-]+", name):  # the text may hold a secret
         raise ValueError("it must be NAME=VALUE")
     if not equals and name not in os.environ:
         raise ValueError(f"{name} has no =VALUE, and is not set in the environment")

@@ -76,6 +76,7 @@ def read_compose(files: Sequence[YamlFile], overrides: Overrides) -> Workload:
         env=env,
         mounts=tuple(mounts.binds),
         resources=Resources(gpus, _memory(service), _cpus(service), service.get("user").text() or None),
+        secrets=mounts.secrets,
     )
 
 

@@ -105,6 +105,8 @@ def _volume(mounts: Mounts, entry: _Entry, project: Project) -> None:
 
 def _config(mounts: Mounts, entry: _Entry, project: Project) -> None:
     definition = _definition(entry, project, entry.kind)
+    if entry.kind == "secrets":
+        mounts.secrets.targets.append(entry.target)
     if file := definition.get("file"):
         _bind(mounts, entry, _host_path(file.text(), file.last))
         return
@@ -114,6 +116,8 @@ def _config(mounts: Mounts, entry: _Entry, project: Project) -> None:
     if content is None:
         mounts.leave_out(entry.target, f"the {entry.kind.removesuffix('s')} {entry.source}")
         return
+    if entry.kind == "secrets":
+        mounts.secrets.values.append((entry.source, content))
     executable = entry.node.is_mapping and entry.node.get("mode").integer() & 0o111
     file_content = File(content.encode(errors="surrogateescape"), 0o755 if executable else 0o644)
     mounts.volumes.append(Volume(entry.target, file_content))

@@ -14,8 +14,9 @@ from validator.deployments.manifest_objects import Pod, name_of, pods_in, string
 from validator.deployments.manifest_wiring import wiring_of
 from validator.deployments.mounts import Mounts
 from validator.deployments.nodes import Node, YamlFile, error_at
+from validator.deployments.secrets import SecretSources
 from validator.deployments.workload import Candidate, Overrides, Workload, choose
-from validator.runtimes.kubernetes.spec import GPU, resources_of
+from validator.runtimes.kubernetes.spec import GPU, resources_of, secret_mounts, secret_variables
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _APPLIED = frozenset(
@@ -62,7 +63,24 @@ def read_manifest(files: Sequence[YamlFile], overrides: Overrides, where: str) -
         env=env.values,
         resources=_resources(pod, container),
         pod=_template(pod, container) if overrides.on_cluster else None,
+        secrets=_secrets(pod, container),
     )
+
+
+def _secrets(pod: Pod, container: Node) -> SecretSources:
+    secrets = SecretSources()
+    template = json.dumps(pod.template.as_json())
+    for name in (one.get("metadata", "name").text() for one in pod.neighbours("Secret")):
+        if json.dumps(name) in template:
+            data = pod.data("Secret", name) or {}
+            secrets.values += [(key, value.decode(errors="replace")) for key, (value, _) in data.items()]
+    secrets.variables = secret_variables(container.as_json())
+    secrets.targets = secret_mounts(pod.spec.as_json(), container.as_json())
+    references = [source.get("secretRef") for source in container.get("envFrom").items()]
+    secrets.has_unknown_variables = any(
+        one and pod.data("Secret", name_of(one)) is None for one in references
+    )
+    return secrets
 
 
 def _choose(pods: Sequence[Pod], overrides: Overrides, where: str) -> tuple[Pod, Node]:

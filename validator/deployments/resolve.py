@@ -11,6 +11,7 @@ from validator.core.declared import File, Volume
 from validator.core.deployment import Deployment, Mount, Resources
 from validator.core.errors import UsageError
 from validator.core.text import listing
+from validator.core.url import header_secrets
 from validator.deployments.workload import SERVER_PROGRAM, Overrides, Workload, script_in
 from validator.runtimes.host.scratch import scratch_folder
 from validator.runtimes.select import Builder, builder_of, choose_engine
@@ -23,6 +24,7 @@ def resolved(deployment: Deployment) -> Iterator[Deployment]:
     """The volumes that the files describe exist for the length of the block. Raises UsageError."""
     is_read = deployment.declared is not None
     deployment = with_files_read(deployment)
+    deployment = replace(deployment, secrets=(*deployment.secrets, *header_secrets(deployment.headers)))
     if is_read or deployment.declared is None or not deployment.declared.volumes:
         yield deployment
         return
@@ -59,8 +61,10 @@ def with_files_read(deployment: Deployment) -> Deployment:
     deployment = replace(deployment, notes=(*deployment.notes, *_changes(deployment)))
     if workload.pod:  # the cluster applies the manifest itself
         cluster = replace(deployment.cluster, pod=workload.pod)
-        return replace(deployment, cluster=cluster, declared=workload.declared)
-    return _overridden(workload, deployment)
+        read = replace(deployment, cluster=cluster, declared=workload.declared)
+    else:
+        read = _overridden(workload, deployment)
+    return replace(read, secrets=tuple(workload.secrets.values_in(read, deployment)))
 
 
 def _paths(deployment: Deployment) -> tuple[Path, ...]:

@@ -10,6 +10,7 @@ from validator.core.declared import Declared
 from validator.core.deployment import ManifestPod, Mount, Resources
 from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, listing
+from validator.deployments.secrets import SecretSources
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Workload:
     mounts: tuple[Mount, ...] = ()
     resources: Resources = field(default_factory=Resources)
     pod: ManifestPod | None = None
+    secrets: SecretSources = field(default_factory=SecretSources)
 
 
 @dataclass(frozen=True)

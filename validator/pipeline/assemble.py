@@ -15,7 +15,6 @@ from validator.core.findings import Finding
 from validator.core.redact import redact
 from validator.core.report import CommandName, Report, Source, Target, Verdict
 from validator.core.text import listing
-from validator.core.url import as_secrets
 from validator.deployments.edits import describe
 from validator.facts.facts import Facts
 from validator.pipeline.expected import notes_on_answers
@@ -67,8 +66,9 @@ def assemble(
         report = replace(report, models=model_table(facts, checks))
     return redact(
         report,
-        {**facts.env, **facts.deployment.env, **as_secrets(facts.deployment.headers)},
+        {**facts.env, **facts.deployment.env},
         [row.flag for row in report.flags],
+        facts.deployment.secrets,
     )
 
 

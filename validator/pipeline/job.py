@@ -135,7 +135,8 @@ class _Runs:
             return _unserved(replace(facts, errors=(*facts.errors, *prepared.errors)))
         if declared := facts.deployment.declared:
             declared = replace(declared, image_cmd=workspace.info.cmd)
-            facts = replace(facts, deployment=replace(facts.deployment, declared=declared))
+            deployment = replace(facts.deployment, declared=declared, secrets=prepared.deployment.secrets)
+            facts = replace(facts, deployment=deployment)
         try:
             return validate_on(_own_workspace(workspace, facts), facts, task.reader, self.reference)
         except UsageError as error:

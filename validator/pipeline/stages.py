@@ -65,7 +65,9 @@ def prepare_runtime(
         runtime = select_runtime(facts.deployment)
         yield replace(facts, runtime=RuntimeFacts(runtime.name, runtime.shares_files))
         workspace = stack.enter_context(open_workspace(runtime, facts.deployment, deadline, progress))
-        yield replace(facts, runtime=RuntimeFacts(runtime.name, runtime.shares_files, runtime.image))
+        deployment = replace(facts.deployment, secrets=(*facts.deployment.secrets, *workspace.info.secrets))
+        prepared = RuntimeFacts(runtime.name, runtime.shares_files, runtime.image)
+        yield replace(facts, deployment=deployment, runtime=prepared)
 
     with ExitStack() as stack:
         prepared = gather(facts, stages(stack))

@@ -30,6 +30,7 @@ class ImageInfo:
     notes: tuple[str, ...] = ()  # what else the report must say, such as that others can reach the ports
     resources: Resources = field(default_factory=Resources)  # what a Pod template sets by itself
     volumes: tuple[str, ...] = ()  # where a Pod template lays files over the image's
+    secrets: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # that a cluster gives the Pod
     overridden: bool = False  # the deployment has put its own `entrypoint` or `cmd` here
 
     @property

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 
 from validator.core.deadline import Deadline
@@ -15,14 +16,14 @@ from validator.runtimes.kubernetes import status
 from validator.runtimes.kubernetes.manifest import (
     HELD,
     MARKER,
+    SECRET,
     WITH_CMD,
     WITH_MARKER,
     PodFactory,
-    secret_names,
 )
 from validator.runtimes.kubernetes.pod import Pod
-from validator.runtimes.kubernetes.shell import Process, Shell
-from validator.runtimes.kubernetes.spec import Json, expand
+from validator.runtimes.kubernetes.shell import Process, Shell, words
+from validator.runtimes.kubernetes.spec import Json, expand, secret_mounts
 from validator.runtimes.kubernetes.template import PodTemplate
 
 _TOOLS = ("cat", "chmod", "env", "mkdir", "readlink", "sleep", "stat", "tar")
@@ -62,9 +63,12 @@ def inspect(pod: Pod, factory: PodFactory, deadline: Deadline) -> ImageInfo:
             )
         env = shell.environment("$$", deadline)
         own = ((), ()) if template.container.get("command") else _own_command(pod, shell, deadline)
-    hidden = secret_names(template)
+        secrets = [*_secret_files(shell, template, deadline)]
+    secrets += [(name.removeprefix(SECRET), text) for name, text in env.items() if name.startswith(SECRET)]
     env = {
-        name: text for name, text in env.items() if name not in hidden and not _NOT_THE_IMAGES.fullmatch(name)
+        name: text
+        for name, text in env.items()
+        if not name.startswith(SECRET) and not _NOT_THE_IMAGES.fullmatch(name)
     }
     entrypoint, cmd = laid_over(*own, template, env)
     current = pod.current()
@@ -81,7 +85,15 @@ def inspect(pod: Pod, factory: PodFactory, deadline: Deadline) -> ImageInfo:
         notes=tuple(notes),
         resources=template.resources,
         volumes=tuple(mount["mountPath"] for mount in template.container.get("volumeMounts", [])),
+        secrets=tuple(secrets),
     )
+
+
+def _secret_files(shell: Shell, template: PodTemplate, deadline: Deadline) -> Iterator[tuple[str, str]]:
+    for path in secret_mounts(template.pod, template.container):
+        show = """show() { if [ -d "$1" ]; then for each in "$1"/* "$1"/.[!.]*; do show "$each"; done
+            else cat "$1" && printf '\\0'; fi; }"""
+        yield from ((path, text) for text in words(shell.ask(f"{show}; show {shlex.quote(path)}", deadline)))
 
 
 def laid_over(

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from validator.core import shell
 from validator.core.deployment import Resources
 from validator.runtimes.interface import Launch
-from validator.runtimes.kubernetes.spec import Json, escape, identity_for, limits_for
+from validator.runtimes.kubernetes.spec import Json, escape, identity_for, limits_for, secret_variables
 from validator.runtimes.kubernetes.template import PodTemplate
 
 LABEL = ("app.kubernetes.io/managed-by", "validate-serving")
@@ -26,6 +26,7 @@ WITH_CMD = "validate-serving-cmd"
 WITH_MARKER = "validate-serving-entrypoint"
 MARKER = "validate-serving-marker"
 HELD = "VALIDATE_SERVING_HELD"  # a variable that names the container
+SECRET = "VALIDATE_SERVING_SECRET_"
 
 _PULL_POLICIES = {"missing": "IfNotPresent", "always": "Always", "never": "Never"}
 _NO_MESH = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
@@ -80,9 +81,7 @@ class PodFactory:
         for init_container in pod.get("initContainers", []):
             _take_no_devices(init_container)
         reader |= {"resources": _WORKING_SIZE, "terminationMessagePolicy": "FallbackToLogsOnError"}
-        # What this container's environment holds goes into reports.
-        reader["env"] = [one for one in reader["env"] if one["name"] not in secret_names(self.template)]
-        reader["envFrom"] = [source for source in reader.get("envFrom", []) if "secretRef" not in source]
+        _mark_secrets(reader)
         if hold:
             pod["containers"] += [_held(reader, WITH_CMD, []), _held(reader, WITH_MARKER, [MARKER])]
             pod["shareProcessNamespace"] = True
@@ -140,11 +139,15 @@ class PodFactory:
             container.setdefault("securityContext", {}).update(identity_for(resources.user))
 
 
-def secret_names(template: PodTemplate) -> set[str]:
-    """The variables that the template takes from Secrets, as far as it names them."""
-    return {
-        one["name"] for one in template.container.get("env", []) if "secretKeyRef" in one.get("valueFrom", {})
-    }
+def _mark_secrets(container: Json) -> None:
+    """Start the name of each variable that comes from a Secret with SECRET."""
+    names = secret_variables(container)
+    for variable in container["env"]:
+        if variable["name"] in names:
+            variable["name"] = SECRET + variable["name"]
+    for source in container.get("envFrom", []):
+        if "secretRef" in source:
+            source["prefix"] = SECRET + source.get("prefix", "")
 
 
 def with_default_sizes(spec: Json) -> Json:

@@ -55,6 +55,21 @@ def resources_of(pod: Json, container: Json) -> Resources:
     )
 
 
+def secret_variables(container: Json) -> list[str]:
+    """The variables that a container takes from Secrets, as far as it names them."""
+    return [one["name"] for one in container.get("env", []) if "secretKeyRef" in one.get("valueFrom", {})]
+
+
+def secret_mounts(pod: Json, container: Json) -> list[str]:
+    """Where a container sees the files of Secrets."""
+    volumes = [
+        volume["name"]
+        for volume in pod.get("volumes", [])
+        if any("secret" in source for source in (volume, *volume.get("projected", {}).get("sources", [])))
+    ]
+    return [mount["mountPath"] for mount in container.get("volumeMounts", []) if mount["name"] in volumes]
+
+
 def limits_for(resources: Resources) -> dict[str, str]:
     limits = {}
     if resources.gpus is not None:
