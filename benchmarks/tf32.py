@@ -20,7 +20,7 @@ from validator.core.tensors import Tensor
 
 REQUESTS = 30
 ROWS = 8
-TF32 = Tolerance(precisions={"y": "tf32"})
+TF32 = Tolerance(precisions={"y": "tf32"}, strict=True)
 RANDOM = np.random.default_rng(0)
 
 Model = Callable[[str, bool, Tensor], Tensor]
@@ -72,25 +72,19 @@ def pairs(model: Model, request: Tensor) -> Iterator[tuple[str, Tensor, Tensor]]
     yield "wrong: rows in another order", on_gpu[::-1], on_cpu
 
 
-def share_of_tolerance(got: Tensor, expected: Tensor) -> float:
-    rtol, atol = TF32.limits("y", expected)
-    return float((np.abs(got - expected) / (atol + rtol * np.abs(expected))).max())
-
-
 def measure(name: str, model: Model, requests: list[Tensor]) -> None:
     for results in zip(*(pairs(model, request) for request in requests), strict=True):
         refused = [
             sum(bool(compare({"y": got}, {"y": expected}, tolerance)) for _, got, expected in results)
             for tolerance in (Tolerance(), TF32)
         ]
-        worst = max(share_of_tolerance(got, expected) for _, got, expected in results)
-        print(f"| {name} | {results[0][0]} | {refused[0]} | {refused[1]} | {worst:.2f} |", flush=True)
+        print(f"| {name} | {results[0][0]} | {refused[0]} | {refused[1]} |", flush=True)
 
 
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}, JAX {jax.__version__}, PyTorch {torch.__version__}")
-    print(f"Requests, of {REQUESTS}, that each tolerance refuses; the worst error, in TF32 tolerances.\n")
-    print("| Model | Comparison | float32 | TF32 | Worst |\n|---|---|---|---|---|")
+    print(f"Requests, of {REQUESTS}, that each tolerance does not pass.\n")
+    print("| Model | Comparison | float32 | TF32 |\n|---|---|---|---|")
     measure("16 dense layers", *dense_network())
     for name in sys.argv[1:]:
         measure(name, *pretrained(name))

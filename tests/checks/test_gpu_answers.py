@@ -122,3 +122,20 @@ def test_a_request_that_python_did_not_answer_is_not_claimed(facts_with, second)
     facts = replace(facts, run=run, references={**facts.references, other: second})
     result = finding(judge(facts), "parity.reference")
     assert result.partial and "Not compared on 1 of 2 requests" in result.summary
+
+
+@pytest.mark.parametrize(("repeat", "status"), [(EXACT[::-1], "fail"), (ROUNDED, "pass")])
+def test_with_no_reference_a_change_that_the_graph_cannot_explain_fails(facts_with, repeat, status):
+    facts = replace(facts_with(EXACT, repeat=repeat), references={})
+    assert finding(judge(facts), "probe.repeat").status == status
+
+
+def test_a_change_that_python_shows_too_is_a_warning(facts_with):
+    assert finding(judge(facts_with(EXACT, repeat=EXACT[::-1])), "probe.repeat").status == "warn"
+
+
+def test_a_difference_that_may_be_rounding_is_a_warning(facts_with):
+    answer = EXACT.copy()
+    answer.flat[np.abs(EXACT).argmin()] += 1e-4
+    warning = finding(judge(facts_with(answer, gpu=False)), "parity.reference")
+    assert warning.status == "warn" and "--atol" in warning.fix

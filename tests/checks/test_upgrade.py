@@ -68,6 +68,8 @@ def swapped(rows):
         ({"y": SCORES}, {"y": changed(SCORES, 2, 1)}, {"origin": Origin.GIVEN}, "fail", "2 of 1,000 rows"),
         ({"y": LABELS}, {"y": changed(LABELS, 11, 1)}, {}, "warn", "11 of 1,000 labels changed on invented"),
         ({"y": LABELS}, {"y": changed(LABELS, 3, 1)}, {"origin": Origin.GIVEN}, "warn", "on your requests"),
+        ({"y": LABELS}, {"y": LABELS + 1}, {}, "fail", "1,000 of 1,000 labels changed"),
+        ({"y": LABELS}, {"y": LABELS + 1}, {"flags": BFLOAT16}, "warn", "1,000 of 1,000 labels changed"),
         ({"logits": SCORES}, {"logits": swapped(40)}, {}, "fail", "40 of 1,000 labels changed"),
         ({"y": SCORES}, {"y": SCORES * 1.01}, {}, "fail", "rows have other values"),
         ({"y": SCORES}, {"y": SCORES * 1.01}, {"flags": BFLOAT16}, "warn", "rows have other values"),

@@ -64,9 +64,9 @@ def test_a_flooded_log_leaves_a_small_report(bad_server):
     assert outcome.code == 0 and len(outcome.stdout) < 200_000
 
 
-def test_a_wrong_answer_shows_the_worst_element_and_the_tolerance_that_passes(bad_server):
+def test_a_wrong_answer_shows_the_worst_element_and_offers_no_tolerance(bad_server):
     failure = the_failure(misbehave(bad_server, "none", reference=True), "parity.reference")
-    assert "y[0, " in failure.evidence[0] and "--atol" in failure.fix
+    assert "y[0, " in failure.evidence[0] and "tol" not in failure.fix
 
 
 def test_the_server_is_blamed_for_refusing_what_python_answers(bad_server):

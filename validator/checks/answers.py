@@ -1,16 +1,18 @@
 """What the checks of answers have in common."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+from validator.checks.check import problem
 from validator.core.compare import Mismatch, Tolerance, coarser, compare
-from validator.core.findings import Platform
+from validator.core.findings import Basis, Finding, Platform, Status
 from validator.core.tensors import Tensors, dtype_of
 from validator.facts.changes import changed_outputs, random_outputs
 from validator.facts.facts import Facts
 from validator.facts.trial import Call, Trial
+from validator.savedmodel.precision import exact_outputs
 
 TRAINING_FIX = "In the export script, call the model with training=False."
 
@@ -27,14 +29,51 @@ def describe(call: Call) -> str:
 
 
 def differences(
-    facts: Facts, trial: Trial, got: Tensors, expected: Tensors, skip: Collection[str] = ()
+    facts: Facts,
+    trial: Trial,
+    got: Tensors,
+    expected: Tensors,
+    skip: Collection[str] = (),
+    *,
+    strict: bool = False,
 ) -> list[Mismatch]:
-    tolerance = Tolerance(facts.options.rtol, facts.options.atol)
+    tolerance = Tolerance(facts.options.rtol, facts.options.atol, strict=strict)
     found = compare(got, expected, tolerance, skip)
     if not any(mismatch.inexact for mismatch in found):
         return found
     # Only now is it worth a walk over the graph, to see how precisely the model computes.
     return compare(got, expected, replace(tolerance, precisions=_precisions(facts, trial)), skip)
+
+
+def tolerance_hint(wrong: Sequence[Mismatch]) -> str:
+    """A sentence to end a fix with, if rounding could explain every difference."""
+    if not all(mismatch.would_pass for mismatch in wrong):
+        return ""
+    worst = max(wrong, key=lambda mismatch: mismatch.distance)
+    return f" If the difference is acceptable, {worst.output} passes with {worst.would_pass}."
+
+
+def doubt(trial: Trial, other: str, found: Sequence[Mismatch]) -> Finding:
+    """For differences that only a strict comparison finds."""
+    return problem(
+        Status.WARN,
+        trial.subject,
+        f"Small values in {found[0].output} differ from {other}",
+        Basis.LIVE,
+        cause="That is rounding if they are differences of larger values, and a wrong answer if not.",
+        fix="Say how much difference is acceptable, with --atol.",
+        evidence=[mismatch.text for mismatch in found[:3]],
+    )
+
+
+def never_rounded(trial: Trial, wrong: Sequence[Mismatch]) -> bool:
+    """Whether one of these outputs is computed with no floats, so that rounding cannot change it."""
+    exact = exact_outputs(trial.model, trial.signature) if wrong and trial.model.has_graph else set()
+    return any(mismatch.output in exact for mismatch in wrong)
+
+
+def at_full_precision(facts: Facts, trial: Trial) -> bool:
+    return coarser("float32", *_precisions(facts, trial).values()) == "float32"
 
 
 def _precisions(facts: Facts, trial: Trial) -> dict[str, str]:

@@ -3,15 +3,16 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from validator.checks.answers import changes
+from validator.checks.answers import changes, tolerance_hint
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_name, is_inexact
 from validator.core.text import listing
-from validator.facts.changes import constant_floats, has_constant_labels, unsteady_floats
+from validator.facts.changes import constant_floats, has_constant_labels, unexplained_changes, unsteady_floats
 from validator.facts.facts import Facts
 from validator.facts.trial import Trial
 from validator.facts.weights import LAYERS
@@ -44,12 +45,23 @@ def repeat(facts: Facts) -> Iterator[Finding]:
         counters = _counters(trial, list(changed))
         if names := [name for name in changed if name not in counters]:
             summary = f"The answer changes from call to call, in {listing(names)}"
-            yield _unsteady(trial, names, summary, LIVE, [changed[name].text for name in names[:2]])
+            finding = _unsteady(trial, names, summary, LIVE, [changed[name].text for name in names[:2]])
+            if faulty := [changed[name] for name in names if name in _servers_fault(facts, trial)]:
+                finding = replace(finding, status=Status.FAIL, fix=f"{finding.fix}{tolerance_hint(faulty)}")
+            yield finding
         elif names := _may_change(trial):
             yield _unsteady(trial, names, f"The answer can change from call to call, in {listing(names)}")
         elif trial.repeats:
             but = f", except for the count of requests in {listing(counters)}" if counters else ""
             yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times{but}", LIVE)
+
+
+def _servers_fault(facts: Facts, trial: Trial) -> set[str]:
+    """The floats whose change the graph cannot explain. With a reference, parity.reference judges them."""
+    reference = facts.references.get(trial.chosen) if trial.chosen else None
+    if not trial.model.has_graph or (reference and reference.outputs is not None):
+        return set()
+    return unexplained_changes(trial)
 
 
 def _unsteady(
@@ -72,7 +84,7 @@ def _unsteady(
         fix = "To find out which, pass the model with --model."
     else:
         cause = "No random op and no stored state was found that would explain it."
-        fix = "If the change is only rounding, raise --rtol or --atol, or set TF_DETERMINISTIC_OPS=1."
+        fix = "Set TF_DETERMINISTIC_OPS=1 in the server, or try another image."
     return problem(WARN, trial.subject, summary, basis, cause=cause, fix=fix, evidence=evidence)
 
 

@@ -2,8 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
-from validator.checks.answers import differences, may_use_tf32, uncomparable
+from validator.checks.answers import (
+    differences,
+    doubt,
+    may_use_tf32,
+    never_rounded,
+    tolerance_hint,
+    uncomparable,
+)
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import Mismatch
 from validator.core.deployment import Change
@@ -68,7 +76,7 @@ def protocols(facts: Facts) -> Iterator[Finding]:
                 "REST and gRPC give different answers",
                 Basis.LIVE,
                 cause="Both run the same graph, so one of them changes the data on its way in or out.",
-                fix=f"Use gRPC, or an image of another TF Serving release.{_tolerance_hint(wrong)}",
+                fix=f"Use gRPC, or an image of another TF Serving release.{tolerance_hint(wrong)}",
                 evidence=evidence,
             )
         elif pairs and skip >= set(trial.signature.outputs):
@@ -102,11 +110,6 @@ def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list
     )
 
 
-def _tolerance_hint(wrong: list[Mismatch]) -> str:
-    ways = wrong[0].would_pass
-    return f" If the difference is acceptable, {wrong[0].output} passes with {ways}." if ways else ""
-
-
 @check("parity.reference", "The server gives the answer that TensorFlow gives in Python.", ("probe.answer",))
 def reference(facts: Facts) -> Iterator[Finding]:
     return (_against_reference(facts, trial) for trial in facts.trials if trial.answered)
@@ -129,10 +132,12 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
     ]
     if len(unanswered) == len(answers):
         return skipped(trial.subject, f"Not compared with TensorFlow in Python: {unanswered[0]}")
-    wrong = []
+    wrong, doubts = [], []
     for exchange, answer in answers.items():
         if answer.outputs is not None:
-            wrong += differences(facts, trial, exchange.first.reply.outputs, answer.outputs, skip)
+            against_python = partial(differences, facts, trial, exchange.first.reply.outputs, answer.outputs)
+            wrong += against_python(skip)
+            doubts += against_python(skip, strict=True)
             if answer.steady:
                 wrong += _in_repeats(facts, trial, {name: answer.outputs[name] for name in answer.steady})
     if wrong and all(mismatch.output in trial.signature.needs.stateful_outputs for mismatch in wrong):
@@ -148,6 +153,8 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
         )
     if wrong:
         return _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
+    if doubts:
+        return doubt(trial, "TensorFlow's in Python", doubts)
     finding = _agreement(trial, "The server agrees with TensorFlow in Python", skip)
     if unanswered:
         rest = f"Not compared on {len(unanswered)} of {len(answers)} requests: {unanswered[0]}"
@@ -170,7 +177,7 @@ def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
         "Use an image of the TensorFlow release that exported the model, and remove flags that lower "
         "precision, such as --mixed_precision."
     )
-    if not wrong[0].inexact:
+    if not wrong[0].inexact and not never_rounded(trial, wrong):
         status = Status.WARN
         cause = "Ids and labels can change when nearly equal scores are rounded differently."
     elif facts.deployment.url:
@@ -188,7 +195,7 @@ def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
         "The server's answer differs from TensorFlow's in Python",
         Basis.LIVE,
         cause=cause,
-        fix=fix + _tolerance_hint(wrong),
+        fix=fix + tolerance_hint(wrong),
         evidence=[f"the server against Python: {mismatch.text}" for mismatch in wrong[:3]],
     )
 

@@ -7,7 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from validator.checks import parity
-from validator.checks.answers import differences, uncomparable
+from validator.checks.answers import (
+    at_full_precision,
+    differences,
+    doubt,
+    never_rounded,
+    tolerance_hint,
+    uncomparable,
+)
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import Mismatch
 from validator.core.findings import Basis, Finding, Status
@@ -21,6 +28,11 @@ from validator.inputs.request import Origin
 _CLASS_SCORES = re.compile(r"logit|prob|score", re.IGNORECASE)
 _TIE = 1e-4  # of the top score; classes that are closer change places with any order of arithmetic
 _RARE = 0.01  # of the rows; so few can differ because a value fell on the other side of a threshold
+_MANY_ROWS = 20
+_NOT_ROUNDING = (
+    "The difference is too large to be rounding. This image's release or its settings change the result."
+)
+_STAY = "Compare the two images' flags and variables, or stay on the first image."
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,12 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
     if wrong.changed:
         status, cause, fix = _judge_floats(facts, trial, first, theirs.trial, pairs, wrong)
         return report(status, [*changed, wrong], cause, fix)
+    most_changed = any(count.total >= _MANY_ROWS and 2 * count.changed > count.total for count in labels)
+    is_precise = at_full_precision(facts, trial) and at_full_precision(first, theirs.trial)
+    if (most_changed and is_precise) or never_rounded(
+        trial, [each for pair in pairs for each in pair.by_own_precision]
+    ):
+        return report(Status.FAIL, changed, _NOT_ROUNDING, _STAY)
     if rounded.changed:
         cause = "One image computes less precisely, as with --mixed_precision=bfloat16 or TF32 on a GPU."
         fix = "Measure the model's accuracy on this image, or turn the lower precision off."
@@ -116,6 +134,10 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
         return report(
             Status.WARN, changed, cause, "Measure the model's accuracy on this image before you switch."
         )
+    for pair in pairs:
+        outputs = pair.ours.reply.outputs, pair.first.reply.outputs
+        if doubts := differences(facts, trial, *outputs, skip, strict=True):
+            return doubt(trial, f"{name}'s", doubts)
     if refused := [ours for ours, _ in calls if not ours.reply.ok]:
         return problem(
             Status.WARN,
@@ -145,14 +167,7 @@ def _judge_floats(
     if only_invented and wrong.changed < _RARE * wrong.total:
         cause = "Only a few invented rows differ, as when rounding moves a value across a threshold."
         return Status.WARN, cause, "Compare on real requests, with --inputs."
-    worst = max((mismatch for pair in pairs for mismatch in pair.wrong), key=lambda each: each.distance)
-    hint = f" If the difference is acceptable, raise --atol above {worst.distance:.2g}."
-    return (
-        Status.FAIL,
-        "The difference is too large to be rounding. This image's release or its settings change the result.",
-        "Compare the two images' flags and variables, or stay on the first image."
-        + (hint if np.isfinite(worst.distance) else ""),
-    )
+    return Status.FAIL, _NOT_ROUNDING, _STAY + tolerance_hint([each for pair in pairs for each in pair.wrong])
 
 
 def _reference(facts: Facts, trial: Trial) -> Status | None:

@@ -2,26 +2,16 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from validator.core.rounding import PRECISIONS, carried_error, least_error, possible_error
 from validator.core.tensors import Tensor, Tensors, dtype_of, is_inexact
 from validator.core.text import shorten
 
-# dtype -> (relative tolerance, least absolute tolerance), from finest to coarsest.
-_TOLERANCES = {
-    "float64": (1e-7, 1e-10),
-    "float32": (1e-3, 1e-5),
-    "tf32": (2e-2, 1e-5),  # float32 products with a 10-bit mantissa, as GPUs compute them from Ampere on
-    "float16": (2e-2, 1e-3),
-    "bfloat16": (8e-2, 1e-2),
-}
 _PARTS = {"complex64": "float32", "complex128": "float64"}
-_LEAST_MASK = 1000  # models hide a score behind a value such as -1e4 or -1e9
-_MASK_GAP = 100  # times the next smaller value
-_COLUMN_GAP = 30  # times the largest value of a column
-_COLUMN_VALUES = 4  # fewer may all be small by chance
+_MOST_RTOL = 0.1  # that is offered
 
 
 @dataclass(frozen=True)
@@ -31,34 +21,26 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     precisions: Mapping[str, str] = field(default_factory=dict)
+    strict: bool = False  # whether a difference that may or may not be rounding is a mismatch
 
-    def limits(self, name: str, expected: Tensor) -> tuple[float, float | Tensor]:
-        """`rtol`, and `atol` for each column."""
+    def precision(self, name: str, expected: Tensor) -> str:
         dtype = dtype_of(expected)
-        rtol, floor = _TOLERANCES[coarser(_PARTS.get(dtype, dtype), self.precisions.get(name, "float64"))]
-        # An element near zero is often the difference of large ones, and carries their error.
-        atol = np.maximum(floor, rtol * _typical_size(expected)) if self.atol is None else self.atol
-        return rtol if self.rtol is None else self.rtol, atol
+        return coarser(_PARTS.get(dtype, dtype), self.precisions.get(name, "float64"))
 
-
-def _typical_size(values: Tensor) -> float | Tensor:
-    """The median magnitude. Values in a larger unit must not hide a wrong score beside them."""
-    sizes = np.nan_to_num(np.abs(_widened(values)), nan=0, posinf=0)
-    unmasked = _without_masks(np.sort(sizes[sizes > 0]))
-    typical = float(np.median(unmasked)) if unmasked.size else 0
-    if sizes.ndim < 2 or typical <= _COLUMN_GAP:
-        return typical
-    columns = np.sort(sizes.reshape(-1, sizes.shape[-1]), axis=0)
-    varied = np.count_nonzero(np.diff(columns, axis=0, prepend=0), axis=0) >= _COLUMN_VALUES
-    in_smaller_unit = varied & (columns[-1] * _COLUMN_GAP < typical)
-    return np.where(in_smaller_unit, np.maximum(columns[-1], typical / _MASK_GAP), typical)
-
-
-def _without_masks(ascending: Tensor) -> Tensor:
-    """Up to the first leap to large values."""
-    below, above = ascending[:-1], ascending[1:]
-    leaps = np.flatnonzero((above >= _LEAST_MASK) & (above / _MASK_GAP > below))
-    return ascending[: leaps[0] + 1] if leaps.size else ascending
+    def exceeded(self, got: Tensor, expected: Tensor, precision: str) -> Tensor:
+        """Which elements differ by too much."""
+        default = PRECISIONS[precision]
+        rtol = default.rtol if self.rtol is None else self.rtol
+        atol = least_error(expected, default) if self.atol is None else self.atol
+        close = np.isclose(got, expected, rtol, atol, equal_nan=True)
+        if self.atol is not None or close.all():
+            return np.asarray(~close)
+        limits = replace(default, rtol=min(rtol, default.rtol))
+        errors = np.abs(got - expected)
+        allowed = carried_error(expected, np.where(close, np.nan_to_num(errors), 0), limits)
+        if not self.strict:
+            allowed = np.maximum(allowed, possible_error(expected, limits))
+        return np.asarray(~(close | (errors <= allowed)))
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -70,7 +52,7 @@ class Mismatch:
     output: str
     text: str
     inexact: bool = False  # whether the output holds floating-point numbers
-    would_pass: str | None = None  # options under which it would be no mismatch
+    would_pass: str | None = None  # an option that accepts it, if rounding could explain it
     padded: bool = False  # the answer is the expected one with more elements after it
     # The indices along the first axis that differ. None for a scalar, or if the shapes or dtypes differ.
     rows: Tensor | None = field(default=None, compare=False)
@@ -97,7 +79,7 @@ def are_identical(left: Tensors, right: Tensors) -> bool:
 
 
 def coarser(*precisions: str) -> str:
-    return max(precisions, key=_TOLERANCES.__getitem__)
+    return max(precisions, key=list(PRECISIONS).index)
 
 
 def has_nan(tensor: Tensor) -> bool:
@@ -138,25 +120,31 @@ def _compare(name: str, got: Tensor | None, expected: Tensor, tolerance: Toleran
 def _compare_numbers(name: str, got: Tensor, expected: Tensor, tolerance: Tolerance) -> Mismatch | None:
     if np.array_equal(got, expected):
         return None
+    left, right = _widened(got), _widened(expected)
+    precision = tolerance.precision(name, expected)
     with np.errstate(all="ignore"):
-        left, right = _widened(got), _widened(expected)
-        wrong = ~np.isclose(left, right, *tolerance.limits(name, expected), equal_nan=True).ravel()
+        wrong = tolerance.exceeded(left, right, precision).ravel()
         if not wrong.any():
             return None
-        left, right = left.ravel(), right.ravel()
-        distance = np.where(wrong, np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf), 0)
-        relative = np.nan_to_num(distance[wrong] / np.abs(right[wrong]), nan=np.inf, posinf=np.inf).max()
+        may_be_rounding = not Tolerance(strict=True).exceeded(left, right, coarser(precision, "tf32")).any()
+        would_pass = _option_that_passes(left, right, wrong) if may_be_rounding else None
+        distance = np.where(wrong, np.nan_to_num(np.abs(left - right).ravel(), nan=np.inf, posinf=np.inf), 0)
     worst = int(distance.argmax())
-    needed = {"--atol": distance[worst], "--rtol": relative}
-    ways = [f"{option} {value * 1.05:.2g}" for option, value in needed.items() if np.isfinite(value)]
     return Mismatch(
         name,
         _describe(name, got, expected, wrong, worst),
         inexact=True,
-        would_pass=" or ".join(ways) or None,
+        would_pass=would_pass,
         rows=_wrong_rows(got, wrong),
         distance=float(distance[worst]),
     )
+
+
+def _option_that_passes(got: Tensor, expected: Tensor, wrong: Tensor) -> str:
+    """--rtol suits values in any unit, but not those near zero."""
+    errors = np.nan_to_num(np.abs(got - expected)).ravel()
+    rtol = (errors / np.abs(expected).ravel())[wrong].max() * 1.05
+    return f"--rtol {rtol:.2g}" if rtol < _MOST_RTOL else f"--atol {errors.max() * 1.05:.2g}"
 
 
 def _wrong_rows(got: Tensor, wrong: Tensor) -> Tensor | None:

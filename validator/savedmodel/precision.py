@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from validator.core.tensors import dtype_name
+from validator.core.tensors import dtype_name, is_inexact
 from validator.savedmodel import ops
 from validator.savedmodel.graph import Body, Node, attribute
 from validator.savedmodel.influence import outputs_from_nodes
@@ -22,6 +22,17 @@ def output_precisions(model: SavedModel, signature: Signature) -> dict[str, str]
     for dtype in dtypes:
         precisions |= dict.fromkeys(outputs_from_nodes(model, signature, partial(_rounds_to, dtype)), dtype)
     return precisions
+
+
+def exact_outputs(model: SavedModel, signature: Signature) -> set[str]:
+    """The outputs with no floats behind them, such as token ids. Takes a walk."""
+    exact = {name for name, spec in signature.outputs.items() if not is_inexact(spec.dtype)}
+    return exact - outputs_from_nodes(model, signature, _may_use_floats)
+
+
+def _may_use_floats(_body: Body, node: Node) -> bool:
+    dtypes = (dtype_name(attribute(node, key).type) for key in ("T", "SrcT", "dtype") if key in node.attr)
+    return node.op == "XlaCallModule" or any(map(is_inexact, dtypes))
 
 
 def _rounds_to(dtype: str, _body: Body, node: Node) -> bool:
