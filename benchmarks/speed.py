@@ -21,7 +21,6 @@ from measuring import VALIDATOR, XLA, Measured, median, medians
 
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
-from validator.core.findings import Platform
 from validator.core.progress import silent
 from validator.inputs.invent import invent
 from validator.launch.workspace import open_workspace
@@ -97,7 +96,7 @@ def look_once(image: str, streamed: set[str]) -> float:
         )
         read = workspace.view.read
         workspace.view.read = lambda path: streamed.add(path) or read(path)
-        scan_image(workspace, inspect_image(workspace, deployment, will_scan=True), Platform.CPU)
+        scan_image(workspace, inspect_image(workspace, deployment, will_scan=True))
         return time.perf_counter() - start
 
 

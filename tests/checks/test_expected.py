@@ -1,5 +1,6 @@
 """parity.expected and --select, from facts to the exit code."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_rounding_is_no_difference(sound):
 def test_very_small_values_that_differ_are_no_pass(sound):
     pair = y(1e-9, 2e-9), y(5e-9, 7e-9)
     warning = finding(report_of(answered(sound, pair)), "parity.expected")
-    assert warning.status == "warn" and "--atol 7e-12" in warning.fix
+    assert warning.status == "warn" and "--atol" in warning.fix
     assert report_of(answered(sound, pair, atol=7e-12)).exit_code == 1
     assert finding(report_of(answered(sound, pair, atol=1e-5)), "parity.expected").status == "pass"
 
@@ -87,8 +88,28 @@ def test_the_rows_that_differ_are_counted_and_the_worst_is_shown(sound):
     report = report_of(answered(sound, *pairs))
     failure = finding(report, "parity.expected")
     assert report.exit_code == 1 and "3 of 6 rows" in failure.summary
-    assert "line 3: y[1, 0] is 6.0, not 6.5" in words(failure) and "--atol 0.53" in failure.fix
-    assert report_of(answered(sound, *pairs, atol=0.53)).exit_code == 0
+    assert "line 3: y[1, 0] is 6.0, not 6.5" in words(failure) and "tol" not in failure.fix
+
+
+def test_a_tolerance_is_offered_for_what_may_be_rounding(sound):
+    pair = y(1, 2), y(1, 2.01)
+    assert "--rtol 0.0052" in finding(report_of(answered(sound, pair)), "parity.expected").fix
+    assert report_of(answered(sound, pair, rtol=0.0052)).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "options", "status"),
+    [
+        ([420, 510, 640, 700, 0.48], [420, 510, 640, 700, 0.93], {}, "fail"),
+        ([420, 510, 640, 700, 0.927], [420, 510, 640, 700, 0.93], {}, "warn"),
+        ([100], [100.09], {"rtol": 0}, "fail"),
+        ([0.001], [0.998], {}, "fail"),
+    ],
+)
+def test_a_wrong_number_is_no_pass(sound, got, expected, options, status):
+    pair = {"y": np.float32([got])}, {"y": np.float32([expected])}
+    result = finding(report_of(answered(sound, pair, **options)), "parity.expected")
+    assert result.status == status and not re.search(r"--atol \d", result.fix)
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,11 @@ def test_a_kernel_behind_an_artefact_fails_and_a_toolkit_elsewhere_mends_it(cuda
     assert failure.fix_verified and "--xla_gpu_cuda_data_dir=/usr/lib/cuda" in failure.fix_command
 
 
+def test_a_model_that_fails_before_the_launch_says_nothing_wrong_of_the_tools(cuda_image):
+    report = in_ci("affine", cuda_image, flags=["--saved_model_tags=absent"])
+    assert report.exit_code == 1 and finding(report, "platform.tools").status == "pass"
+
+
 def test_no_ptxas(cuda_image_without):
     failure = simulated_failure(in_ci("jit", cuda_image_without("ptxas"), flags=[XLA]), "platform.tools")
     assert "ptxas" in failure.summary

@@ -22,4 +22,4 @@ def with_facts_of(tag, image):
 def pose_as(tag, monkeypatch):
     inspect = stages.inspect_image
     monkeypatch.setattr(stages, "inspect_image", lambda *given, **_: with_facts_of(tag, inspect(*given)))
-    monkeypatch.setattr(stages, "scan_image", lambda _workspace, image, _platform: image)
+    monkeypatch.setattr(stages, "scan_image", lambda _workspace, image: image)

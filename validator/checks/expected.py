@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from validator.checks.answers import differences, uncomparable
+from validator.checks.answers import differences, doubt, tolerance_hint, uncomparable
 from validator.checks.check import check, passed, problem, skipped
 from validator.core.compare import Mismatch
 from validator.core.findings import SERVER, Basis, Finding, Status
@@ -81,10 +81,15 @@ def _named(address: Address) -> str:
     return ", ".join(f"{kind} {value}" for kind, value in parts.items() if value is not None)
 
 
-def _results(facts: Facts, trial: Trial, expectations: Sequence[Expectation]) -> list[_Result]:
+def _results(
+    facts: Facts, trial: Trial, expectations: Sequence[Expectation], *, strict: bool = False
+) -> list[_Result]:
     answers = {exchange.request: exchange.first.reply.outputs for exchange in trial.answered}
     return [
-        _Result(each, differences(facts, trial, _as_recorded(answers[each.request], each), each.outputs))
+        _Result(
+            each,
+            differences(facts, trial, _as_recorded(answers[each.request], each), each.outputs, strict=strict),
+        )
         for each in expectations
         if each.request in answers
     ]
@@ -108,27 +113,18 @@ def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
 
 
 def _small_difference(facts: Facts, trial: Trial, expectations: Sequence[Expectation]) -> Finding | None:
-    """The default --atol would let almost any answer pass for an output whose values are all very small."""
+    """One that may be rounding. The default --atol would pass any output whose values are all very small."""
     if facts.options.atol is not None:
         return None
+    found = [
+        each for result in _results(facts, trial, expectations, strict=True) for each in result.mismatches
+    ]
     largest = _largest_floats(expectations)
     for name in (name for name in largest if 0 < largest[name] < _SMALL):
-        atol = largest[name] * _SMALL
-        stricter = replace(facts, options=replace(facts.options, atol=atol))
+        stricter = replace(facts, options=replace(facts.options, atol=largest[name] * _SMALL))
         results = _results(stricter, trial, expectations)
-        found = (each.text for result in results for each in result.mismatches if each.output == name)
-        if example := next(found, None):
-            return problem(
-                Status.WARN,
-                trial.subject,
-                f"The answers differ from the expected ones in {name}, by less than the default --atol",
-                Basis.LIVE,
-                cause=f"No expected value of {name} is larger than {largest[name]:.2g}, "
-                "so the difference may be rounding or a wrong answer.",
-                fix=f"If values this small matter, pass --atol {atol:.2g}. If not, pass a larger --atol.",
-                evidence=[example],
-            )
-    return None
+        found += (each for result in results for each in result.mismatches if each.output == name)
+    return doubt(trial, "the expected ones", found) if found else None
 
 
 def _largest_floats(expectations: Sequence[Expectation]) -> dict[str, float]:
@@ -167,12 +163,10 @@ def _advice(facts: Facts, trial: Trial, worst: Sequence[Mismatch]) -> tuple[str,
             "Export the model with training=False. If the change is intended, "
             "remove that output from the --expect file.",
         )
-    distance = max(mismatch.distance for mismatch in worst)
-    tolerance = f" To accept this difference, pass --atol {distance * 1.05:.2g}." if distance < 1 else ""
     return (
         "The model, the server's release or its settings differ from those that gave the recorded answers.",
         "Check that this is the model that you meant to deploy. If the change is intended, "
-        f"record the answers again with --write-expected.{tolerance}",
+        f"record the answers again with --write-expected.{tolerance_hint(worst)}",
     )
 
 

@@ -27,7 +27,10 @@ def inspect_image(workspace: Workspace, deployment: Deployment, *, will_scan: bo
     server = ask_server(workspace.runtime, info, command, view, workspace.deadline, meanwhile)
     # The host's CUDA libraries say nothing of where a program on it is meant to run.
     runtime = None if workspace.runtime.shares_files else cuda.find_runtime(command.env, view)
-    return ImageFacts(info, command, server, cuda.CudaFiles(runtime))
+    image = ImageFacts(info, command, server, cuda.CudaFiles(runtime))
+    if choose_platform(deployment, image).platform is Platform.CUDA:
+        return replace(image, cuda=cuda.find_tools(runtime, command.env, view))
+    return image
 
 
 def _server_command(workspace: Workspace, deployment: Deployment) -> ServerCommand:
@@ -44,10 +47,8 @@ def _server_command(workspace: Workspace, deployment: Deployment) -> ServerComma
     return seen
 
 
-def scan_image(workspace: Workspace, image: ImageFacts, platform: Platform | None) -> ImageFacts:
+def scan_image(workspace: Workspace, image: ImageFacts) -> ImageFacts:
     """With the facts that take reading the whole server, the first time that an image is seen."""
-    if platform is Platform.CUDA:
-        image = replace(image, cuda=cuda.find_tools(image.cuda.runtime, image.command.env, workspace.view))
     return replace(image, scan=_scan(workspace, image.command))
 
 

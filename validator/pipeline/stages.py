@@ -97,7 +97,7 @@ def image_stages(workspace: Workspace, facts: Facts) -> Iterator[Facts]:
     image = inspect_image(workspace, facts.deployment, will_scan=True)
     facts = replace(facts, image=image, target=choose_platform(facts.deployment, image))
     yield facts
-    image = scan_image(workspace, image, facts.platform)
+    image = scan_image(workspace, image)
     facts = replace(facts, image=image)
     yield facts
     ops = canaries.write_canaries(workspace, image, facts)
@@ -135,7 +135,7 @@ def serving_stages(
     if facts.platform is Platform.CPU and _fails_before_launch(facts, image):
         return
 
-    image = scan_image(workspace, image, facts.platform)
+    image = scan_image(workspace, image)
     facts = replace(facts, image=image)
     yield facts
     if _fails_before_launch(facts, image):
