@@ -223,3 +223,18 @@ def test_links_that_cannot_be_followed(tiny, tag, target, message):
     Path("my model/3/link").symlink_to(target)
     with pytest.raises(UsageError, match=message):
         build_spec(Spec(tiny, Path("my model")), tag=tag)
+
+
+def test_arguments_target_and_a_context_elsewhere(builder, workdir):
+    runtime, base = builder
+    definition = workdir / "docker/Dockerfile"
+    definition.parent.mkdir()
+    stages = ("ARG BASE", "FROM $BASE AS wanted", "ARG NAME", "ENV NAME=$NAME", "COPY batching.txt /")
+    definition.write_text("\n".join((*stages, "FROM localhost/never-fetched", "")))
+    given = {"runtime": runtime, "arguments": {"BASE": base, "NAME": "a $b, c"}, "target": "wanted"}
+    with built(definition, **given) as image, select_engine(runtime) as engine:
+        assert "NAME=a $b, c" in engine.api.inspect_image(image)["Config"]["Env"]
+    for wrong, option in (({"folder": definition.parent}, "context"), ({"arguments": {}}, "arg")):
+        with pytest.raises(BrokenError) as caught, built(definition, **given | wrong):
+            pass
+        assert f"--build-{option}" in caught.value.fix, caught.value.message

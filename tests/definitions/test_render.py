@@ -176,4 +176,4 @@ FROM ${UNSET}
 FROM ${UNSET:-debian}
 FROM scratch
 """
-    assert list(base_images(dockerfile)) == [BASE, "debian"]
+    assert list(base_images(dockerfile, {})) == [BASE, "debian"]

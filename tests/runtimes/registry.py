@@ -19,6 +19,7 @@ class Registry(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.image = f"127.0.0.1:{self.server_port}/served:1"
         self.content = {"/v2/": b"{}"}
+        self.refusal = (404, "MANIFEST_UNKNOWN", "manifest unknown")
 
     def publish(self, word):
         """Make the tag an image that prints `word`."""
@@ -53,8 +54,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         found = self.server.content.get(self.path)
-        data = found or b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
-        self.send_response(200 if found else 404)
+        status, code, message = self.server.refusal
+        data = found or json.dumps({"errors": [{"code": code, "message": message}]}).encode()
+        self.send_response(200 if found else status)
         self.send_header("Content-Type", _MANIFEST if found else "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.send_header("Docker-Content-Digest", _digest(data))

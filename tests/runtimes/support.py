@@ -6,10 +6,12 @@ import urllib.request
 from functools import cache
 from pathlib import Path
 
-from tests.support.runtimes import Target, busybox, on_engine, tiny_image
+from tests.support.runtimes import DAEMONS, Target, busybox, on_engine, tiny_image
+from validator.core.deadline import Deadline
 from validator.runtimes.host import procfs
 from validator.runtimes.interface import Launch
 
+CONTAINERS = (*DAEMONS, "apptainer-sif", "singularityce")
 BIG = bytes(range(256)) * 9000
 FILES = {
     "models/model/baked": b"baked in",
@@ -51,6 +53,10 @@ def tool(runtime, *words, **settings):
 
 def shell(runtime, script, *words, **settings):
     return tool(runtime, "sh", "-c", script, "sh", *words, **settings)
+
+
+def run(runtime, launch):
+    return runtime.run_once(launch, Deadline(60))
 
 
 def eventually(look, seconds=90):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtimes.support import await_line, fetch, free_port, shell, target_for, tool
+from tests.runtimes.support import await_line, fetch, free_port, shell, standard_image, target_for, tool
 from tests.support.runtimes import Target, busybox, image_archive, on_engine, tiny_image
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError, UsageError
-from validator.runtimes.apptainer.cache import cached_image
+from validator.runtimes.apptainer.cache import cached_image, images_folder
 from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.apptainer.metadata import RUNSCRIPT, assignments
 from validator.runtimes.apptainer.runtime import NETWORK
@@ -149,7 +149,9 @@ def test_the_cache_keeps_a_version_while_it_is_in_use_and_mends_a_damaged_one(tm
     monkeypatch.setenv("VALIDATE_SERVING_CACHE", str(tmp_path))
 
     def get(version):
-        return cached_image("source", version, False, lambda path: path.write_text(version), Deadline(60))
+        return cached_image(
+            images_folder(None), "source", version, False, lambda path: path.write_text(version), Deadline(60)
+        )
 
     with get("1") as old, get("2"):
         assert old.read_text() == "1"
@@ -177,3 +179,17 @@ def test_assignments_are_read_as_a_shell_reads_them(script):
 def test_values_that_need_running_or_never_end_are_left_out():
     script = "A=$(date)\nB=`date`\nKEPT=1\nC=x\n" + "C=$C$C\n" * 21 + "D=" + "${X:-" * 5000 + '\nE="open'
     assert assignments(script, {"A": "old"}) == {"KEPT": "1"}
+
+
+@pytest.mark.engine
+def test_images_are_converted_in_the_sites_scratch_space(target, tmp_path):
+    cache, temporary, used = tmp_path / "cache", tmp_path / "tmp", set()
+    temporary.mkdir()
+    env = {"VALIDATE_SERVING_CACHE": "", "XDG_CACHE_HOME": str(tmp_path / "home")}
+    env |= {"APPTAINER_CACHEDIR": str(cache), "SINGULARITY_TMPDIR": str(temporary)}
+    image = f"docker-daemon:{standard_image()}"
+    with replace(target, image=image, env=env).prepared("never", lambda _: used.update(temporary.iterdir())):
+        assert list(cache.glob("validate-serving/images/*/*/image/bin/busybox"))
+    assert used
+    assert not list(temporary.iterdir())
+    assert not (tmp_path / "home").exists()

@@ -1,29 +1,31 @@
 """The Runtime interface, on every real engine."""
 
+import math
+import operator
 import os
+import re
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tests.runtimes.support import (
     BIG,
+    CONTAINERS,
     await_line,
     eventually,
     fetch,
     free_port,
     processes_with,
+    run,
     shell,
-    target_for,
     tool,
 )
 from tests.support.runtimes import DAEMONS, containers
 from validator.core.deadline import Deadline
-from validator.core.deployment import Mount, Resources
+from validator.core.deployment import UNLIMITED, Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError
 from validator.facts.memory import Memory
 from validator.runtimes.host import machine, owner
@@ -31,7 +33,6 @@ from validator.runtimes.interface import Claim, Completed, Exit, FileInfo, Launc
 
 pytestmark = pytest.mark.engine
 
-CONTAINERS = (*DAEMONS, "apptainer-sif", "singularityce")
 everywhere = pytest.mark.parametrize("engine", ["process", *CONTAINERS])
 in_containers = pytest.mark.parametrize("engine", CONTAINERS)
 AWKWARD = [
@@ -48,31 +49,9 @@ AWKWARD = [
 ]
 
 
-@pytest.fixture(scope="module")
-def opened(docker_client):
-    """Each engine is prepared once, whatever the order of the tests."""
-    with ExitStack() as stack:
-
-        @cache
-        def prepare(name):
-            target = target_for(name)
-            return (target, *stack.enter_context(target.prepared()))
-
-        yield prepare
-
-
-@pytest.fixture
-def runtime(opened, engine):
-    return opened(engine)[1]
-
-
 def seen_at(runtime, source, target):
     """Where the program finds `source`, and the mounts that this takes."""
     return (str(source), ()) if runtime.shares_files else (target, (Mount(source, target),))
-
-
-def run(runtime, launch):
-    return runtime.run_once(launch, Deadline(60))
 
 
 @in_containers
@@ -269,6 +248,32 @@ def test_limits_and_user_are_honoured_or_refused(runtime, engine, tmp_path):
     done = run(runtime, launch)
     assert done.stdout == "1234\n5678\nls: can't open '/m': Permission denied\n"
     assert done.exit == Exit(137, out_of_memory=True)
+
+
+def swap_allowed(word):
+    """The bytes of swap that the kernel lets the program with this argument use."""
+    groups = Path(f"/proc/{processes_with(word)[-1]}/cgroup").read_text()
+    if v1 := re.search(r":memory:(.*)", groups):
+        limits = (
+            Path(f"/sys/fs/cgroup/memory{v1[1]}/memory.{kind}limit_in_bytes") for kind in ("memsw.", "")
+        )
+        return operator.sub(*(int(limit.read_text()) for limit in limits))
+    limit = Path(f"/sys/fs/cgroup{groups.strip().removeprefix('0::')}/memory.swap.max").read_text()
+    return math.inf if "max" in limit else int(limit)
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman", "apptainer-sif"])
+@pytest.mark.parametrize("swap", [None, 16 << 20, UNLIMITED])
+def test_a_memory_limit_allows_only_the_swap_that_was_asked_for(runtime, swap):
+    word = uuid.uuid4().hex
+    resources = Resources(memory=64 << 20, swap=swap)
+    launch = shell(runtime, "echo up; busybox sleep 600; exit", word, resources=resources)
+    with runtime.start(launch, Deadline(60)) as instance:
+        await_line(instance, "up")
+        allowed = swap_allowed(word)
+    assert allowed > 1 << 50 if swap == UNLIMITED else allowed == (swap or 0)
+    total = UNLIMITED if swap == UNLIMITED else (64 << 20) + allowed
+    assert f" --memory-swap {total} " in runtime.command_line(launch)
 
 
 @pytest.mark.parametrize("engine", [*DAEMONS, "apptainer-sif"])

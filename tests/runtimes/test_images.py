@@ -46,6 +46,36 @@ def test_pull_policies(engine, docker_client):
                 docker_client.images.remove(digest, force=True)
 
 
+@pytest.mark.parametrize(
+    ("message", "fix"),
+    [
+        ("manifest unknown", "Check the name"),
+        ("You have reached your pull rate limit.", "limits pulls"),
+        ("write /var/lib/docker/tmp/GetImageBlob1: no space left on device", "Free some space"),
+        ("potentially insufficient UIDs or GIDs available in user namespace", "--runtime apptainer"),
+        ("processing tar file(lsetxattr /: operation not supported)", "--runtime apptainer"),
+    ],
+)
+def test_a_failed_pull_gets_the_fix_for_its_reason(message, fix):
+    """The registry says the words, which the engine hands on as it would its own."""
+    with running_registry() as registry:
+        registry.refusal = (404, "MANIFEST_UNKNOWN", message)
+        with pytest.raises(UnavailableError) as caught, Target("docker", registry.image).prepared("missing"):
+            pass
+    assert fix in caught.value.fix
+
+
+def test_a_missing_credential_helper_is_named(tmp_path):
+    (tmp_path / "config.json").write_text('{"credsStore": "no-such.exe"}')
+    with running_registry() as registry:
+        target = Target("docker", registry.image, {"DOCKER_CONFIG": str(tmp_path)})
+        with (
+            pytest.raises(UnavailableError, match=r"credential helpers.*no-such"),
+            target.prepared("missing"),
+        ):
+            pass
+
+
 @pytest.mark.parametrize("engine", ["docker", "podman"])
 def test_a_malformed_reference_is_misuse(engine):
     with (

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.cluster import EXAMPLES, pod_in
 from validator.core.deadline import Deadline
-from validator.core.deployment import Cluster, Mount, Resources
+from validator.core.deployment import Cluster, Mount, Resources, Restriction, Restricts
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.progress import silent
 from validator.runtimes.host import owner
@@ -23,7 +23,7 @@ from validator.runtimes.kubernetes.manifest import OWNER, PodFactory
 from validator.runtimes.kubernetes.pod import is_abandoned
 from validator.runtimes.kubernetes.runtime import KubernetesRuntime
 from validator.runtimes.kubernetes.shell import Process
-from validator.runtimes.kubernetes.spec import escape, expand, quantity
+from validator.runtimes.kubernetes.spec import escape, expand, quantity, resources_of
 from validator.runtimes.kubernetes.template import PodTemplate, cut_down
 
 EXAMPLE = EXAMPLES / "deployment.yaml"
@@ -268,3 +268,16 @@ def test_an_end_is_the_programs_unless_the_cluster_caused_it():
 def test_which_pods_are_abandoned(maker, age, abandoned):
     metadata = {"creationTimestamp": "1970-01-01T00:00:00Z", "annotations": {OWNER: maker} if maker else {}}
     assert is_abandoned({"metadata": metadata, "spec": {"activeDeadlineSeconds": 600}}, age) is abandoned
+
+
+def test_shares_of_a_gpu_are_not_counted_as_gpus():
+    limits = {"nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 30}
+    assert resources_of({}, {"resources": {"limits": limits}}).gpus == "1"
+
+
+def test_a_compose_files_restrictions_become_a_security_context():
+    settings = {"--read-only": "", "--workdir": "/srv", "--cap-drop": "all", "--cap-add": "SYS_ADMIN"}
+    restrictions = tuple(Restriction(Restricts(option), value, "key") for option, value in settings.items())
+    (container,) = PodFactory(PodTemplate(), "image").serving(Launch(restrictions=restrictions))["containers"]
+    assert container["workingDir"] == "/srv"
+    assert container["securityContext"] == {"readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}

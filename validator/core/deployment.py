@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from validator.core.declared import Declared
+from validator.core.declared import Declared, Place
 from validator.core.url import ModelUrl
 
 if TYPE_CHECKING:
     from validator.core.gpus import GpuModel
+
+UNLIMITED = -1
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,41 @@ class Resources:
     memory: int | None = None  # bytes
     cpus: float | None = None
     user: str | None = None
+    swap: int | None = None  # bytes beyond `memory`, or UNLIMITED. None allows no swap, unlike `docker run`
+
+    @property
+    def memory_and_swap(self) -> int | None:
+        """The value of `--memory-swap`."""
+        if self.memory is None:
+            return None
+        return UNLIMITED if self.swap == UNLIMITED else self.memory + (self.swap or 0)
+
+
+class Restricts(Enum):
+    """What a Restriction sets. Each value is the option of `docker run` that does so."""
+
+    READ_ONLY_ROOT = "--read-only"
+    WORKDIR = "--workdir"
+    CAP_DROP = "--cap-drop"
+    CAP_ADD = "--cap-add"
+    SECURITY_OPT = "--security-opt"
+    PIDS_LIMIT = "--pids-limit"
+    ULIMIT = "--ulimit"
+    TMPFS = "--tmpfs"
+    SHM_SIZE = "--shm-size"
+
+
+@dataclass(frozen=True)
+class Restriction:
+    """One setting of a deployment file that restricts the container."""
+
+    kind: Restricts
+    value: str  # as `docker run` takes it, with the shared memory's size in bytes; empty for READ_ONLY_ROOT
+    name: str  # the key as the user wrote it, such as `read_only` or `readOnlyRootFilesystem`
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.value or 'true'}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +100,8 @@ class Deployment:
     image: str | None = None
     definition: Path | None = None
     build_context: Path | None = None  # if it is not the definition's folder
+    build_args: Mapping[str, str] = field(default_factory=dict, repr=False)
+    build_target: str | None = None  # a stage of the Dockerfile
     server_binary: Path | None = None
     url: ModelUrl | None = None  # of a server that is already running
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -76,6 +116,7 @@ class Deployment:
     env_files: tuple[Path, ...] = ()
     mounts: tuple[Mount, ...] = ()
     resources: Resources = Resources()
+    restrictions: tuple[Restriction, ...] = ()
     cluster: Cluster = Cluster()
     deployment_files: tuple[Path, ...] = ()  # Compose files or manifests
     service: str | None = None

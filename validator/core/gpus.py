@@ -54,9 +54,8 @@ _MOST_MEMORY = 1 << 40
 
 def gpu_model(text: str) -> GpuModel:
     """A name such as `t4`, or `CAPABILITY:MEMORY` such as `8.6:24g`. Raises ValueError with the reason."""
-    for key, gpu in KNOWN_GPUS.items():
-        if _plain(key) == _plain(text):
-            return gpu
+    if gpu := _named(text):
+        return gpu
     match = _NUMBERS.fullmatch(text.strip())
     if not match:
         names = ", ".join(KNOWN_GPUS)
@@ -67,6 +66,17 @@ def gpu_model(text: str) -> GpuModel:
     return GpuModel("GPU", (int(match[1]), int(match[2])), memory)
 
 
+def _named(text: str) -> GpuModel | None:
+    """Drivers and clouds write `NVIDIA A100-SXM4-80GB`, `NVIDIA H100 80GB HBM3` and `nvidia-tesla-t4`."""
+    known = {_plain(key): gpu for key, gpu in KNOWN_GPUS.items()}
+    advertised = re.search(r"\b([1-9]\d{0,2}) ?gb\b", text.replace("_", "-"), re.IGNORECASE)
+    if _plain(text) in known or not advertised:
+        return known.get(_plain(text))
+    gpu, memory = known.get(_plain(text.replace(advertised[0], ""))), int(advertised[1]) << 30
+    if gpu and not 0.9 < gpu.memory / memory < 1.1:
+        return GpuModel(f"{gpu.name} {advertised[1]}GB", gpu.capability, memory)
+    return gpu
+
+
 def _plain(name: str) -> str:
-    """`NVIDIA A100-80GB`, `Tesla T4` and `nvidia-tesla-t4` are how drivers and clouds write them."""
-    return re.sub(r"nvidia|tesla|geforce|[\s_-]", "", name.lower())
+    return re.sub(r"nvidia|tesla|geforce|pcie|sxm\d?|hbm\de?|mega|[\s_-]", "", name.lower())

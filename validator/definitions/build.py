@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from validator.core.text import read_text
 from validator.definitions.base import Base
 from validator.definitions.contents import contents_of
 from validator.definitions.quoting import is_plain_path
-from validator.definitions.reading import base_images, bootstraps, format_of
+from validator.definitions.reading import base_images, bootstraps, context_of, format_of
 from validator.definitions.render import STAGING, CopiedFile, fill
 from validator.definitions.spec import Spec
 from validator.definitions.staging import stage
@@ -60,27 +60,32 @@ def built(
     definition: Path,
     *,
     folder: Path | None = None,
+    arguments: Mapping[str, str] | None = None,
+    target: str | None = None,
     runtime: str = "auto",
     pull: str = "missing",
     progress: Progress = silent,
 ) -> Iterator[str]:
     """The image of a Dockerfile or a Singularity definition, for the length of the block.
 
-    `folder` is the build's context, and by default the definition's own.
+    `folder` is the build's context. `target` is a stage of a Dockerfile.
     """
     text = read_text(definition, "the definition")
-    folder = (folder or definition.parent).absolute()
+    if folder and not folder.is_dir():
+        raise UsageError(f"The build context {folder} is not a folder.")
+    folder, arguments = (folder or context_of(text, definition.parent)).absolute(), arguments or {}
     if format_of(text, definition) == "singularity":
         apptainer = _apptainer(runtime)
         _check_pull(text, pull)
-        with temporary_sandbox(apptainer, text, folder, progress) as sandbox:
+        with temporary_sandbox(apptainer, text, folder, arguments, progress) as sandbox:
             yield str(sandbox)
         return
     own = definition.absolute().with_name(f"{definition.name}.dockerignore")
-    context = BuildContext(text, folder, own if own.exists() else folder / ".dockerignore")
+    ignore_file = own if own.exists() else folder / ".dockerignore"
+    context = BuildContext(text, folder, ignore_file, arguments=arguments, target=target)
     for_apptainer = builder_of(runtime) is Builder.APPTAINER
     with select_engine("docker" if for_apptainer else runtime) as engine:
-        _get_bases(engine, text, pull, progress)
+        _get_bases(engine, context, pull, progress)
         with temporary_image(engine, context, progress) as image:
             yield f"docker-daemon:{image}" if for_apptainer else image
 
@@ -98,9 +103,9 @@ def _build_tag(
     text = fill(spec, Base.parse(spec.base), copies, "docker", template)
     folder = Path.cwd() if _READS_CONTEXT.search(text) else None  # a template may copy files of its own
     with select_engine(runtime) as engine, scratch_folder() as staged:
-        _get_bases(engine, text, pull, progress)
-        stage(files, [staged / name for name in names])
         context = BuildContext(text, folder, Path(".dockerignore"), staged, classic=template is None)
+        _get_bases(engine, context, pull, progress)
+        stage(files, [staged / name for name in names])
         build_image(engine, context, tag, progress)
     return tag
 
@@ -149,9 +154,9 @@ def _nearest(base: Base) -> Base:
     return base
 
 
-def _get_bases(engine: DockerEngine, dockerfile: str, pull: str, progress: Progress) -> None:
+def _get_bases(engine: DockerEngine, context: BuildContext, pull: str, progress: Progress) -> None:
     """Fetch them first, so that an image that is not to be had is not taken for a faulty Dockerfile."""
-    for image in dict.fromkeys(base_images(dockerfile)):
+    for image in dict.fromkeys(base_images(context.text, context.arguments, context.target)):
         get_image(engine, image, pull, progress, Deadline(math.inf))
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from validator.core.deadline import Deadline
+from validator.core.deployment import Restriction, Restricts
 from validator.core.errors import DeadlineError
 from validator.core.report import Effect, Source
 from validator.image.command import Passing, ServerCommand, real_binary, which
@@ -110,12 +111,13 @@ def ask_server(
     ways: list[tuple[tuple[str, ...] | None, tuple[str, ...]]] = [((program.path,), ())] if program else []
     if command.forwards and (info.entrypoint or command.lead):
         ways.append((None, command.lead))
+    workdir = Restriction(Restricts.WORKDIR, info.workdir, "workdir")  # the entrypoint may be relative
 
     def ask(entrypoint: tuple[str, ...] | None, *args: str) -> tuple[int | None, str]:
         limit = Deadline(min(_TIMEOUT, deadline.remaining()), deadline.cancelled)
         try:
-            launch = Launch(args, entrypoint or info.launch_entrypoint, mounts=tuple(reversed(view.mounts)))
-            done = runtime.run_once(launch, limit)
+            program, mounts = entrypoint or info.launch_entrypoint, tuple(reversed(view.mounts))
+            done = runtime.run_once(Launch(args, program, mounts=mounts, restrictions=(workdir,)), limit)
         except DeadlineError:
             deadline.remaining()
             return None, ""

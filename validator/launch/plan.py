@@ -78,6 +78,7 @@ def plan_launch(
             port for port in dict.fromkeys((ports.grpc, ports.rest, *_health_ports(workspace))) if port
         ),
         resources=deployment.resources,
+        restrictions=deployment.restrictions,
     )
     return LaunchPlan(launch, added, passed, ports, entries)
 
@@ -105,6 +106,7 @@ def plain_launch(
         mounts=mounts,
         ports=tuple(port for port in (line.number("port"), line.number("rest_api_port")) if port),
         resources=deployment.resources,
+        restrictions=deployment.restrictions,
     )
 
 

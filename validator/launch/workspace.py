@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from validator.core.deadline import Deadline
 from validator.core.declared import Declared
-from validator.core.deployment import Deployment
+from validator.core.deployment import Deployment, Restriction, Restricts
 from validator.core.errors import UnavailableError, UsageError
 from validator.core.once import Once
 from validator.core.progress import Progress
@@ -17,6 +17,7 @@ from validator.image.view import ImageView
 from validator.launch.file_access import ContainerAccess, FileAccess, HostAccess
 from validator.runtimes.host.scratch import scratch_folder
 from validator.runtimes.interface import ImageInfo, Runtime
+from validator.runtimes.restrictions import why_not
 
 T = TypeVar("T")
 
@@ -79,6 +80,7 @@ def open_workspace(
         raise UsageError("--entrypoint applies only to an image.", "Give --image, or leave --entrypoint out.")
     with closing(runtime):
         info = started_as(runtime.prepare(deployment.pull, progress, deadline), deployment)
+        info = _restricted(info, deployment.restrictions, runtime)
         files = HostAccess() if runtime.shares_files else ContainerAccess(deployment.mounts)
         with ImageView(runtime, info, deployment.mounts, deadline) as view, scratch_folder() as scratch:
             yield Workspace(runtime, info, view, files, scratch, deadline, progress, deployment.declared)
@@ -90,3 +92,9 @@ def started_as(info: ImageInfo, deployment: Deployment) -> ImageInfo:
     if deployment.entrypoint is not None:
         info = replace(info, entrypoint=deployment.entrypoint, overridden=True)
     return replace(info, cmd=()) if drops_cmd else info
+
+
+def _restricted(info: ImageInfo, restrictions: tuple[Restriction, ...], runtime: Runtime) -> ImageInfo:
+    unapplied = {one: why for one in restrictions if (why := why_not(one, runtime.can_restrict))}
+    folders = (one.value for one in restrictions if one.kind is Restricts.WORKDIR)
+    return replace(info, workdir=next(folders, info.workdir), unapplied=unapplied)

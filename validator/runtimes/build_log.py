@@ -13,6 +13,10 @@ from validator.runtimes.host.child import Child
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _KEPT_LINES = 15
+_FIXES = {
+    r"should not be blank|no FROM statement|is not defined through either": "Set the ARG with --build-arg.",
+    r"(?s)\b(COPY|ADD)\b.*(not found|no such file)": "Correct the path, or give --build-context.",
+}
 
 
 class BuildLog:
@@ -33,7 +37,9 @@ class BuildLog:
     def failure(self, fix: str | None = None, kind: type[ValidatorError] = BrokenError) -> ValidatorError:
         where = f" at {self.step}" if self.step else ""
         evidence = [f"  {line}" for line in self.output]
-        fix = fix or "Correct that step of the definition."
+        said = "\n".join([self.step or "", *self.output])
+        fixes = (advice for sign, advice in _FIXES.items() if re.search(sign, said))
+        fix = fix or next(fixes, "Correct that step of the definition.")
         cause = "The builder stopped with an error."
         return kind(f"The build failed{where}.", fix, cause=cause, evidence=evidence)
 

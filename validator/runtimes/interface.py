@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.core.deadline import Deadline
-from validator.core.deployment import Mount, Resources
+from validator.core.deployment import Mount, Resources, Restriction, Restricts
 from validator.core.progress import Progress
 
 NOT_FOUND = 127
@@ -32,6 +32,7 @@ class ImageInfo:
     volumes: tuple[str, ...] = ()  # where a Pod template lays files over the image's
     secrets: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # that a cluster gives the Pod
     overridden: bool = False  # the deployment has put its own `entrypoint` or `cmd` here
+    unapplied: Mapping[Restriction, str] = field(default_factory=dict)  # of the deployment's, and why
 
     @property
     def launch_entrypoint(self) -> tuple[str, ...] | None:
@@ -59,9 +60,8 @@ class Launch:
     claims: tuple[Claim, ...] = ()
     ports: tuple[int, ...] = ()  # TCP ports, as the program sees them, that we must be able to reach
     resources: Resources = field(default_factory=Resources)
-    env_by_name: tuple[
-        str, ...
-    ] = ()  # for `command_line`: variables that take the values in the user's shell
+    restrictions: tuple[Restriction, ...] = ()  # each runtime applies only those that it safely can
+    env_by_name: tuple[str, ...] = ()  # for `command_line`: variables whose values are in the user's shell
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,7 @@ class Runtime(ABC):
     image: str | None
     shares_network: bool  # the program's ports are this machine's, so the caller must pick free ones
     shares_files: bool  # the program sees this machine's files, and cannot have mounts
+    can_restrict: frozenset[Restricts] = frozenset()
 
     @abstractmethod
     def prepare(self, pull: str, progress: Progress, deadline: Deadline) -> ImageInfo:

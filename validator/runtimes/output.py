@@ -65,5 +65,8 @@ class Capture:
         kept = self._streams[stream]
         kept += data[: KEPT_BYTES - len(kept)]
 
+    def data(self, stream: int) -> bytes:
+        return bytes(self._streams[stream])
+
     def text(self, stream: int) -> str:
-        return self._streams[stream].decode(errors="replace")
+        return self.data(stream).decode(errors="replace")

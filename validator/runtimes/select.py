@@ -148,6 +148,8 @@ def _refuse_contradictions(deployment: Deployment) -> None:
             "--server-binary runs a program in place of an image.", "Leave out --server-binary, or the image."
         )
     given = _what_runs(deployment)
+    if deployment.pull == "always" and image is None and not entry.takes_cluster:
+        raise UsageError("--pull always has no effect: there is no image to pull.", "Leave --pull out.")
     if given in entry.accepts:
         return
     if given is Runs.SERVER_BINARY:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,27 +33,21 @@ _NOT_THE_DEFINITION = {
 def build_sif(engine: ApptainerEngine, text: str, folder: Path, output: Path, progress: Progress) -> None:
     """Replace `output` in one step. `folder` is where the definition's relative paths start."""
     sweep(output.parent)
-    with scratch_folder(output.parent) as beside, _workspace(engine) as workspace:
+    with scratch_folder(output.parent) as beside, engine.workspace() as workspace:
         _build(engine, text, folder, (str(beside / "image.sif"),), workspace, progress)
         with os_errors_as(UsageError, f"Cannot write {output}"):
             (beside / "image.sif").replace(output)
 
 
 @contextmanager
-def temporary_sandbox(engine: ApptainerEngine, text: str, folder: Path, progress: Progress) -> Iterator[Path]:
+def temporary_sandbox(
+    engine: ApptainerEngine, text: str, folder: Path, arguments: Mapping[str, str], progress: Progress
+) -> Iterator[Path]:
     """An image as a folder, which spares the minutes that compressing a SIF takes."""
-    with _workspace(engine) as workspace:
-        _build(engine, text, folder, ("--sandbox", str(workspace / "image")), workspace, progress)
+    options = [f"--build-arg={name}={value}" for name, value in arguments.items()]
+    with engine.workspace() as workspace:
+        _build(engine, text, folder, (*options, "--sandbox", str(workspace / "image")), workspace, progress)
         yield workspace / "image"
-
-
-@contextmanager
-def _workspace(engine: ApptainerEngine) -> Iterator[Path]:
-    chosen = os.environ.get(f"{engine.prefix}_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
-    parent = Path(chosen) if chosen else None
-    sweep(parent)
-    with scratch_folder(parent) as workspace:
-        yield workspace
 
 
 def _build(

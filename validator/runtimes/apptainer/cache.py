@@ -7,6 +7,7 @@ images/SOURCE/VERSION/lock      shared by the runs that use it; an old version g
 
 import fcntl
 import hashlib
+import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,23 +19,34 @@ from validator.core.errors import UnavailableError, os_errors_as
 from validator.core.files import cache_folder
 from validator.runtimes.host.scratch import remove_tree, scratch_folder, sweep
 
+MORE_SPACE = (
+    "Set VALIDATE_SERVING_CACHE, and APPTAINER_TMPDIR if you use it, to a folder with enough free space."
+)
+
+
+def images_folder(site_cache: Path | None) -> Path:
+    """An image takes gigabytes, so the place that a site has chosen for them goes before the home folder."""
+    if site_cache and not os.environ.get("VALIDATE_SERVING_CACHE"):
+        return site_cache / "validate-serving/images"
+    return cache_folder().absolute() / "images"
+
 
 @contextmanager
 def cached_image(
-    source: str, version: str | None, refresh: bool, make: Callable[[Path], None], deadline: Deadline
+    home: Path,
+    source: str,
+    version: str | None,
+    refresh: bool,
+    make: Callable[[Path], None],
+    deadline: Deadline,
 ) -> Iterator[Path]:
     """The converted image, safe from removal during the block. `make` writes one, in a folder of its own.
 
     `version` is None where it cannot be known without fetching; the newest is then used, unless `refresh`.
     """
-    home = cache_folder().absolute() / "images"
     slot = home / _short(source)
     with ExitStack() as held:
-        with os_errors_as(
-            UnavailableError,
-            f"Cannot keep the converted image in {home}",
-            "Set VALIDATE_SERVING_CACHE to a folder with enough free space.",
-        ):
+        with os_errors_as(UnavailableError, f"Cannot keep the converted image in {home}", MORE_SPACE):
             sweep(home)
             slot.mkdir(parents=True, exist_ok=True)
             with (slot / "lock").open("a") as turn:

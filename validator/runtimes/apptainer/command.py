@@ -6,22 +6,30 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from validator.core import shell
-from validator.core.deployment import Mount, Resources
+from validator.core.deployment import Mount, Restriction, Restricts
 from validator.core.errors import UnavailableError, UsageError
 from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.gpus import visible_devices
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import Launch
 from validator.runtimes.launches import missing_mount_points, mount_option
+from validator.runtimes.restrictions import applied, capability
 
+CAN_RESTRICT = frozenset(Restricts) - {
+    Restricts.CAP_ADD,
+    Restricts.ULIMIT,
+    Restricts.TMPFS,
+    Restricts.SHM_SIZE,
+}
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")  # the second is WSL's
 # Without --no-eval, a value is evaluated in double quotes, by a shell that loses an escaped backslash if
 # another escape follows. An empty expansion keeps the two apart.
 _ESCAPES = str.maketrans({"$": r"\$", "`": r"\`", "\\": r"\\${PATH:+}"})
 
 
-def options(engine: ApptainerEngine, mounts: list[Mount], resources: Resources) -> list[str]:
+def options(engine: ApptainerEngine, mounts: list[Mount], launch: Launch) -> list[str]:
     """Those that belong to the deployment, as opposed to our way of running it."""
+    resources = launch.resources
     words = ["--containall", "--cleanenv", *(["--no-eval"] if engine.has_no_eval else [])]
     if _root_lacks_capabilities():  # the engine would ask for all of them, and fail
         words.append("--no-privs")
@@ -30,9 +38,11 @@ def options(engine: ApptainerEngine, mounts: list[Mount], resources: Resources) 
     if resources.gpus is not None:
         words.append("--nv")
     if resources.memory is not None:
-        words += ["--memory", str(resources.memory)]
+        words += ["--memory", str(resources.memory), "--memory-swap", str(resources.memory_and_swap)]
     if resources.cpus is not None:
         words += ["--cpus", f"{resources.cpus:g}"]
+    for restriction in applied(launch.restrictions, CAN_RESTRICT):
+        words += _restricting(restriction)
     return words + _identity(engine, resources.user)
 
 
@@ -55,7 +65,7 @@ def variables(engine: ApptainerEngine, launch: Launch) -> dict[str, str]:
 def typed_command(engine: ApptainerEngine, image: str, launch: Launch) -> str:
     settings = shell.assignments(variables(engine, launch), launch.env_by_name, f"{engine.prefix}ENV_")
     verb = "run" if launch.entrypoint is None else "exec"
-    words = [Path(engine.path).name, verb, *options(engine, list(launch.mounts), launch.resources), image]
+    words = [Path(engine.path).name, verb, *options(engine, list(launch.mounts), launch), image]
     return " ".join([*settings, shell.join([*words, *(launch.entrypoint or ()), *(launch.args or ())])])
 
 
@@ -97,6 +107,19 @@ def _make_point(point: Path, source: Path) -> None:
         point.mkdir()
     else:
         point.touch()
+
+
+def _restricting(restriction: Restriction) -> list[str]:
+    match restriction.kind:
+        case Restricts.READ_ONLY_ROOT:  # the image's own files always are
+            return ["--no-mount", "tmp,home"]
+        case Restricts.WORKDIR:
+            return ["--pwd", restriction.value]
+        case Restricts.PIDS_LIMIT:
+            return ["--pids-limit", restriction.value]
+        case Restricts.CAP_DROP if capability(restriction.value) != "ALL":
+            return ["--drop-caps", capability(restriction.value)]
+    return ["--no-privs"]  # no capabilities, and no new privileges
 
 
 def _identity(engine: ApptainerEngine, user: str | None) -> list[str]:

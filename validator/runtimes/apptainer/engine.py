@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError, os_errors_as
 from validator.core.text import shorten
 from validator.runtimes.host.child import run_child
+from validator.runtimes.host.scratch import scratch_folder, sweep
 
 # Nearly every option can be set by a variable, and some pass --cleanenv. Only these are let through:
 # they say where the engine keeps its files and how it reaches a registry, not what the container is like.
@@ -46,6 +48,17 @@ class ApptainerEngine:
     @property
     def has_no_eval(self) -> bool:
         return self.version >= ((1, 1) if self.is_apptainer else (3, 10))
+
+    def site_folder(self, name: str) -> Path | None:
+        """Where this site wants the engine's TMPDIR or CACHEDIR, which is usually scratch space."""
+        chosen = os.environ.get(f"{self.prefix}_{name}") or os.environ.get(f"SINGULARITY_{name}")
+        return Path(chosen).absolute() if chosen else None
+
+    def workspace(self, otherwise: Path | None = None) -> AbstractContextManager[Path]:
+        """A folder for the large temporary files of a build or a conversion."""
+        parent = self.site_folder("TMPDIR") or otherwise
+        sweep(parent)
+        return scratch_folder(parent)
 
     def environment(self, scratch: Path) -> dict[str, str]:
         """What to run it with, so that its temporary files go in `scratch`."""

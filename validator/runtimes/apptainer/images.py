@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError, UsageError, os_errors_as
 from validator.core.progress import Progress
 from validator.core.text import shorten
-from validator.runtimes.apptainer.cache import cached_image
+from validator.runtimes.apptainer.cache import MORE_SPACE, cached_image, images_folder
 from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.apptainer.messages import complaint
 from validator.runtimes.apptainer.reference import ARCHIVES, DAEMON, TRANSPORTS, is_path, with_tag
@@ -61,18 +62,19 @@ class Fetcher:
                     f"{source} has not been fetched before, and --pull is never.",
                     "Use --pull missing, or name a SIF file.",
                 )
-            self._convert(source, destination)
+            with self.engine.workspace(otherwise=destination.parent.parent) as scratch:
+                self._convert(source, destination, scratch)
 
         refresh = version is None and self.pull == "always"
+        home = images_folder(self.engine.site_folder("CACHEDIR"))
         with ExitStack() as stack:
             with self.deadline.paused():
-                path = stack.enter_context(cached_image(source, version, refresh, make, self.deadline))
+                path = stack.enter_context(cached_image(home, source, version, refresh, make, self.deadline))
             yield path
 
-    def _convert(self, source: str, destination: Path) -> None:
+    def _convert(self, source: str, destination: Path, scratch: Path) -> None:
         """To a sandbox: it takes no time to compress, starts sooner, and needs no FUSE or loop device."""
         self.progress(f"Converting {source} for {self.engine.title}")
-        scratch = destination.parent.parent
         env = self.engine.environment(scratch) | {f"{self.engine.prefix}_CACHEDIR": str(scratch)}
         last: list[str] = []
         with start_child(self._command(source, destination), env) as child:
@@ -83,7 +85,9 @@ class Fetcher:
             ended = child.wait(self.deadline)
         if ended.code:
             why = complaint(last) or shorten(" ".join(last[-3:]))
-            raise UnavailableError(f"{self.engine.title} cannot get {source}", cause=why)
+            is_full = re.search("no space left|quota exceeded", " ".join(last), re.IGNORECASE)
+            fix = MORE_SPACE if is_full else None
+            raise UnavailableError(f"{self.engine.title} cannot get {source}", fix, cause=why)
 
     def _command(self, source: str, destination: Path) -> list[str]:
         # The engine unpacks a SIF from inside a container, which is what some of these machines cannot do.

@@ -34,6 +34,7 @@ class ApptainerRuntime(StreamingRuntime):
     name = "apptainer"
     shares_network = True  # until `prepare` has found that the container can have a network of its own
     shares_files = False
+    can_restrict = command.CAN_RESTRICT
     image: str
 
     _engine: ApptainerEngine
@@ -92,8 +93,8 @@ class ApptainerRuntime(StreamingRuntime):
         deadline.remaining()
         with scratch_folder() as scratch:
             mounts = command.with_mount_points(mounts_of(launch), scratch)
-            options = command.options(engine, mounts, launch.resources)
-            options += ["--pwd", "/", "--workdir", str(scratch)]  # or /tmp would hold only 64 MiB
+            options = ["--pwd", "/", "--workdir", str(scratch)]  # or /tmp would hold only 64 MiB
+            options += command.options(engine, mounts, launch)
             if isolated:
                 options += ["--net", "--network", "none"]
             env = engine.environment(scratch) | command.variables(engine, launch)

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from docker.credentials import StoreError
 from docker.errors import APIError
 
-from validator.core.errors import UnavailableError
 from validator.core.progress import Progress
 from validator.runtimes.build_log import BuildLog, plain
 from validator.runtimes.docker import buildkit, podman_build
 from validator.runtimes.docker.build_context import DOCKERFILE, BuildContext, pack
-from validator.runtimes.docker.engine import FAILURES, DockerEngine, with_refusal_as_event
+from validator.runtimes.docker.engine import FAILURES, DockerEngine, error_in, with_refusal_as_event
 from validator.runtimes.host import owner
 from validator.runtimes.host.scratch import scratch_folder
 
@@ -76,7 +74,7 @@ def _build(
     with engine.errors("build the image"), _events(engine, context, tag) as events:
         for event in events:
             reader.feed(event.get("stream") or "")
-            if problem := event.get("error") or (event.get("errorDetail") or {}).get("message"):
+            if problem := error_in(event):
                 reader.feed(f"\n{problem}\n")
                 raise log.failure(_buildkit_advice(engine, f"{problem}\n{context.text}"))
 
@@ -89,14 +87,15 @@ def _events(engine: DockerEngine, context: BuildContext, tag: str) -> Iterator[I
         engine.api.hooks["response"].append(lambda response, **_: responses.enter_context(response))
         try:
             with (scratch / "context.tar").open("rb") as archive:
-                options = {"dockerfile": DOCKERFILE, "tag": tag, "rm": True, "forcerm": True, "decode": True}
+                options: dict[str, Any] = {
+                    "dockerfile": DOCKERFILE,
+                    "tag": tag,
+                    "rm": True,
+                    "forcerm": True,
+                    "decode": True,
+                }
+                options |= {"buildargs": dict(context.arguments), "target": context.target}
                 events = engine.api.build(fileobj=archive, custom_context=True, **options)
-        except StoreError as error:
-            raise UnavailableError(
-                "One of Docker's credential helpers failed, and a build calls every one of them",
-                "Repair it, or remove it from credsStore or credHelpers in ~/.docker/config.json.",
-                cause=str(error),
-            ) from error
         finally:
             engine.api.hooks["response"].pop()
         yield with_refusal_as_event(lambda: events)  # as of a Dockerfile that does not parse

@@ -1,7 +1,8 @@
 """What a Docker build is given."""
 
 import tarfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 
@@ -22,6 +23,13 @@ class BuildContext:
     ignore_file: Path | None = None  # filters `folder`, if it exists
     staged: Path | None = None  # files that we put together
     classic: bool = False  # known to need nothing of BuildKit
+    arguments: Mapping[str, str] = field(default_factory=dict, repr=False)
+    target: str | None = None
+
+    def options(self) -> list[str]:
+        """For `docker build` and `podman build`."""
+        arguments = [f"--build-arg={name}={value}" for name, value in self.arguments.items()]
+        return [*arguments, f"--target={self.target}"] if self.target else arguments
 
     def ignored(self) -> list[str]:
         if not self.ignore_file or not self.ignore_file.is_file():

@@ -42,7 +42,9 @@ def build(
     if engine.url == rootless_docker():  # we found it by ourselves
         env["DOCKER_HOST"] = engine.url
     with scratch_folder() as scratch:
-        argv = _with_context((*command, "--progress=plain", f"--tag={tag}"), context, scratch)
+        argv = _with_context(
+            (*command, "--progress=plain", f"--tag={tag}", *context.options()), context, scratch
+        )
         with start_child(argv, env) as child:
             _follow(lines_of(child), log)
             if child.wait(Deadline(10)).code == 0:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import docker
 import urllib3
 from docker.context import ContextAPI
+from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, InvalidRepository
 from docker.utils import kwargs_from_env
 
@@ -68,7 +69,13 @@ class DockerEngine:
             raise UnavailableError(
                 f"{self.name.capitalize()} could not {doing}", cause=reason(error)
             ) from error
-        except FAILURES as error:
+        except (*FAILURES, StoreError) as error:
+            if isinstance(error.__cause__ or error, StoreError):
+                raise UnavailableError(
+                    f"One of Docker's credential helpers failed, and it is needed to {doing}",
+                    "Repair it, or remove it from credsStore or credHelpers in ~/.docker/config.json.",
+                    cause=str(error.__cause__ or error),
+                ) from error
             raise UnavailableError(
                 f"Lost the connection to {self.title} while trying to {doing}",
                 "Check that it is running, and try again.",
@@ -109,6 +116,11 @@ def with_refusal_as_event(request: Callable[[], Iterator[dict[str, Any]]]) -> It
         yield from request()
     except (APIError, InvalidRepository) as error:
         yield {"error": reason(error)}
+
+
+def error_in(event: dict[str, Any]) -> str | None:
+    """`error` is deprecated from API 1.48."""
+    return (event.get("errorDetail") or {}).get("message") or event.get("error")
 
 
 def _connect_docker() -> DockerEngine:

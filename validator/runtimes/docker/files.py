@@ -4,6 +4,7 @@ import posixpath
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import Any
 
 import requests
@@ -15,6 +16,7 @@ from validator.runtimes.archive import chunks, inner_path, unpack
 from validator.runtimes.docker.engine import DockerEngine
 from validator.runtimes.files import MOST_ENTRIES, Extraction, TreeFiles
 from validator.runtimes.interface import FileInfo
+from validator.runtimes.shell_files import ShellFiles
 
 _DIRECTORY, _LINK = 1 << 31, 1 << 27  # bits of Go's os.FileMode
 _SPECIAL = 1 << 26 | 1 << 25 | 1 << 24  # device, pipe, socket
@@ -29,6 +31,11 @@ def path_stat(engine: DockerEngine, container: str, path: str, deadline: Deadlin
     )
     header = reply.headers.get("X-Docker-Container-Path-Stat")
     return dict(decode_json_header(header)) if reply.ok and header else None
+
+
+def can_show_files(engine: DockerEngine, container: str, deadline: Deadline) -> bool:
+    """Some releases from Docker 29.5.1 show none if a file is mounted inside a read-only mount."""
+    return engine.is_podman or path_stat(engine, container, "/", deadline) is not None
 
 
 class ContainerFiles(TreeFiles):
@@ -102,6 +109,40 @@ class ContainerFiles(TreeFiles):
             raise UnavailableError(f"Cannot {doing}", cause=f"{error}.") from error
         finally:
             self._replies.discard(reply)
+
+
+class RunningFiles(ContainerFiles):
+    """The daemon shows a tmpfs as empty, so the folders in `hidden` are read by a shell in the container."""
+
+    def __init__(
+        self, engine: DockerEngine, container: str, shell: ShellFiles, hidden: list[str], deadline: Deadline
+    ) -> None:
+        super().__init__(engine, container, deadline)
+        self._shell = shell
+        self._hidden = hidden if can_show_files(engine, container, deadline) else ["/"]
+
+    def entry(self, path: str) -> FileInfo | str | None:
+        leads_to_hidden = any(PurePosixPath(folder).is_relative_to(path) for folder in self._hidden)
+        found = self._shell.entry(path) if self._is_hidden(path) else None
+        return found or super().entry(path) or (FileInfo(path, True, 0) if leads_to_hidden else None)
+
+    def read(self, path: str) -> Iterator[bytes]:
+        path = self.require(path, is_dir=False).path
+        return self._shell.read(path) if self._is_hidden(path) else super().read(path)
+
+    def list_folder(self, folder: str) -> Iterator[str]:
+        return (
+            iter(self._shell.list_folder(folder)) if self._is_hidden(folder) else super().list_folder(folder)
+        )
+
+    def copy_folder(
+        self, folder: str, extraction: Extraction, parts: tuple[str, ...], above: tuple[str, ...]
+    ) -> None:
+        copy = self._shell.copy_folder if self._is_hidden(folder) else super().copy_folder
+        copy(folder, extraction, parts, above)
+
+    def _is_hidden(self, path: str) -> bool:
+        return any(map(PurePosixPath(path).is_relative_to, self._hidden))
 
 
 class _Watched:

@@ -1,5 +1,6 @@
 """Getting an image, and reading how it starts."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,10 +11,20 @@ from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError, ValidatorError
 from validator.core.progress import Progress
 from validator.core.text import shorten, size
-from validator.runtimes.docker.engine import DockerEngine, reason, with_refusal_as_event
+from validator.runtimes.docker.engine import DockerEngine, error_in, reason, with_refusal_as_event
 from validator.runtimes.interface import ImageInfo
 
 _STALL_SECONDS = 600  # the deadline does not count during a pull, so a dead one needs its own limit
+_PULL_FIXES = {
+    r"no space left on device|disk quota exceeded": "Free some space where the engine keeps its images.",
+    r"toomanyrequests|too many requests|rate limit": (
+        "The registry limits pulls. Log in to it, use a mirror, or try again later."
+    ),
+    r"insufficient UIDs or GIDs|(lchown|lsetxattr) .*: (invalid argument|operation not)": (
+        "Use --runtime apptainer, if it is installed. To unpack an image, a rootless engine needs "
+        "ids in /etc/subuid and /etc/subgid, and storage that is not on NFS."
+    ),
+}
 
 
 def get_image(
@@ -61,8 +72,8 @@ def _pull(engine: DockerEngine, image: str, progress: Progress, deadline: Deadli
     layers: dict[str, tuple[int, int]] = {}
     shown = time.monotonic()
     for event in _pull_events(engine, image, deadline):
-        if "error" in event:
-            raise _refusal(image, shorten(str(event["error"]), 600))
+        if problem := error_in(event):
+            raise _refusal(image, shorten(problem, 600))
         detail = event.get("progressDetail") or {}
         if event.get("status") == "Downloading" and detail.get("total"):
             layers[event.get("id", "")] = (detail.get("current", 0), detail["total"])
@@ -100,6 +111,6 @@ def _refusal(image: str, why: str) -> ValidatorError:
         return UsageError(f"{image!r} is not an image reference: {why}", "Write NAME[:TAG] or NAME@DIGEST.")
     if "no matching manifest" in why or "no image found in" in why:
         return BrokenError(f"{image} is not built for this architecture", cause=why)
-    return UnavailableError(
-        f"Cannot pull {image}", "Check the name and tag, and log in if it is private.", cause=why
-    )
+    fixes = (fix for sign, fix in _PULL_FIXES.items() if re.search(sign, why, re.IGNORECASE))
+    fix = next(fixes, "Check the name and tag, and log in if it is private.")
+    return UnavailableError(f"Cannot pull {image}", fix, cause=why)

@@ -17,7 +17,7 @@ from validator.core.errors import ServerLostError, UnavailableError
 from validator.runtimes import cgroup
 from validator.runtimes.docker.access import OVERRIDE, DaemonAccess, container_around
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.docker.files import ContainerFiles
+from validator.runtimes.docker.files import RunningFiles
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.interface import (
     NOT_FOUND,
@@ -31,6 +31,7 @@ from validator.runtimes.interface import (
 )
 from validator.runtimes.launches import KILLED
 from validator.runtimes.output import STDERR, STDOUT, Capture, Log, Output
+from validator.runtimes.shell_files import ShellFiles
 
 _NO_PROGRAM = re.compile(r"OCI runtime.*(not found|no such file)|executable file.* not found", re.IGNORECASE)
 _ASK_EVERY = 1.0  # seconds; an exit ends the stream, so asking is only a second line of defence
@@ -146,7 +147,9 @@ class ContainerInstance(Instance):
         return procfs.surroundings(pid) if pid in self._visible_pids() else Surroundings()
 
     def files(self) -> AbstractContextManager[ImageFiles]:
-        return closing(ContainerFiles(self._engine, self._id, self._deadline))
+        in_memory = ["/dev/shm", *((self._details or self._inspect())["HostConfig"].get("Tmpfs") or ())]
+        shell = ShellFiles(self._printed_by, self._deadline)
+        return closing(RunningFiles(self._engine, self._id, shell, in_memory, self._deadline))
 
     def charged_memory(self) -> Charge | None:
         pids = self._visible_pids()
@@ -167,7 +170,23 @@ class ContainerInstance(Instance):
         return self._peak or None
 
     def execute(self, command: tuple[str, ...], deadline: Deadline) -> Completed | None:
-        api, capture = self._engine.api, Capture()
+        capture = Capture()
+        code = self._execute(command, capture, deadline)
+        stdout, stderr = capture.text(STDOUT), capture.text(STDERR)
+        if code and _NO_PROGRAM.search(stdout + stderr):  # each engine has a code of its own for it
+            code = NOT_FOUND
+        return Completed(Exit(code), stdout, stderr)
+
+    def _printed_by(self, script: str, deadline: Deadline) -> bytes:
+        """Nothing if the container has no shell, or has ended."""
+        capture = Capture()
+        with suppress(UnavailableError):
+            if self._execute(("/bin/sh", "-c", f"({script}); exit 0"), capture, deadline) == 0:
+                return capture.data(STDOUT)
+        return b""
+
+    def _execute(self, command: tuple[str, ...], capture: Capture, deadline: Deadline) -> int:
+        api = self._engine.api
 
         def run() -> int:
             try:
@@ -181,11 +200,7 @@ class ContainerInstance(Instance):
                     return NOT_FOUND
                 raise
 
-        code = self._engine.call("run a command in the container", run, deadline)
-        stdout, stderr = capture.text(STDOUT), capture.text(STDERR)
-        if code and _NO_PROGRAM.search(stdout + stderr):  # each engine has a code of its own for it
-            code = NOT_FOUND
-        return Completed(Exit(code), stdout, stderr)
+        return self._engine.call("run a command in the container", run, deadline)
 
     def _inspect(self) -> dict[str, Any]:
         def request() -> dict[str, Any]:

@@ -1,19 +1,21 @@
 """Getting this machine's files into a container: bound where the daemon sees them, and otherwise copied."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from validator.core.deadline import Deadline
-from validator.core.deployment import Mount
+from validator.core.deployment import Mount, Restriction, Restricts
+from validator.core.errors import UnavailableError
 from validator.runtimes.archive import END, header, pack
 from validator.runtimes.docker.engine import DockerEngine
-from validator.runtimes.docker.files import path_stat
+from validator.runtimes.docker.files import can_show_files, path_stat
 from validator.runtimes.launches import missing_mount_points
+from validator.runtimes.restrictions import tmpfs
 
 
 def can_bind(engine: DockerEngine, mounts: list[Mount]) -> bool:
@@ -49,18 +51,28 @@ def to_be_copied(engine: DockerEngine, mounts: list[Mount]) -> dict[str, Any]:
 def shows_our_files(engine: DockerEngine, container: str, mount: Mount, deadline: Deadline) -> bool:
     """The daemon's machine may have other files at the same path; they will differ in their time."""
     theirs = path_stat(engine, container, mount.target, deadline)
+    if theirs is None and not can_show_files(engine, container, deadline):
+        return True  # it has at least found every source, or it would have refused the container
     if theirs is None:
         return engine.is_podman and not mount.source.is_dir()  # it cannot look at a mounted file
     return abs(_seconds(theirs["mtime"]) - mount.source.stat().st_mtime) < 1e-5
 
 
-def copy_in(engine: DockerEngine, container: str, mounts: list[Mount], deadline: Deadline) -> None:
+def copy_in(
+    engine: DockerEngine,
+    container: str,
+    mounts: list[Mount],
+    restrictions: Iterable[Restriction],
+    deadline: Deadline,
+) -> None:
+    read_only = next((one for one in restrictions if one.kind is Restricts.READ_ONLY_ROOT), None)
     for mount in mounts:
+        _require_a_place(mount, mounts, restrictions)
         if _stays_empty_on_podman(engine, mount, mounts):
             continue
-        if not engine.is_podman:  # Docker refuses a link that leaves the folder that it is given
+        if not engine.is_podman and not read_only:  # Docker refuses a link that leaves the given folder
             folder, name = "/", mount.target.lstrip("/")
-        elif mount.source.is_dir():  # Podman looks for a volume only at that folder
+        elif mount.source.is_dir():  # only its own volume can be written to
             folder, name = mount.target, "."
         else:
             folder, name = _existing_folder(engine, container, mount.target, deadline)
@@ -77,6 +89,22 @@ def restore_owners(engine: DockerEngine, container: str, mounts: list[Mount], de
                 engine.api.put_archive, container, mount.target, header(mount.source, ".") + END
             )
             engine.call("set a mount's owner", request, deadline)
+
+
+def _require_a_place(mount: Mount, mounts: list[Mount], restrictions: Iterable[Restriction]) -> None:
+    """A file outside every volume is copied to the root file system, which must take it and show it."""
+    if mount.source.is_dir() or any(mount.target.startswith(f"{outer.target}/") for outer in mounts):
+        return
+    for one in restrictions:
+        hides = one.kind is Restricts.TMPFS and PurePosixPath(mount.target).is_relative_to(
+            tmpfs(one.value)[0]
+        )
+        if hides or one.kind is Restricts.READ_ONLY_ROOT:
+            raise UnavailableError(
+                f"`{one}` cannot be applied here",
+                "Mount the folder that holds the file, or use a daemon on this machine.",
+                cause=f"the file {mount.target} cannot be bound, and would have to be copied in.",
+            )
 
 
 def _until(deadline: Deadline, pieces: Iterator[bytes]) -> Iterator[bytes]:

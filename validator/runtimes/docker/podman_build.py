@@ -26,7 +26,7 @@ def find_program(engine: DockerEngine) -> str | None:
 
 def build(program: str, context: BuildContext, tag: str, on_line: Callable[[str], None]) -> bool:
     """Whether it succeeded. `on_line` gets each line of output."""
-    command = (program, "build", "--format=docker", "--force-rm", f"--tag={tag}")
+    command = (program, "build", "--format=docker", "--force-rm", f"--tag={tag}", *context.options())
     with scratch_folder() as scratch:
         argv = with_packed_context(command, context, scratch)
         with start_child(argv, {**os.environ, "TMPDIR": str(scratch)}) as child:

@@ -18,6 +18,18 @@ _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
         "Install the NVIDIA driver and Container Toolkit, or leave --gpus out.",
     ),
     (
+        r"pids ?limit.* discarded|error setting rlimit|setrlimit",
+        UnavailableError,
+        "The engine cannot apply the deployment file's pids_limit or ulimits on this machine",
+        "Validate on a machine that allows them.",
+    ),
+    (
+        r"unknown capability|invalid tmpfs|working directory .* is invalid|wrong rlimit value",
+        BrokenError,
+        "The engine refuses a setting of the deployment file",
+        "Correct that setting.",
+    ),
+    (
         r"Minimum memory limit|range of CPUs|CPU cfs quota|NanoCPUs can not|limitation discarded",
         UsageError,
         "The engine cannot apply this limit",

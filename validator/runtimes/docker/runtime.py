@@ -1,5 +1,6 @@
 """The runtime for Docker and Podman."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -9,12 +10,11 @@ from docker.errors import APIError
 
 from validator.core.background import Task
 from validator.core.deadline import Deadline
-from validator.core.deployment import Mount, Resources
-from validator.core.errors import UsageError
+from validator.core.deployment import Mount
 from validator.core.progress import Progress
 from validator.runtimes.docker import mounts as mounting
 from validator.runtimes.docker.access import DaemonAccess, find_access
-from validator.runtimes.docker.config import container_config, run_command
+from validator.runtimes.docker.config import CAN_RESTRICT, container_config, run_command
 from validator.runtimes.docker.containers import Containers, sweep
 from validator.runtimes.docker.engine import DockerEngine, connect, reason
 from validator.runtimes.docker.files import ContainerFiles
@@ -27,6 +27,7 @@ from validator.runtimes.output import Output
 from validator.runtimes.streaming import StreamingRuntime
 
 _NOT_THERE = ("bind source path does not exist", "no such file or directory", "permission denied")
+_NOT_SHARED = "mounts denied"  # Docker Desktop may say so as late as the start
 _NOT_ITS_ADDRESS = "cannot assign requested address"
 
 
@@ -37,6 +38,7 @@ class _Retry(Exception):
 class DockerRuntime(StreamingRuntime):
     shares_network = False
     shares_files = False
+    can_restrict = CAN_RESTRICT
     image: str
 
     _engine: DockerEngine
@@ -102,9 +104,9 @@ class DockerRuntime(StreamingRuntime):
         with engine.errors("start the container"), self._refusals(access, binding=bind):
             container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
         if engine.is_podman:
-            _require_limits(engine, container, launch.resources, deadline)
+            _require_limits(engine, container, config["HostConfig"], deadline)
         if not bind:
-            mounting.copy_in(engine, container, mounts, deadline)
+            mounting.copy_in(engine, container, mounts, launch.restrictions, deadline)
         elif not all(mounting.shows_our_files(engine, container, mount, deadline) for mount in mounts):
             raise self._copy_from_now_on()
         instance = stack.enter_context(
@@ -130,7 +132,8 @@ class DockerRuntime(StreamingRuntime):
             yield
         except APIError as error:
             why = reason(error)
-            if binding and any(sign in why.lower() for sign in _NOT_THERE):
+            signs = (*_NOT_THERE, _NOT_SHARED) if binding else (_NOT_SHARED,)
+            if access.may_share_files and any(sign in why.lower() for sign in signs):
                 raise self._copy_from_now_on() from error
             if _NOT_ITS_ADDRESS in why and access.bind and not access.bind.startswith("127."):
                 self._access = self._access.on_every_interface()
@@ -145,23 +148,19 @@ class DockerRuntime(StreamingRuntime):
         return _Retry()
 
 
-def _require_limits(engine: DockerEngine, container: str, wanted: Resources, deadline: Deadline) -> None:
+def _require_limits(engine: DockerEngine, container: str, wanted: dict[str, Any], deadline: Deadline) -> None:
     """Where it has no control groups to use, rootless Podman drops limits without telling the client."""
-    if wanted.memory is None and wanted.cpus is None:
+    limits = [name for name in ("Memory", "CpuQuota", "PidsLimit") if name in wanted]
+    if not limits:
         return
     details = engine.call("inspect the container", lambda: engine.api.inspect_container(container), deadline)
-    given = details["HostConfig"]
-    if (wanted.memory and not given.get("Memory")) or (wanted.cpus and not given.get("CpuQuota")):
-        raise UsageError(
-            "The engine cannot apply this limit",
-            "Change --memory or --cpus.",
-            cause="the engine ignored it. Rootless Podman needs cgroup v2 to apply limits.",
-        )
+    if ignored := [name for name in limits if not details["HostConfig"].get(name)]:
+        raise refusal(f"{ignored[0]} limitation discarded. Rootless Podman needs cgroup v2 to apply limits.")
 
 
 def _accepted(created: dict[str, Any]) -> str:
     """The container's id, unless the daemon made it without a limit that we asked for."""
     for warning in created.get("Warnings") or ():
-        if "limitation discarded" in warning.lower() and "swap" not in warning.lower():
+        if re.search("limit(ation)? discarded", warning) and "swap" not in warning.lower():
             raise refusal(warning)
     return str(created["Id"])

@@ -10,28 +10,23 @@ from validator.core.deployment import Mount
 from validator.core.errors import UnavailableError
 from validator.core.text import shorten
 from validator.runtimes.archive import END, pack
-from validator.runtimes.files import CHUNK, TreeFiles
+from validator.runtimes.files import CHUNK
 from validator.runtimes.interface import FileInfo
 from validator.runtimes.kubernetes.manifest import FILES_FOLDER, RECEIVED, RECEIVER
 from validator.runtimes.kubernetes.pod import Pod
-from validator.runtimes.kubernetes.shell import Shell, words
+from validator.runtimes.kubernetes.shell import Shell
 from validator.runtimes.kubernetes.status import refusal
 from validator.runtimes.launches import missing_mount_points
+from validator.runtimes.shell_files import ShellFiles
 
 
-class PodFiles(TreeFiles):
+class PodFiles(ShellFiles):
     """What a container's user can see, the template's volumes included."""
 
     def __init__(self, pod: Pod, container: str, deadline: Deadline) -> None:
-        super().__init__(deadline)
         self._pod, self._container = pod, container
         self._shell = Shell(pod, container)
-        self._entries: dict[str, FileInfo | str | None] = {}
-
-    def entry(self, path: str) -> FileInfo | str | None:
-        if path not in self._entries:
-            self._entries[path] = None if "\0" in path else self._look(path)
-        return self._entries[path]
+        super().__init__(self._shell.ask, deadline)
 
     def read(self, path: str) -> Iterator[bytes]:
         found = self.require(path, is_dir=False)
@@ -42,25 +37,8 @@ class PodFiles(TreeFiles):
                 return
         yield from self._stream(found)
 
-    def list_folder(self, folder: str) -> tuple[str, ...]:
-        script = """for n in * .[!.]* ..?*; do [ -e "./$n" ] || [ -L "./$n" ] && printf '%s\\0' "$n"; done"""
-        return words(self._shell.ask(f"cd {shlex.quote(folder)} && {script}", self._deadline))
-
     def close(self) -> None:
         self._shell.close()
-
-    def _look(self, path: str) -> FileInfo | str | None:
-        answer = self._shell.ask(
-            f'p={shlex.quote(path)}; if [ -L "$p" ]; then printf l; readlink "$p"; '
-            f'elif [ -d "$p" ]; then printf d; elif [ -f "$p" ]; then printf f; stat -c %s "$p"; fi',
-            self._deadline,
-        ).decode(errors="surrogateescape")
-        kind, detail = answer[:1], answer[1:].removesuffix("\n")
-        if kind == "d":
-            return FileInfo(path, True, 0)
-        if not detail:
-            return None
-        return detail if kind == "l" else FileInfo(path, False, int(detail))
 
     def _stream(self, file: FileInfo) -> Iterator[bytes]:
         # The end of a long output can be lost if the command exits first, so it waits for the end of input.

@@ -22,9 +22,10 @@ from validator.runtimes.kubernetes.manifest import (
     PodFactory,
 )
 from validator.runtimes.kubernetes.pod import Pod
-from validator.runtimes.kubernetes.shell import Process, Shell, words
+from validator.runtimes.kubernetes.shell import Process, Shell
 from validator.runtimes.kubernetes.spec import Json, expand, secret_mounts
 from validator.runtimes.kubernetes.template import PodTemplate
+from validator.runtimes.shell_files import words
 
 _TOOLS = ("cat", "chmod", "env", "mkdir", "readlink", "sleep", "stat", "tar")
 _ADD_TOOLS = "Add them to a copy of the image, or validate it with --runtime docker."

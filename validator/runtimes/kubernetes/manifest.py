@@ -7,11 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from validator.core import shell
-from validator.core.deployment import Resources
+from validator.core.deployment import Resources, Restriction, Restricts
 from validator.runtimes.interface import Launch
 from validator.runtimes.kubernetes.spec import Json, escape, identity_for, limits_for, secret_variables
 from validator.runtimes.kubernetes.template import PodTemplate
+from validator.runtimes.restrictions import applied, capability
 
+CAN_RESTRICT = frozenset(Restricts) - {
+    Restricts.PIDS_LIMIT,
+    Restricts.ULIMIT,
+    Restricts.TMPFS,
+    Restricts.SHM_SIZE,
+}
 LABEL = ("app.kubernetes.io/managed-by", "validate-serving")
 OWNER = "validate-serving/owner"
 
@@ -62,6 +69,8 @@ class PodFactory:
             *kept,
         ]
         self._limit(container, launch.resources)
+        for restriction in applied(launch.restrictions, CAN_RESTRICT):
+            _restrict(container, restriction)
         _mount(pod, container, launch)
         if launch.mounts:
             pod.setdefault("initContainers", []).append(_receiver(container))
@@ -159,6 +168,20 @@ def with_default_sizes(spec: Json) -> Json:
     return spec
 
 
+def _restrict(container: Json, restriction: Restriction) -> None:
+    security = container.setdefault("securityContext", {})
+    match restriction.kind:
+        case Restricts.WORKDIR:
+            container["workingDir"] = restriction.value
+        case Restricts.READ_ONLY_ROOT:
+            security["readOnlyRootFilesystem"] = True
+        case Restricts.SECURITY_OPT:
+            security["allowPrivilegeEscalation"] = False
+        case Restricts.CAP_DROP | Restricts.CAP_ADD:
+            key = "drop" if restriction.kind is Restricts.CAP_DROP else "add"
+            security.setdefault("capabilities", {}).setdefault(key, []).append(capability(restriction.value))
+
+
 def _sleep(seconds: int) -> tuple[str, ...]:
     return ("sh", "-c", f"trap 'exit 0' TERM; sleep {seconds} & wait $!")
 
@@ -228,9 +251,8 @@ def _run_arguments(pod: Json, launch: Launch) -> list[str]:
     container = pod["containers"][0]
     words = ["run", container["name"], f"--image={container['image']}", "--restart=Never"]
     words += [f"--env={one['name']}={one['value']}" for one in container["env"]]
-    extras = {
-        key: container[key] for key in ("resources", "securityContext", "volumeMounts") if container.get(key)
-    }
+    keys = ("resources", "securityContext", "volumeMounts", "workingDir")
+    extras = {key: container[key] for key in keys if container.get(key)}
     if extras:
         volumes = {"volumes": pod["volumes"]} if launch.claims else {}
         overrides = {"spec": {"containers": [{"name": container["name"], **extras}], **volumes}}

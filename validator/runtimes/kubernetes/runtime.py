@@ -16,7 +16,7 @@ from validator.runtimes.kubernetes.files import PodFiles, copy_in
 from validator.runtimes.kubernetes.inspection import await_reader, image_id, inspect
 from validator.runtimes.kubernetes.instance import PodInstance
 from validator.runtimes.kubernetes.kubectl import Kubectl
-from validator.runtimes.kubernetes.manifest import RECEIVER, PodFactory
+from validator.runtimes.kubernetes.manifest import CAN_RESTRICT, RECEIVER, PodFactory
 from validator.runtimes.kubernetes.pod import Pod, lifetime, run_pod, sweep
 from validator.runtimes.kubernetes.shell import run_program
 from validator.runtimes.kubernetes.spec import Json
@@ -32,6 +32,7 @@ class KubernetesRuntime(Runtime):
     name = "kubernetes"
     shares_network = False
     shares_files = False
+    can_restrict = CAN_RESTRICT
     image: str
 
     _info: ImageInfo

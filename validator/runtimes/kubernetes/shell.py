@@ -15,6 +15,7 @@ from validator.runtimes.interface import Charge, Completed, Exit
 from validator.runtimes.kubernetes.kubectl import Pipe
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.status import refusal
+from validator.runtimes.shell_files import words
 
 _NO_PROGRAM = "validate-serving: no such program"
 
@@ -99,11 +100,6 @@ class Shell:
             self.close()  # the rest of this answer must not be taken for the next
             raise
         return bytes(answer[: -len(mark)])
-
-
-def words(data: bytes) -> tuple[str, ...]:
-    """The parts of a NUL-terminated list."""
-    return tuple(data.decode(errors="surrogateescape").removesuffix("\0").split("\0")) if data else ()
 
 
 def run_program(

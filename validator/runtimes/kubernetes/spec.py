@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
 
+_GPU_COUNT = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")  # not gpumem or gpucores, which are shares
 _QUANTITY = re.compile(r"\+?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)([KMGTPE]i|[numkMGTPE]?)")
 _UNITS = {unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
 _UNITS |= {f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)}
@@ -45,7 +46,7 @@ def resources_of(pod: Json, container: Json) -> Resources:
         name: quantity(value) for name, value in container.get("resources", {}).get("limits", {}).items()
     }
     security = {**pod.get("securityContext", {}), **container.get("securityContext", {})}
-    gpus = sum(count for name, count in limits.items() if name.startswith((GPU, "nvidia.com/mig-")))
+    gpus = sum(count for name, count in limits.items() if _GPU_COUNT.fullmatch(name))
     group = f":{security['runAsGroup']}" if "runAsGroup" in security else ""
     return Resources(
         gpus=str(int(gpus)) if gpus else None,
