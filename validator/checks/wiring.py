@@ -335,4 +335,18 @@ def user(facts: Facts) -> Iterator[Finding]:
         )
 
 
-CHECKS = (ports, health, startup, model, user)
+@check("wiring.restrictions", "The server runs under each setting that restricts its container.")
+def restrictions(facts: Facts) -> Iterator[Finding]:
+    for restriction, why in facts.image.info.unapplied.items() if facts.image else ():
+        yield problem(
+            Status.UNVERIFIED,
+            str(restriction),
+            f"`{restriction}` was not applied",
+            None,
+            cause=f"It is left out under {facts.runtime.name}, because {why}.",
+            fix="Remove it if the server does not need it, use another --runtime, "
+            "or pass --allow-unverified wiring.restrictions.",
+        )
+
+
+CHECKS = (ports, health, startup, model, user, restrictions)
