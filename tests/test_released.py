@@ -1,6 +1,7 @@
 """What has been released keeps working. Adding to it breaks nothing here.
 
-The release itself wrote the JSON files in tests/released. Never edit them to make a test pass.
+The releases themselves wrote the JSON files: ebe20a6 those in tests/released, and c8ac8d5 those in
+its own folder. Never edit them to make a test pass.
 """
 
 import inspect
@@ -16,6 +17,7 @@ import pytest
 
 import validator
 from tests.reports import samples
+from tests.support.running import run
 from validator.cli.config import with_config
 from validator.cli.main import main
 from validator.cli.parser import parse
@@ -81,7 +83,26 @@ def test_a_stored_configuration_gives_the_same_settings(name, monkeypatch):
     assert without_additions(today, released) == released
 
 
-@pytest.mark.parametrize("name", ["report", "comparison"])
+@pytest.mark.parametrize("name", ["deployed", "running"])
+def test_a_stored_configuration_gives_the_same_values(name):
+    folder = STORED / "c8ac8d5"
+    given = with_config(parse(["--config", str(folder / f"{name}.toml")])[1])
+    today = json.loads(json.dumps(given, default=str).replace(str(folder), "FOLDER"))
+    released = json.loads((folder / f"{name}.settings.json").read_text())
+    assert without_additions(today, released) == released
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    ("model", "name", "signatures"), [("affine", "expected.json", 1), ("dtypes", "expected.jsonl", 17)]
+)
+def test_stored_expected_answers_are_all_compared(image, model, name, signatures):
+    report = run(model, image, expect=STORED / "c8ac8d5" / name)
+    compared = [check.status for check in report.checks if check.id == "parity.expected"]
+    assert (report.exit_code, compared) == (0, ["pass"] * signatures)
+
+
+@pytest.mark.parametrize("name", ["report", "comparison", "c8ac8d5/report", "c8ac8d5/models"])
 def test_a_stored_report_fits_the_schema(name):
     jsonschema.validate(json.loads((STORED / f"{name}.json").read_text()), SCHEMA)
 
