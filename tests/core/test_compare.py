@@ -149,6 +149,11 @@ def test_a_column_of_scores_does_not_share_the_rounding_of_the_boxes(precision):
     assert verdict(got, expected, precision) == "fail"
 
 
+def test_gains_and_losses_hide_no_wrong_probability():
+    gains = np.random.default_rng(0).normal(0, 1e6, 40)
+    assert verdict([[*gains * (1 + 1e-6), 0.6]], [[*gains, 0.9]]) == "fail"
+
+
 def test_one_huge_logit_hides_no_wrong_one():
     assert verdict([[3e7, 2.1, -0.4]], [[3e7, 2, -0.4]]) == "fail"
 

@@ -73,20 +73,17 @@ def _noise(sizes: Tensor, precision: Precision) -> float:
     return min(precision.rtol * typical, max(precision.rtol, precision.noise * typical))
 
 
-def _units(sizes: Tensor) -> Tensor:
+def _units(sizes: Tensor, gap: float = _UNIT_GAP) -> Tensor:
     """A number for each size, which rises at each gap. All sizes up to 1 are in the first unit."""
     ascending = np.unique(np.maximum(sizes, 1))
-    starts = ascending[1:][ascending[1:] / _UNIT_GAP > ascending[:-1]]
+    starts = ascending[1:][ascending[1:] / gap > ascending[:-1]]
     return np.asarray(np.searchsorted(starts, sizes, side="right"))
 
 
 def _units_by_value(values: Tensor) -> Tensor:
     """Among many values of both signs, as logits are, one may be far smaller than the next by chance."""
-    units = _units(_sizes(values))
-    larger = values.real[units == 1]
-    if min((larger > 0).sum(), (larger < 0).sum()) >= _MANY:
-        return np.asarray(np.maximum(units, 1))
-    return units
+    has_both_signs = min((values.real > 1).sum(), (values.real < -1).sum()) >= _MANY
+    return _units(_sizes(values), _UNIT_GAP**2 if has_both_signs else _UNIT_GAP)
 
 
 def _units_by_slice(sizes: Tensor) -> list[Tensor]:
