@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.support.models import model_path
 from tests.support.replay import STOCK
 from tests.support.running import finding
 from validator.checks.judge import judge
@@ -139,3 +140,17 @@ def test_a_difference_that_may_be_rounding_is_a_warning(facts_with):
     answer.flat[np.abs(EXACT).argmin()] += 1e-4
     warning = finding(judge(facts_with(answer, gpu=False)), "parity.reference")
     assert warning.status == "warn" and "--atol" in warning.fix
+
+
+@pytest.mark.parametrize(
+    ("model", "output", "status"), [("lookup", "id", "fail"), ("scores_and_noise", "label", "warn")]
+)
+def test_only_an_id_that_comes_from_floats_may_differ_by_rounding(facts_with, model, output, status):
+    facts = facts_with(EXACT)
+    saved = read_model(model_path(model) / "1", frozenset({"serve"}))
+    (trial,) = facts.trials
+    exchange = Exchange(replace(trial.exchanges[0].first, reply=Reply(OK, {output: np.int64([1])})))
+    trial = replace(trial, model=saved, signature=saved.signatures["serving_default"], exchanges=(exchange,))
+    references = {exchange: ReferenceAnswer({output: np.int64([2])})}
+    facts = replace(facts, run=replace(facts.run, trials=(trial,)), references=references)
+    assert finding(judge(facts), "parity.reference").status == status

@@ -21,6 +21,7 @@ from validator.savedmodel.graph import attribute
 from validator.savedmodel.influence import outputs_from_inputs, outputs_from_variables
 from validator.savedmodel.model import Site
 from validator.savedmodel.ops import CONDITIONALS
+from validator.savedmodel.packages import is_core_op
 from validator.savedmodel.weights import Weights
 
 WARN, LIVE = Status.WARN, Basis.LIVE
@@ -61,7 +62,8 @@ def _servers_fault(facts: Facts, trial: Trial) -> set[str]:
     reference = facts.references.get(trial.chosen) if trial.chosen else None
     if not trial.model.has_graph or (reference and reference.outputs is not None):
         return set()
-    return unexplained_changes(trial)
+    has_custom_op = not all(map(is_core_op, trial.signature.needs.ops))  # it may be random
+    return set() if has_custom_op else unexplained_changes(trial)
 
 
 def _unsteady(
