@@ -69,6 +69,7 @@ def validate(
     """
     arguments = dict(locals())
     from validator.commands.validate import run
+    from validator.settings.paths import safe_outputs
     from validator.settings.table import VALIDATION, filled, require_no_launch
 
     given = {}
@@ -77,7 +78,8 @@ def validate(
             given[setting.name] = _read(setting, argument)
     require_no_launch(given)
     models, images = given.get("model", ()), given.get("image", ())
-    return run(filled(Deployment, given), filled(Options, given), progress, models=models, images=images)
+    with safe_outputs(given):
+        return run(filled(Deployment, given), filled(Options, given), progress, models=models, images=images)
 
 
 def format_report(

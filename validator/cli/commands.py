@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from validator.cli import console
 from validator.cli.config import with_config
-from validator.cli.output import deliver, require_writable, write_out
+from validator.cli.output import deliver, write_out
 from validator.cli.parser import MAIN, PROGRAM
 from validator.cli.progress import progress_on
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
+from validator.settings.paths import safe_outputs
 from validator.settings.setting import Values
 from validator.settings.table import filled, require_no_launch
 
@@ -25,13 +26,9 @@ _SERVERS = ("image", "definition", "server-binary", "deployment")
 
 
 def _validate(given: Values) -> int:
-    if given.get("list-checks"):
-        return _list_checks()
-    given = with_config(given)
     deployment, options = filled(Deployment, given), filled(Options, given)
     console.keep_secret(deployment.env, deployment.flags)
     require_no_launch(given)
-    require_writable(given)
     from validator.commands.validate import run
 
     with progress_on(sys.stderr) as progress:
@@ -58,7 +55,6 @@ def _inspect(given: Values) -> int:
             f"To check one against the other, run {PROGRAM} with both.",
         )
     _one_of_each(given)
-    require_writable(given)
     from validator.commands.inspect import inspect
 
     with progress_on(sys.stderr) as progress:
@@ -67,7 +63,6 @@ def _inspect(given: Values) -> int:
 
 
 def _explain(given: Values) -> int:
-    require_writable(given)
     from validator.commands.explain import explain
 
     if (name := given["log"]) == "-":
@@ -85,7 +80,6 @@ def _explain(given: Values) -> int:
 def _render(given: Values) -> int:
     from validator.definitions.render import render
 
-    require_writable(given)
     kind = given.get("format", "docker")
     text = render(_spec(given), kind, given.get("template"))
     outputs = {"-": text}
@@ -106,7 +100,6 @@ def _build(given: Values) -> int:
     option, wrong_format = ("--tag", "singularity") if "tag" in given else ("--output", "docker")
     if given.get("format") == wrong_format:
         raise UsageError(f"--format {wrong_format} does not go with {option}.")
-    require_writable(given)
     from validator.commands.build import Destination, build
 
     spec, destination = _spec(given), filled(Destination, given)
@@ -117,7 +110,6 @@ def _build(given: Values) -> int:
 
 def _backends(given: Values) -> int:
     _one_of_each(given)
-    require_writable(given)
     from validator.checks.verdict import exit_code
     from validator.commands.backends import backends
 
@@ -148,7 +140,7 @@ def _spec(given: Values) -> "Spec":
     return filled(Spec, given, base=given["image"][0])
 
 
-RUNNERS: dict[str, Callable[[Values], int]] = {
+_RUNNERS: dict[str, Callable[[Values], int]] = {
     MAIN: _validate,
     "inspect": _inspect,
     "explain": _explain,
@@ -156,3 +148,12 @@ RUNNERS: dict[str, Callable[[Values], int]] = {
     "build": _build,
     "backends": _backends,
 }
+
+
+def run_command(name: str, given: Values) -> int:
+    if name == MAIN and given.get("list-checks"):
+        return _list_checks()
+    if name == MAIN:
+        given = with_config(given)
+    with safe_outputs(given):
+        return _RUNNERS[name](given)

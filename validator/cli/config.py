@@ -39,7 +39,7 @@ def with_config(given: Values) -> dict[str, Any]:
         stored = {name: value for name, value in stored.items() if name not in stale}
     elif "url" not in stored or any(name in given for name in (*_SERVERS, "deployment")):
         stored = {name: value for name, value in stored.items() if name not in _FOR_URL}
-    merged = {**stored, **given}
+    merged = {**stored, **given, "config": path}
     merged["env"] = [*stored.get("env", ()), *given.get("env", ())]
     reasons = dict(stored.get("ignore", ()))  # only the file can give them
     merged["ignore"] = [(check, reasons.get(check, "")) for check, _ in merged.get("ignore", ())]

@@ -35,9 +35,9 @@ def main(arguments: Sequence[str]) -> int:
         with console.writing_to(sys.stdout):  # --help and --version end in here
             name, given = parse(arguments)
         console.keep_secret(dict(given.get("env", ())), given.get("flags", ()))
-        from validator.cli.commands import RUNNERS
+        from validator.cli.commands import run_command
 
-        return RUNNERS[name](given)
+        return run_command(name, given)
     except ValidatorError as error:
         console.say("\n".join(filter(None, (f"error: {error.message}", error.fix))))
         if isinstance(error, UsageError):

@@ -2,12 +2,11 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import TextIO
 
 from validator.cli import console
-from validator.core.errors import UnavailableError, UsageError
+from validator.core.errors import UnavailableError
 from validator.core.files import write_whole
 from validator.core.report import Comparison, Report, Verdict
 from validator.settings.setting import Values
@@ -17,28 +16,6 @@ from validator.settings.table import FORMATS
 def _targets(given: Values) -> Values:
     """Format -> the file for that report, or `-`."""
     return {row.name: given[row.name] for row in FORMATS if row.name in given}
-
-
-def require_writable(given: Values) -> None:
-    """Find out now, not after a long run, that a report has nowhere to go."""
-    targets = _targets(given)
-    places = [target if target == "-" else target.resolve() for target in targets.values()]
-    if len(set(places)) < len(places):
-        raise UsageError(
-            "Two reports would go to the same place.",
-            "Give each its own file. Only one can go to standard output (-).",
-        )
-    for name, target in targets.items():
-        if target == "-":
-            continue
-        if target.is_dir():
-            raise UsageError(f"--{name} {target} is a folder.", "Name a file.")
-        if not target.exists() or target.is_file():
-            try:
-                folder = next(parent for parent in target.resolve().parents if parent.exists())
-                tempfile.TemporaryFile(dir=folder).close()
-            except OSError as error:
-                raise UsageError(f"Cannot write --{name} {target}: {error.strerror}.") from error
 
 
 def deliver(result: Report | Comparison, given: Values) -> int:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.findings import Basis
 from validator.core.options import Options
+from validator.core.outputs import protect, protect_flag_values
 from validator.core.progress import Progress, silent
 from validator.core.redact import masking
 from validator.core.report import Comparison, Report
@@ -20,9 +21,9 @@ from validator.deployments.resolve import resolved
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
 from validator.pipeline.assemble import assemble
-from validator.pipeline.expected import refuse_destination
+from validator.pipeline.expected import require_json_name
 from validator.pipeline.job import lists_models, validate_job
-from validator.pipeline.outputs import is_inside
+from validator.serving.configs import model_entries
 from validator.storage.store import GivenModel, GivenModels, Store
 
 
@@ -52,7 +53,7 @@ def run(
         _refuse_with_several(deployment, options, given.separate, images)
         baselines = store.find([options.baseline] if options.baseline else []).separate
         reports = _on_images(deployment, options, replace(given, baselines=baselines), images, progress)
-        reports = [store.relabelled(report) for report in reports]
+        reports = [store.relabelled(_without_commands(report, store.folder)) for report in reports]
     return reports[0] if len(reports) == 1 else Comparison(tuple(reports))
 
 
@@ -82,7 +83,16 @@ def _on_images(
         on_built = replace(deployment, definition=None, pull="never")
         reports = validate_job(on_built, options, models, [image], progress)
     note = f"The image was built from {deployment.definition}, and was removed after the run."
-    return [with_note(report, note) for report in reports]
+    return [with_note(_without_commands(report, image), note) for report in reports]
+
+
+def _without_commands(report: Report, removed: Path | str | None) -> Report:
+    """A `Run` line cannot work if it needs a copy or an image that is removed when the run ends."""
+    checks = (
+        replace(check, fix_command=None) if removed and str(removed) in (check.fix_command or "") else check
+        for check in report.checks
+    )
+    return replace(report, checks=tuple(checks))
 
 
 def with_note(report: Report, note: str) -> Report:
@@ -151,9 +161,21 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
             "--model-claim needs --model too.", "Give a local copy of the model, to read its signatures from."
         )
     if options.write_expected:
-        refuse_destination(options.write_expected, deployment.model)
-    if options.write_warmup and is_inside(options.write_warmup, deployment.model):
-        raise UsageError(
-            "--write-warmup is inside the model, and validate-serving will never write to a model.",
-            "Choose another folder, and copy the file into assets.extra.",
-        )
+        require_json_name(options.write_expected)
+    _protect_files(deployment)
+
+
+def _protect_files(deployment: Deployment) -> None:
+    """Those that no option names: a deployment file or a model config does."""
+    for mount in deployment.mounts:
+        protect(mount.source, "the mount")
+    if deployment.definition:
+        protect(deployment.definition, "the definition")
+        protect(deployment.build_context or deployment.definition.parent, "the build context")
+    protect_flag_values(deployment.flags)
+    for name, _, value in (flag.partition("=") for flag in deployment.flags):
+        if name == "--model_config_file":
+            with suppress(OSError):  # it may be a path in the image
+                text = Path(value).read_text(errors="replace") if Path(value).is_file() else ""
+                for entry in model_entries(text):
+                    protect(Path(entry.base_path), "the base path")

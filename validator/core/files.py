@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Replace `path` in one step, so that no reader sees half a file, and keep its mode. Raises OSError."""
+    """Replace `path` in one step, so that no reader sees half a file. Raises OSError."""
     if path.exists() and not path.is_file():  # /dev/stdout or a pipe cannot be renamed over
         path.write_bytes(data)
         return
@@ -16,13 +16,18 @@ def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("xb") as file:
-            if path.exists():  # before the data, which that mode may be there to hide
-                shutil.copymode(path, draft)
-            file.write(data)
-        draft.replace(path)
+        draft.touch(0o600 if path.exists() else 0o666)  # the old file's mode may be there to hide the data
+        draft.write_bytes(data)
+        move_over(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def move_over(draft: Path, path: Path) -> None:
+    """In one rename. A file that was there keeps its mode. Raises OSError."""
+    if path.exists():
+        shutil.copymode(path, draft)
+    draft.replace(path)
 
 
 def is_same_file(one: Path, other: Path) -> bool:

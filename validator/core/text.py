@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from validator.core.errors import UsageError
+from validator.core.outputs import protect
 
 
 def read_text(path: Path, what: str, limit: int = 16 << 20) -> str:
     """A user's text file, whatever its byte-order mark and line ends. `what` names it in errors."""
+    protect(path, what)
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)

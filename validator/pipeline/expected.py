@@ -16,23 +16,16 @@ from validator.inputs.given.expected_text import as_json, as_json_lines, expecte
 from validator.inputs.given.files import MAX_JSON_BYTES
 from validator.inputs.given.fit import MAX_REQUESTS
 from validator.inputs.request import Expectation, Origin
-from validator.pipeline.outputs import is_inside
 from validator.serving.packed_json import Json
 
 _OTHER_FORMATS = (".npz", ".npy", ".tfrecord", ".tfrecords", ".gz", ".pb")
 _NOT_WRITTEN = "The expected answers were not written."
 
 
-def refuse_destination(path: Path, model: Path | None) -> None:
+def require_json_name(path: Path) -> None:
     """Raises UsageError."""
-    if path.is_dir():
-        raise UsageError(f"--write-expected {path} is a folder.", "Name a file, such as expected.json.")
     if path.suffix.lower() in _OTHER_FORMATS:
         raise UsageError(f"--write-expected writes JSON, not {path.suffix}.", "Name a .json or .jsonl file.")
-    if is_inside(path, model):
-        raise UsageError(
-            "--write-expected points into the model, which we never write to.", "Choose another folder."
-        )
 
 
 def write_expected(facts: Facts, path: Path) -> tuple[WrittenAnswers, tuple[StageError, ...]]:

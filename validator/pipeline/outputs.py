@@ -66,7 +66,7 @@ def _sample_name(subject: Subject, job: Job, taken: set[str]) -> str:
 def _write_sample(name: Path, request: Request, model: Path | None) -> Path | None:
     body = json.dumps(request_body(request.signature, request.inputs)) + "\n"
     for path in (Path.cwd() / name, cache_folder() / "requests" / name.name):
-        if is_inside(path.parent, model):
+        if _is_inside(path.parent, model):
             continue
         try:
             if not path.exists():  # the user may have edited it
@@ -77,7 +77,7 @@ def _write_sample(name: Path, request: Request, model: Path | None) -> Path | No
     return None
 
 
-def is_inside(path: Path, model: Path | None) -> bool:
+def _is_inside(path: Path, model: Path | None) -> bool:
     if model is None:
         return False
     folder = model.parent if model.is_file() else model
@@ -94,6 +94,10 @@ def write_warmup(workspace: Workspace, earlier: Started, facts: Facts, folder: P
         content = warmup_file(requests, served.model.signatures, served.name)
         own_folder = folder if len(facts.models) == 1 else folder / served.name / str(served.version)
         path = own_folder / WARMUP_FILE.name
+        if _is_inside(path, served.model.path):  # the models' names are not known before the run
+            raise UsageError(
+                f"{path} is inside the model, which we never write to.", "Choose another folder."
+            )
         try:
             write_whole(path, content)
         except OSError as error:

@@ -21,7 +21,7 @@ def render(result: Report | Comparison) -> str:
 
 def blocks(result: Report | Comparison) -> Iterator[str]:
     """Whole paragraphs, tables and folds, the most important first, so that the page can be cut anywhere."""
-    yield f"## {_MARKS[result.verdict]} validate-serving: {result.verdict}"
+    yield f"## {_MARKS[wording.tone(result)]} validate-serving: {wording.outcome(result)}"
     yield _text(f"{wording.headline(result)} {wording.tally(result)}")
     if isinstance(result, Report):
         yield from _report(result, "###")
@@ -36,7 +36,7 @@ def blocks(result: Report | Comparison) -> Iterator[str]:
             yield from _group(group, "####")
     yield "### Each run in full"
     for run in runs.named(result):
-        title = f"{_MARKS[run.report.verdict]} <code>{html.escape(plain(run.name))}</code>"
+        title = f"{_MARKS[wording.tone(run.report)]} <code>{html.escape(plain(run.name))}</code>"
         yield _fold(title, "\n\n".join(_report(run.report, "####")))
 
 

@@ -166,7 +166,7 @@ def _checks_by_image(runs: Sequence[NamedRun], everything: bool) -> Table:
     if any(len(by_name) > 1 for by_name in verdicts):
         names = dict.fromkeys(name for by_name in verdicts for name in by_name)
         rows += ([f"Model {name}", *(by_name.get(name) for by_name in verdicts)] for name in names)
-    rows.append(["Verdict", *(report.verdict for report in reports)])
+    rows.append(["Verdict", *map(wording.outcome, reports)])
     headings = ("Check", *_short_names([run.image for run in runs]))
     return table("Checks by image", headings, (row for row in rows if any(row[1:])), *range(1, len(headings)))
 
@@ -176,7 +176,7 @@ def _models(runs: Sequence[NamedRun]) -> Table:
     rows = (
         (
             run.model,
-            run.report.verdict,
+            wording.outcome(run.report),
             given,
             _p95(run.report),
             _memory(run.report),
@@ -210,7 +210,8 @@ def _models_by_image(runs: Sequence[NamedRun]) -> Table:
 
 def _outcome(report: Report) -> str:
     warned = any(finding.status is Status.WARN and not finding.waived for finding in report.checks)
-    return tables.PASS_WITH_WARNINGS if warned and report.verdict is Verdict.PASS else report.verdict
+    outcome = wording.outcome(report)
+    return tables.PASS_WITH_WARNINGS if warned and outcome == Verdict.PASS else outcome
 
 
 def _models_of_one_server(report: Report) -> Table:

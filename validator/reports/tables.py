@@ -22,6 +22,7 @@ TONES: dict[str, Status] = {
     **dict.fromkeys((Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED), Status.FAIL),
     Effect.INERT: Status.WARN,
     PASS_WITH_WARNINGS: Status.WARN,
+    wording.BLOCKED: Status.FAIL,
     wording.WAIVED: Status.SKIP,
 }
 _SOUND = (Effect.EFFECTIVE, Effect.ACCEPTED, Effect.OVERRIDDEN)

@@ -23,7 +23,7 @@ def print_report(result: Report | Comparison, file: TextIO, *, verbose: bool = F
     else:
         _report(screen, result, verbose)
     screen.gap()
-    verdict = (result.verdict.upper(), f"bold {STYLES[result.verdict]}")
+    verdict = (wording.outcome(result).upper(), f"bold {STYLES[wording.tone(result)]}")
     screen.line([verdict, ("  ", "")], f"{wording.headline(result)} {wording.tally(result)}".strip())
     file.flush()
 

@@ -8,6 +8,7 @@ from validator.core.report import CommandName, Comparison, Report, Verdict
 
 WORST_FIRST = (Status.FAIL, Status.UNVERIFIED, Status.WARN, Status.PASS, Status.SKIP)
 WAIVED = "waived"
+BLOCKED = "blocked"
 LAUNCH = "How the server was started, and what the test models showed"
 QUIET = (Status.PASS, Status.SKIP)
 _COUNTED = {
@@ -139,6 +140,16 @@ def details_of(group: FindingGroup) -> list[str]:
     return [*group.summaries, *(f"{label}: {text}" for label, text in labelled if text)]
 
 
+def outcome(result: Report | Comparison) -> str:
+    """The word of a heading: the verdict, unless --strict gives exit 1 where nothing failed."""
+    return BLOCKED if result.exit_code == 1 and result.verdict is not Verdict.FAIL else result.verdict.value
+
+
+def tone(result: Report | Comparison) -> Status:
+    """The status whose color and mark go with that word."""
+    return Status.FAIL if outcome(result) == BLOCKED else Status(result.verdict.value)
+
+
 def headline(result: Report | Comparison) -> str:
     """The sentence that follows the verdict."""
     if isinstance(result, Comparison):
@@ -150,15 +161,17 @@ def headline(result: Report | Comparison) -> str:
 
 def _how_many(result: Comparison) -> str:
     """It starts with the number that belongs to the verdict."""
-    verdicts = Counter(run.verdict for run in result.runs)
+    verdicts = Counter(map(outcome, result.runs))
     kind = "images" if len(result.models) <= 1 else "models" if len(result.by_image) == 1 else "runs"
     outcomes = {
         Verdict.FAIL: "failed",
+        BLOCKED: "had warnings",
         Verdict.UNVERIFIED: "could not be fully checked",
         Verdict.PASS: "passed",
     }
-    first = f"{verdicts.pop(result.verdict, 0)} of {len(result.runs)} {kind} {outcomes[result.verdict]}"
-    others = [f"{verdicts[verdict]} {outcome}" for verdict, outcome in outcomes.items() if verdicts[verdict]]
+    worst = outcome(result)
+    first = f"{verdicts.pop(worst, 0)} of {len(result.runs)} {kind} {outcomes[worst]}"
+    others = [f"{verdicts[verdict]} {words}" for verdict, words in outcomes.items() if verdicts[verdict]]
     return ", ".join([first, *others]) + "."
 
 

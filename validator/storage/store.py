@@ -48,7 +48,7 @@ class Store:
         self._stack = ExitStack()
         self._progress = progress
         self._every_version = every_version
-        self._scratch: Path | None = None
+        self.folder: Path | None = None  # of the copies, once there is one
         self._originals: dict[str, str] = {}  # a path of ours -> what the user calls it
 
     def __enter__(self) -> "Store":
@@ -173,8 +173,8 @@ class Store:
         return GivenModel(folder, folder.name, notes=notes, error=error)
 
     def _new_path(self, name: str, original: str) -> Path:
-        self._scratch = self._scratch or self._stack.enter_context(scratch_folder()).resolve()
-        parent = self._scratch / str(len(self._originals))
+        self.folder = self.folder or self._stack.enter_context(scratch_folder()).resolve()
+        parent = self.folder / str(len(self._originals))
         parent.mkdir()
         self._originals[str(parent / name)] = original
         return parent / name
