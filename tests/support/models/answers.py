@@ -37,6 +37,10 @@ def _features(records):
     return tf.io.parse_example(records, {"x": tf.io.FixedLenFeature([3], tf.float32)})["x"]
 
 
+def _centred(x):
+    return x - tf.reduce_mean(x, 0)
+
+
 def _fused_norm(x, scale):
     return v1.nn.fused_batch_norm(x[:, None, None], scale, scale, is_training=True)[0][:, 0, 0]
 
@@ -66,6 +70,8 @@ def wrong_rows(path):
         "mixed_ids": (lambda ids: tf.nn.l2_normalize(tf.gather(table, ids)), {"ids": ints(None, None)}),
         "fused_training": lambda x: _fused_norm(x, scale),
         "squeezed": lambda x: tf.squeeze(tf.nn.softmax(x @ w, axis=0)),
+        "named_sequence": (_centred, {"sequence_features": floats(None, 16)}),
+        "named_audio": (_centred, {"audio_samples": floats(None, 2)}),
     }
     _save_cases(path, cases, [w, table, scale])
 
@@ -78,6 +84,9 @@ def sound_rows(path):
 
     def attend(x):
         return tf.nn.softmax(tf.matmul(x, x, transpose_b=True)) @ x
+
+    def spectrum(x):
+        return tf.abs(tf.signal.stft(tf.reduce_mean(x, 1), 8, 8, pad_end=True))
 
     def detect(x):
         return tf.gather(x @ w, tf.image.non_max_suppression(x @ w, score(x), 1))
@@ -102,7 +111,9 @@ def sound_rows(path):
         "waveform": (lambda x: x / tf.reduce_max(tf.abs(x)), sound),
         "loudness": (lambda x: tf.reduce_mean(x * x), sound),
         "downsampled": (lambda x: x[::2], sound),
-        "stereo": (lambda audio: audio - tf.reduce_mean(audio), {"audio": floats(None, 2)}),
+        "stereo": (spectrum, {"x": floats(None, 2)}),
+        "attention": lambda x: attend(tf.nn.relu(x @ w)),
+        "grey_image": (lambda x: _centred(x[..., None][None][0]), {"x": floats(None, None)}),
         "one_image": (tf.image.per_image_standardization, {"image": floats(None, None, 3)}),
         "tokens": (lambda ids: attend(tf.gather(table, ids)), {"ids": ints(None)}),
         "series": lambda x: attend((x * 2)[None])[0],
@@ -282,6 +293,23 @@ def batchnorm_training_on_one_image(path):
 
 def batchnorm_inference(path):
     _export_keras(path, (None, 3), keras.layers.Dense(4), keras.layers.BatchNormalization())
+
+
+def policy(path):
+    """As in a TF-Agents policy with no state, one signature returns nothing."""
+    w = _matrix(3, 4)
+    cases = {"serving_default": lambda x: x @ w, "get_initial_state": (lambda size: {}, {"size": ints()})}
+    _save_cases(path, cases, [w])
+
+
+def slow_by_value(path):
+    """A request takes time in proportion to its number."""
+
+    def work(steps):
+        _, total = tf.while_loop(lambda i, _: i < steps, lambda i, x: (i + 1, tf.sin(x) + 1), (0, 1.0))
+        return total
+
+    save(path, work, steps=ints())
 
 
 def stateful_lstm(path):
