@@ -24,8 +24,8 @@ WRONG = {
             ("first_row_for_all", "softmax_down", "centred", "running_sum"), ("warn", "probe.rows", MIXED)
         ),
         **dict.fromkeys(("one_input_mixed", "mixed_records", "mixed_ids"), ("warn", "probe.rows", MIXED)),
-        "fused_training": ("warn", "probe.rows", "training mode"),
-        "squeezed": ("warn", "probe.rows", MIXED),
+        "fused_training": ("fail", "probe.rows", "training mode"),
+        **dict.fromkeys(("squeezed", "named_sequence", "named_audio"), ("warn", "probe.rows", MIXED)),
     },
     "wrong_values": {
         **dict.fromkeys(
@@ -43,7 +43,7 @@ WRONG = {
         "dropout_behind_label": ("warn", "probe.repeat", "training=False"),
         "nan_later": ("fail", "probe.finite", "first answer had none"),
     },
-    "batchnorm_training": {"serving_default": ("warn", "probe.rows", "training mode")},
+    "batchnorm_training": {"serving_default": ("fail", "probe.rows", "training mode")},
     "batchnorm_training_on_one_image": {"serving_default": ("warn", "probe.rows", "training mode")},
     "stateful_lstm": {"serving_default": ("warn", "probe.repeat", STATE)},
     "nan_scores": {"serving_default": ("fail", "model.weights", "kernel")},
@@ -73,7 +73,7 @@ def test_each_wrong_model_gets_one_finding_with_its_cause(image, tmp_path):
 
 
 def test_sound_models_that_resemble_them_get_no_warning(image, tmp_path):
-    names = ("sound_rows", "sound_values", "batchnorm_inference", "init_changes_nothing")
+    names = ("sound_rows", "sound_values", "batchnorm_inference", "init_changes_nothing", "policy")
     report = together(names, image, tmp_path)
     assert [(check.subject, words(check)) for check in trouble(report)] == []
     for name in (
@@ -86,11 +86,17 @@ def test_sound_models_that_resemble_them_get_no_warning(image, tmp_path):
         "padded",
     ):
         assert finding(report, "probe.rows", f"sound_rows/1/{name}").status == "pass", name
+    assert finding(report, "model.signatures", "policy/1/get_initial_state").status == "skip"
     assert finding(report, "probe.rest", "sound_rows/1/loudness").status == "pass"
     assert finding(report, "probe.varies", "sound_values/1/large_values_only").status == "pass"
     for name in ("counts", "counts_silently", "scratch", "dropout_off"):
         protocols = finding(report, "parity.protocols", f"sound_values/1/{name}")
         assert (protocols.status, protocols.partial) == ("pass", name == "counts")
+
+
+def test_training_mode_can_be_waived(image):
+    report = run("batchnorm_training", image, ignore=["probe.rows"])
+    assert (report.exit_code, finding(report, "probe.rows").status) == (0, "fail")
 
 
 def test_a_model_that_only_copies_its_seed_is_compared(image):
@@ -129,7 +135,7 @@ def test_a_slow_signature_is_called_as_few_times_as_possible(image, tmp_path, mo
     monkeypatch.setattr("validator.probes.prober._QUICK", 0)
     monkeypatch.setattr("validator.pipeline.probing._SAMPLING_SECONDS", 0)
     report = together(("affine", "lstm_dropout", "batchnorm_training", "stateful_lstm"), image, tmp_path)
-    assert calls["affine"] == calls["lstm_dropout"] == ["gRPC", "REST"]
+    assert (calls["affine"], calls["lstm_dropout"]) == (["gRPC", "REST", "gRPC"], ["gRPC", "REST"])
     for check in ("probe.rows", "probe.rest", "parity.protocols"):
         assert finding(report, check, "affine/1/serving_default").status == "pass"
     assert [(check.id, check.basis) for check in trouble(report)] == [

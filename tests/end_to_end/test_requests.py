@@ -169,6 +169,15 @@ def test_the_latency_gate_and_the_rest_timeout(image):
     assert report.performance.latencies[0].samples >= 3 and report.performance.peak_memory_bytes > 10 << 20
 
 
+def test_the_users_slow_request_fails_both(image, tmp_path):
+    (tmp_path / "steps.jsonl").write_text('{"inputs": 1}\n{"inputs": 20000}\n')
+    options = {"inputs": tmp_path / "steps.jsonl", "flags": ["--rest_api_timeout_in_ms=5"]}
+    report = run("slow_by_value", image, max_latency=5, **options)
+    slowest, timeout = finding(report, "performance.latency"), finding(report, "performance.timeout")
+    assert (slowest.status, timeout.status) == ("fail", "fail")
+    assert "line 2" in slowest.summary and "fewer rows" in timeout.fix
+
+
 def test_a_warmup_file_is_written_proved_and_then_used(image, tmp_path):
     base = copy_of("examples", tmp_path / "m")
     before = sorted(base.rglob("*"))

@@ -32,7 +32,7 @@ def serving(folder, *flags):
 @pytest.fixture(scope="module")
 def staging(tmp_path_factory):
     folder = tmp_path_factory.mktemp("staging")
-    models = {name: model_path(name) for name in ("affine", "counter", "jit")}
+    models = {name: model_path(name) for name in ("affine", "counter", "jit", "sound_rows")}
     certificates, seen = make_certificates(folder), []
     with ExitStack() as stack:
         server = stack.enter_context(serving(folder, config_flag(folder / "models.config", models)))
@@ -122,6 +122,32 @@ def test_a_gateway_that_passes_on_predictions_only(staging):
     url = f"{staging.https}/affine".replace("/all/", "/predict/")
     assert "add --model" in the_gap(run(None, url=url, **staging.secure))
     assert_passes(run("affine", url=url, **staging.secure))
+
+
+@pytest.mark.parametrize("model", [None, "affine"])
+@pytest.mark.parametrize(
+    ("route", "ending", "check", "message"),
+    [
+        ("no-rows", "", "probe.outputs", "has shape [0] for"),
+        ("more-rows", "", "probe.outputs", "has shape [3, 3] for"),
+        ("strings", "", "probe.answer", "a float32 output holds strings"),
+        ("nulls", "", "probe.answer", "or nulls"),
+        ("any-version", "/versions/7", "server.ready", "Version 1 answers a request for version 7"),
+    ],
+)
+def test_a_gateway_that_changes_the_answer(staging, model, route, ending, check, message):
+    url = f"{staging.https}/affine{ending}".replace("/all/", f"/{route}/")
+    assert message in words(the_failure(run(model, url=url, **staging.secure), check))
+
+
+def test_a_model_may_return_more_or_fewer_rows(staging, tmp_path):
+    requests, expected = tmp_path / "requests.json", tmp_path / "expected.json"
+    body = {"signature_name": "filtered", "inputs": {"x": [[1, 2, 3], [-1, 2, 3]]}}
+    requests.write_text(json.dumps(body))
+    expected.write_text(json.dumps({**body, "outputs": [[0]]}))
+    options = {"url": f"{staging.http}/sound_rows", "signatures": ["filtered"]}
+    assert_passes(run("sound_rows", inputs=requests, **options))
+    assert_passes(run(None, expect=expected, **options))
 
 
 def test_a_check_that_cannot_run_does_not_pass_when_selected(staging):

@@ -94,6 +94,30 @@ def test_a_fixed_number_of_rows(rows, words):
     assert (found.status, words in found.summary) == ("warn", True)
 
 
+@pytest.mark.parametrize("name", ["sequence_features", "candidates", "audio", "image"])
+@pytest.mark.parametrize("shape", [(None, 2), (None, None)])
+def test_the_name_of_an_input_decides_nothing(name, shape):
+    found, _ = probed(lambda **inputs: centred(inputs[name]), [[1, 2]], {name: shape})
+    assert (found.status, MIXED in found.summary) == ("warn", True)
+
+
+@pytest.mark.parametrize(
+    ("compute", "ops", "shape", "status"),
+    [
+        (centred, (), ROWS, "fail"),
+        (centred, ("If",), ROWS, "fail"),
+        (centred, (), (None, None, 3), "fail"),
+        (centred, ("If",), (None, None, 3), "skip"),
+        (lambda x: x, (), ROWS, "warn"),
+        (lambda x: x, ("If",), ROWS, "pass"),
+    ],
+)
+def test_training_mode_fails_where_the_answers_show_it(compute, ops, shape, status):
+    needs = needing(*ops, batch_statistics=Site("FusedBatchNormV3", "norm"))
+    found, _ = probed(compute, ONE if shape == ROWS else [ONE], {"x": shape}, needs=needs)
+    assert found.status == status
+
+
 def test_a_list_may_have_a_least_length():
     found, _ = probed(lambda x: np.partition(x, 2, 0), THREE, needs=needing("TopKV2"))
     assert found.status == "skip"
@@ -134,10 +158,10 @@ def test_a_slow_signature_gets_one_further_request():
     ("model", "axis", "signatures"),
     [
         ("sound_rows", Axis.BATCH, "serving_default layer_norm shared_query ragged"),
-        ("sound_rows", Axis.ONE_EXAMPLE, "waveform one_image series"),
+        ("sound_rows", Axis.ONE_EXAMPLE, "waveform one_image series stereo attention grey_image"),
         ("sound_rows", Axis.UNKNOWN, "tokens"),
         ("sound_rows", None, "ragged_input"),
-        ("wrong_rows", Axis.BATCH, "mixed_records mixed_ids first_picture"),
+        ("wrong_rows", Axis.BATCH, "mixed_records mixed_ids first_picture named_sequence named_audio"),
     ],
 )
 def test_what_the_graph_shows_of_the_first_axis(model, axis, signatures):

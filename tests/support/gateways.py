@@ -2,6 +2,7 @@
 
 import http.client
 import http.server
+import json
 import ssl
 import subprocess
 import threading
@@ -13,6 +14,14 @@ from pathlib import Path
 import grpc
 
 TOKEN = "t0ken-0f-the-gateway"
+
+# Routes that change the outputs of a prediction.
+DAMAGE = {
+    "no-rows": lambda rows: [],
+    "more-rows": lambda rows: rows * 3,
+    "strings": lambda rows: [list(map(str, row)) for row in rows],
+    "nulls": lambda rows: [[None] * len(row) for row in rows],
+}
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,17 @@ def rest_gateway(port, certificates, seen):
                 status, reply = 302, b""
             elif route == "down":
                 status, reply = 502, b"Bad Gateway"
-            elif route == "all" or (route == "predict" and path.endswith(":predict")):
+            elif route in ("all", "any-version", *DAMAGE) or (
+                route == "predict" and path.endswith(":predict")
+            ):
                 server = http.client.HTTPConnection("127.0.0.1", port)
+                path = path.replace("/versions/7", "") if route == "any-version" else path
                 server.request(self.command, f"/{path}", body)
                 answer = server.getresponse()
                 status, reply = answer.status, answer.read()
                 server.close()
+                if route in DAMAGE and path.endswith(":predict"):
+                    reply = json.dumps({"outputs": DAMAGE[route](json.loads(reply)["outputs"])}).encode()
             else:
                 status, reply = 404, b"<h1>Not Found</h1>"
             self.send_response(status)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from validator.checks.check import Check, check, failed_load, passed, problem
+from validator.checks.check import Check, check, failed_load, passed, problem, skipped
 from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.text import listing
 from validator.facts.facts import Facts
@@ -69,6 +69,7 @@ def signatures(facts: Facts) -> Iterator[Finding]:
             )
         else:
             yield passed(served.subject, f"Signatures: {listing(names)}", MODEL)
+        yield from _without_outputs(served, facts.options.signatures)
     for subject, _, signature in facts.signatures():
         if odd := not_dense(signature):
             yield problem(
@@ -90,6 +91,25 @@ def signatures(facts: Facts) -> Iterator[Finding]:
                 "so every request fails. TensorFlow in Python allows it.",
                 fix="In the export script, wrap that output in tf.identity().",
             )
+
+
+def _without_outputs(served: ServedModel, selected: Sequence[str]) -> Iterator[Finding]:
+    """Such a signature is harmless unless clients call it. Every TF-Agents policy has one."""
+    empty = [name for name, signature in served.model.signatures.items() if not signature.outputs]
+    called = {*(selected or ["serving_default"]), *(request.signature for request in served.requests)}
+    for name in empty:
+        subject = Subject(served.name, served.version, name)
+        if name in called or len(empty) == len(served.model.signatures):
+            yield problem(
+                FAIL,
+                subject,
+                "The signature returns nothing",
+                MODEL,
+                cause="TF Serving refuses every request to a signature that has no outputs.",
+                fix="In the export script, return a tensor from it.",
+            )
+        else:
+            yield skipped(subject, "Not called: the signature returns nothing")
 
 
 @check(

@@ -5,13 +5,14 @@ import statistics
 from collections.abc import Iterator
 
 from validator.checks.answers import describe
-from validator.checks.check import check, passed, problem, skipped
+from validator.checks.check import check, passed, problem
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import Latency, Performance
 from validator.core.text import listing, size
 from validator.facts.facts import Facts
 from validator.facts.run import Run
 from validator.facts.trial import Transport, Trial
+from validator.inputs.request import Origin
 from validator.serving.markers import Marker
 from validator.serving.reply import REST_TIMEOUT
 from validator.serving.rpc import DEFAULT_REPLY_LIMIT
@@ -23,7 +24,7 @@ def latency_of(trial: Trial) -> Latency | None:
     if trial.chosen is None:
         return None
     first = trial.answered[0].first.reply.seconds * 1000
-    times = sorted(call.reply.seconds * 1000 for call in trial.repeats if call.reply.ok)
+    times = sorted(call.reply.seconds * 1000 for call in trial.timed or trial.repeats if call.reply.ok)
     if not times:
         return Latency(str(trial.subject), first)
     p95 = times[math.ceil(0.95 * len(times)) - 1]
@@ -43,7 +44,7 @@ def performance_of(run: Run) -> Performance:
 
 @check(
     "performance.latency",
-    "The 95th percentile of latency, without the first request, is within --max-latency.",
+    "The 95th percentile of the slowest request's latency, after its first call, is within --max-latency.",
     ("probe.answer",),
 )
 def latency(facts: Facts) -> Iterator[Finding]:
@@ -53,11 +54,19 @@ def latency(facts: Facts) -> Iterator[Finding]:
         if (measured := latency_of(trial)) is None:
             continue
         if measured.p95_ms is None:
-            yield skipped(
-                trial.subject, "Latency was not measured: no repeat of the first request was answered"
+            yield problem(
+                Status.UNVERIFIED,
+                trial.subject,
+                "Latency was not measured",
+                LIVE,
+                cause="No request was answered twice. With --url, a signature that writes is called once.",
+                fix="Measure it on a server that is launched with --image.",
             )
             continue
         requests = "1 request" if measured.samples == 1 else f"{measured.samples} requests"
+        if trial.timed:
+            slowest = trial.timed[0].request.label
+            requests = f"{measured.samples} repeats of your slowest request ({slowest})"
         summary = (
             f"p95 latency is {measured.p95_ms:.1f} ms over {requests}, and --max-latency is {limit:g} ms"
         )
@@ -86,7 +95,19 @@ def timeout(facts: Facts) -> Iterator[Finding]:
         slow = [
             call for call in calls if call.reply.status == REST_TIMEOUT or call.reply.seconds * 1000 > limit
         ]
-        if slow:
+        # A request goes over REST after it was answered over gRPC, so the server is warm by then.
+        timed_out = [call for call in slow if not call.reply.ok and call.request.origin is Origin.GIVEN]
+        if timed_out:
+            yield problem(
+                Status.FAIL,
+                trial.subject,
+                f"REST times out on {len(timed_out)} of your requests, after {limit / 1000:g} s",
+                LIVE,
+                cause="The server had already answered the same request over gRPC, so warmup would not help.",
+                fix="Send fewer rows in a request, or raise --rest_api_timeout_in_ms.",
+                evidence=[describe(timed_out[0]), *timed_out[:3]],
+            )
+        elif slow:
             yield problem(
                 WARN,
                 trial.subject,

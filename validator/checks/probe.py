@@ -10,6 +10,7 @@ from validator.core.tensors import Tensor, dtype_of
 from validator.core.text import listing, size
 from validator.facts.facts import Facts
 from validator.facts.models import ServedModel, not_dense
+from validator.facts.rows import selects_rows
 from validator.facts.running import why_not_called
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.first_axis import Axis, first_axis
@@ -88,7 +89,9 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
         )
     if theirs or (python_takes and not chosen):
         return _refusal(facts, subject, (theirs or python_takes)[0], len(theirs))
-    if failed := [call for call in (*trial.repeats, *trial.labels.values()) if not call.reply.ok]:
+    if failed := [
+        call for call in (*trial.repeats, *trial.timed, *trial.labels.values()) if not call.reply.ok
+    ]:
         known = failed[0].diagnosis
         return problem(
             FAIL,
@@ -189,7 +192,18 @@ def outputs(facts: Facts) -> Iterator[Finding]:
                     )
                 elif spec.shape is not None and value.size and not _fits(value.shape, spec.shape):
                     misshapen.append(f"{name} has shape {list(value.shape)}; declared: {spec}")
-        if wrong or misshapen:  # old exports declare wrong shapes, and the server never reads them
+        if facts.running and (miscounted := list(_wrong_row_counts(facts, trial))):
+            yield problem(
+                FAIL,
+                trial.subject,
+                "The answer does not have one row for each row of the request",
+                LIVE,
+                cause="The model, or a gateway in front of it, drops or adds rows.",
+                fix="Compare with the server's own port. If the model is meant to do that, "
+                "pass --model or --expect, which then decide.",
+                evidence=miscounted[:3],
+            )
+        elif wrong or misshapen:  # old exports declare wrong shapes, and the server never reads them
             yield problem(
                 FAIL if wrong else WARN,
                 trial.subject,
@@ -201,6 +215,33 @@ def outputs(facts: Facts) -> Iterator[Finding]:
             )
         else:
             yield passed(trial.subject, "Outputs are as declared", LIVE)
+
+
+def _wrong_row_counts(facts: Facts, trial: Trial) -> Iterator[str]:
+    """For the answers that neither the reference nor an expected answer will be compared with."""
+    expected = {each.request for served in facts.models for each in served.expectations}
+    for exchange in trial.answered:
+        request = exchange.request
+        if request in expected or facts.reference_for(exchange).outputs is not None:
+            continue
+        sizes = {len(value) for value in request.inputs.values() if value.ndim}
+        got = {
+            name: value.shape
+            for name, value in exchange.first.reply.outputs.items()
+            if _declares_rows(trial, name, sizes)
+        }
+        if not got or not sizes or any(sizes.intersection(shape[:1]) for shape in got.values()):
+            continue
+        first = first_axis(trial.model, trial.signature, request)
+        is_free = any(spec.shape and spec.shape[0] is None for spec in trial.signature.outputs.values())
+        if not is_free or (first and first.axis is Axis.BATCH and not selects_rows(trial.signature)):
+            for name, shape in got.items():
+                yield f"{name} has shape {list(shape)} for {describe(exchange.first)}"
+
+
+def _declares_rows(trial: Trial, output: str, sizes: set[int]) -> bool:
+    spec = trial.signature.outputs.get(output)
+    return bool(spec and spec.shape and spec.shape[0] in (None, *sizes))
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:

@@ -19,7 +19,7 @@ _REASONS = {
     RowEffect.POOLED: "Rows were not compared: no output that can be compared has one result for each input "
     "row",
 }
-_IF_MEANT = "If the first axis is not a batch, pass --ignore probe.rows."
+_MIXED = "A row's answer depends on the other rows in the request"
 
 
 @check(
@@ -32,7 +32,7 @@ def rows(facts: Facts) -> Iterator[Finding]:
         finding = None
         if trial.rows and not trial.batching:  # server.batching judges those
             finding = _from_answers(facts, trial, trial.rows)
-        if finding is None or finding.status is not Status.WARN:
+        if finding is None or finding.status in (Status.PASS, Status.SKIP):
             finding = _from_graph(trial) or finding
         if finding:
             yield finding
@@ -41,6 +41,12 @@ def rows(facts: Facts) -> Iterator[Finding]:
 def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
     differ = partial(differences, facts, trial)
     result = judge_rows(calls, trial.signature, differ, uncomparable(facts, trial))
+    cause = training_cause(trial)
+    if result.effect is RowEffect.MIXED and cause and (result.suspect or _always_trains(trial)):
+        fix = f"{TRAINING_FIX} If the model is meant to work this way, pass --ignore probe.rows."
+        return problem(
+            Status.FAIL, trial.subject, _MIXED, Basis.LIVE, cause=cause, fix=fix, evidence=[result.evidence]
+        )
     if result.suspect:
         return _warning(trial, calls, result)
     if result.effect is not RowEffect.INDEPENDENT:
@@ -80,28 +86,31 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
             "Or declare a batch size of 1 in the signature."
         )
     else:
-        summary = "A row's answer depends on the other rows in the request"
-        cause = training_cause(trial) or "An op, such as a mean or a softmax, runs along the first axis."
+        summary = _MIXED
+        cause = "An op, such as a mean or a softmax, runs along the first axis."
         fix = (
             "In the export script, run that op along the axis of the features, most often axis=-1. "
-            f"{_IF_MEANT}"
+            "If the first axis is not a batch, pass --ignore probe.rows."
         )
-        if trial.signature.needs.batch_statistics:
-            fix = TRAINING_FIX
     return problem(
         Status.WARN, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=[result.evidence]
     )
 
 
 def _from_graph(trial: Trial) -> Finding | None:
-    """For a fixed batch size, or labels that happen to agree. In a branch, the op may never run."""
-    needs = trial.signature.needs
-    if needs.batch_statistics is None or not CONDITIONALS.isdisjoint(needs.ops):
+    """The answers cannot show training mode if the batch size is fixed, or the labels happen to agree."""
+    if not _always_trains(trial):
         return None
     summary = "Batch normalization uses each request's own statistics"
     return problem(
         Status.WARN, trial.subject, summary, Basis.MODEL, cause=training_cause(trial), fix=TRAINING_FIX
     )
+
+
+def _always_trains(trial: Trial) -> bool:
+    """In a graph with branches, the op that normalizes in training mode may never run."""
+    needs = trial.signature.needs
+    return needs.batch_statistics is not None and CONDITIONALS.isdisjoint(needs.ops)
 
 
 def _rows(count: int) -> str:

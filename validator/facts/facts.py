@@ -116,10 +116,10 @@ class Facts:
         return [run for run in (self.run, self.canary_results.run) if run]
 
     def signatures(self) -> Iterator[tuple[Subject, ServedModel, Signature]]:
-        """Each signature under test."""
+        """Each signature under test. The server cannot run one that has no outputs."""
         for served in self.models:
             for name, signature in served.model.signatures.items():
-                if not self.options.signatures or name in self.options.signatures:
+                if signature.outputs and (not self.options.signatures or name in self.options.signatures):
                     yield Subject(served.name, served.version, name), served, signature
 
     def reference_for(self, exchange: Exchange) -> ReferenceAnswer:

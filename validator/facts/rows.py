@@ -1,4 +1,4 @@
-"""What the answers to rows, sent together and alone, say of a signature."""
+"""Comparing the answer to several rows with the answers to single rows."""
 
 import re
 from collections.abc import Collection
@@ -9,7 +9,7 @@ import numpy as np
 
 from validator.core.compare import Differ
 from validator.core.tensors import Tensor, dtype_of, is_inexact
-from validator.facts.trial import Call, RowTrial
+from validator.facts.trial import RowTrial
 from validator.inputs.first_axis import Axis
 from validator.savedmodel.model import Signature
 
@@ -19,13 +19,13 @@ _SUM_TOLERANCE = 0.02
 
 
 class RowEffect(Enum):
-    """What becomes of a row that is not alone, the most telling first."""
+    """What happens to a row that is sent with others. Where outputs differ, the first listed here counts."""
 
-    REFUSED = auto()  # several rows are, or else a single row is
+    REFUSED = auto()  # the request with several rows, or the one with a single row, got an error
     RANKED = auto()  # the rows are one list, which the model sorts or scores as a whole
-    MIXED = auto()  # its answer depends on the others
-    IGNORED = auto()
-    POSITIONAL = auto()  # its answer depends on its place, and not on the others
+    MIXED = auto()  # a row's answer depends on the other rows
+    IGNORED = auto()  # only one of the rows is answered
+    POSITIONAL = auto()  # a row's answer depends on its position, and not on the other rows
     INDEPENDENT = auto()
     POOLED = auto()  # no output has a part for each row
 
@@ -34,11 +34,11 @@ class RowEffect(Enum):
 class RowResult:
     effect: RowEffect
     evidence: str = ""
-    suspect: bool = False  # false if that is to be expected of this kind of first axis
+    suspect: bool = False  # false if the effect is normal for this first axis, such as the samples of a sound
 
 
 def judge_rows(rows: RowTrial, signature: Signature, differ: Differ, skip: Collection[str]) -> RowResult:
-    """Further calls in `rows` can only clear a suspicion. The outputs in `skip` count only by their shape."""
+    """Only the shapes of the outputs in `skip` are compared, not their values."""
     if refused := next((call for call in (rows.together, rows.last) if not call.reply.ok), None):
         return RowResult(RowEffect.REFUSED, str(refused), _should_take_any_number(rows, signature))
     outputs = [
@@ -57,13 +57,14 @@ def _should_take_any_number(rows: RowTrial, signature: Signature) -> bool:
         return False
     if rows.last.reply.ok and rows.size(rows.last) == 1:
         return True
-    # A free axis further on may have to match the first, and a list may have a least length.
+    # A square matrix cannot lose a row, and top_k needs at least k rows.
     has_fixed_rows = all(None not in shape[1:] for shape in shapes if shape)
-    return rows.axis is Axis.BATCH and has_fixed_rows and not _has(signature, _SORTS)
+    return rows.axis is Axis.BATCH and has_fixed_rows and not signature.needs.has_op(_SORTS)
 
 
-def _has(signature: Signature, pattern: re.Pattern[str]) -> bool:
-    return any(map(pattern.match, signature.needs.ops))
+def selects_rows(signature: Signature) -> bool:
+    """Whether the graph has an op that can rightly return more or fewer rows than it is given."""
+    return signature.needs.has_op(_SORTS) or signature.needs.has_op(_SELECTS)
 
 
 class _Output:
@@ -72,16 +73,12 @@ class _Output:
     def __init__(
         self, name: str, rows: RowTrial, signature: Signature, differ: Differ, *, comparable: bool
     ) -> None:
-        def value(call: Call | None) -> Tensor | None:
-            return call.reply.outputs.get(name) if call else None
-
         self._name, self._rows, self._signature, self._differ = name, rows, signature, differ
         self._comparable = comparable
         self._whole, self._last = rows.together.reply.outputs[name], rows.last.reply.outputs[name]
         self._first, self._reversed, self._copies = (
-            value(rows.first),
-            value(rows.reversed),
-            value(rows.copies),
+            call.reply.outputs.get(name) if call else None
+            for call in (rows.first, rows.reversed, rows.copies)
         )
         if self._is_squeezed():
             self._last = self._last[None]
@@ -127,7 +124,7 @@ class _Output:
         return RowResult(RowEffect.MIXED, evidence, self._rows.axis is Axis.BATCH)
 
     def _difference(self, among_others: Tensor, alone: Tensor) -> str | None:
-        """A row may be padded to the longest, or have a column for each row."""
+        """Shapes may rightly differ: rows are padded to the longest, or have a column for each row."""
         if among_others.shape != alone.shape:
             return None
         found = self._differ({self._name: among_others}, {self._name: alone})
@@ -139,7 +136,8 @@ class _Output:
         return not self._differ({self._name: one}, {self._name: other})
 
     def _is_ranking(self) -> bool:
-        sorts = _has(self._signature, _SORTS)
+        """Whether the output is the rows in sorted order, their ranks, or one softmax over them."""
+        sorts = self._signature.needs.has_op(_SORTS)
         if sorts and self._same(self._whole, self._reversed):
             return True
         if self._last.size != 1 or self._last.dtype.kind in "Oc":
@@ -147,7 +145,7 @@ class _Output:
         alone, together = float(self._last.flat[0]), self._whole.astype(float).ravel()
         if sorts and alone in (0, 1) and np.array_equal(np.sort(together), alone + np.arange(together.size)):
             return True
-        shares = np.exp(np.minimum(together, 1)) if alone == 0 else together  # of log_softmax
+        shares = np.exp(np.minimum(together, 1)) if alone == 0 else together  # undoes log_softmax
         return min(abs(alone), abs(alone - 1)) < _SUM_TOLERANCE and abs(shares.sum() - 1) < _SUM_TOLERANCE
 
     def _depends_only_on_place(self, count: int) -> bool:
@@ -158,16 +156,16 @@ class _Output:
         return self._same(in_place, self._copies[-count:]) and not ignores_its_row
 
     def _is_one_rows_answer(self) -> bool:
-        """The best of the rows is one row's answer too, but it is the same in either order."""
+        """Whether the graph takes a row by position. If it picks the best row, order has no effect."""
         if not self._comparable or self._first is None or self._same(self._first, self._last):
             return False
         is_one = self._same(self._whole, self._first) or self._same(self._whole, self._last)
         return is_one and not self._same(self._whole, self._reversed)
 
     def _lacks_declared_rows(self) -> bool:
-        """For answers that cannot be told apart, such as two rows with one label."""
+        """Finds a dropped row by the declared shape, where both rows get the same answer, such as a label."""
         declared = self._signature.outputs[self._name].shape or ()
-        if declared[:1] != (None,) or _has(self._signature, _SORTS) or _has(self._signature, _SELECTS):
+        if declared[:1] != (None,) or selects_rows(self._signature):
             return False
         one_row = self._whole.shape[:1] == self._last.shape[:1] == (1,)
         return one_row and (not self._comparable or self._same(self._whole, self._last))

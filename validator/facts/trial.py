@@ -144,6 +144,7 @@ class Trial:
     as_rows: Call | None = None  # the chosen request, in REST's "instances" form
     api: tuple[Call, ...] = ()  # classify or regress
     repeats: tuple[Call, ...] = ()  # of the chosen request
+    timed: tuple[Call, ...] = ()  # repeats of the user's slowest request, without their outputs
     reshaped: Call | None = None
     compilations: tuple[int, ...] = ()  # the counter: at first, after the usual shape, after a new one
     rows: RowTrial | None = None

@@ -49,7 +49,6 @@ def _call_signatures(
     sampling = Sampling(seconds=_SAMPLING_SECONDS / max(1, len(signatures)))
     if options.max_latency_ms is not None:
         sampling = _LATENCY_GATE
-    rest_timeout = started.command_line.number("rest_api_timeout_in_ms") / 1000
     warmups = {served.subject: sound_warmup(served.model) for served in facts.models}
     for subject, served, signature in signatures:
         if not_dense(signature) or served.subject in started.server.load_errors:
@@ -58,7 +57,7 @@ def _call_signatures(
         # The versions on a volume claim need not be numbered like the local copy.
         version = None if facts.deployment.cluster.model_claim else served.version
         trial = Trial(subject, Address(served.name, version), served.model, signature)
-        prober = Prober(started.server, trial, sampling, facts.clustering.asked, rest_timeout)
+        prober = Prober(started.server, trial, sampling, facts.clustering.asked)
         probers.append(prober)
         try:
             prober.probe(served, warmups[served.subject])

@@ -11,7 +11,7 @@ from validator.facts.changes import PROOF_OF_STEADY, constant_floats
 from validator.facts.models import ServedModel
 from validator.facts.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.inputs.invent import invent
-from validator.inputs.request import NoRequestError, Request
+from validator.inputs.request import NoRequestError, Origin, Request
 from validator.probes.batching import probe_batching
 from validator.probes.caller import Caller, Reachable
 from validator.probes.rows import RowProber
@@ -20,7 +20,7 @@ from validator.savedmodel.influence import outputs_from_inputs
 from validator.savedmodel.model import Method
 from validator.serving.reply import MALFORMED, NO_CONNECTION
 
-_QUICK = 2.0  # seconds; a slower request is not repeated for what is merely good to know
+_QUICK = 2.0  # seconds; a slower signature gets only the calls that a verdict needs
 _SEARCH = 120.0  # seconds to go on looking for a request that the model accepts
 _WARMUP_REQUESTS = 3
 _SPARING_SEARCH = 5  # requests
@@ -37,27 +37,19 @@ class Sampling:
 
     count: int = 20
     seconds: float = 0.2
-    at_least: int = 0
+    at_least: int = 0  # set for --max-latency, which also has each of the user's requests timed
     sparing: bool = False  # others use the server: a short search for a request, and no variations of it
 
 
 class Prober:
     """Calls one signature. `trial` is what it has found so far, even after `probe` has raised."""
 
-    def __init__(
-        self,
-        server: Reachable,
-        trial: Trial,
-        sampling: Sampling,
-        clustering: bool = False,
-        rest_timeout: float = 0,
-    ) -> None:
+    def __init__(self, server: Reachable, trial: Trial, sampling: Sampling, clustering: bool = False) -> None:
         self.trial = trial
         self._server = server
         self._caller = Caller(server, trial.address, trial.signature)
         self._sampling = sampling
         self._clustering = clustering  # the environment asks XLA to compile ordinary graphs
-        self._rest_timeout = rest_timeout  # in seconds
 
     def probe(self, served: ServedModel, warmup: Sequence[Request]) -> None:
         """Raises ServerGoneError or DeadlineError."""
@@ -66,13 +58,11 @@ class Prober:
         self._count_compilations()
         if given:
             self._keep(self._send_given(given))
+            self._send_over_rest(self.trial.answered)
         else:
             self._keep(self._search([request for request in warmup if request.signature == name]))
-        if given:
-            self._send_over_rest(self.trial.answered)
-        elif (chosen := self.trial.chosen) and (served.batching or not self._send_rows_over_rest(chosen)):
-            self._send_over_rest([chosen])
-        if chosen := self.trial.chosen:  # now with its REST call
+            self._send_over_rest([self.trial.chosen] if self.trial.chosen else [])
+        if chosen := self.trial.chosen:
             self._probe_further(chosen, served)
         self.trial = replace(self.trial, finished=True)
 
@@ -85,6 +75,8 @@ class Prober:
         }
         self.trial = replace(self.trial, labels=labels)
         self._repeat(chosen)
+        if self._sampling.at_least and request.origin is Origin.GIVEN and len(self.trial.answered) > 1:
+            self._time(self._slowest_request())
         if self._sampling.sparing:
             return
         quick = self._steady_seconds(chosen) < _QUICK
@@ -92,9 +84,7 @@ class Prober:
             self.trial = replace(self.trial, as_rows=caller.as_rows(request))
         if quick:
             self._send_another_shape()
-        if (quick or not self.trial.rows) and (
-            prober := RowProber.of(caller, self.trial, self._differences, served.batching)
-        ):
+        if prober := RowProber.of(caller, self.trial, self._differences, served.batching):
             self.trial = replace(self.trial, rows=prober.probe(quick=quick))
         if quick:
             self._send_other_values(request)
@@ -164,23 +154,6 @@ class Prober:
             both = tuple(Exchange(exchange.first, calls.get(exchange)) for exchange in self.trial.exchanges)
             self.trial = replace(self.trial, exchanges=both)
 
-    def _send_rows_over_rest(self, chosen: Exchange) -> bool:
-        """Save a slow signature one call. False if that does not suit it, or leaves a doubt."""
-        needs, seconds = self.trial.signature.needs, chosen.first.reply.seconds
-        has_time = seconds >= _QUICK and 3 * seconds < self._rest_timeout
-        is_plain = not (needs.xla or self._clustering or needs.stateful_outputs or needs.random_outputs)
-        if not (has_time and is_plain and self._server.grpc and self._server.rest):
-            return False
-        prober = RowProber.of(self._caller, self.trial, self._differences, None)
-        if prober is None or (found := prober.over_rest()) is None:
-            return False
-        rows, rest = found
-        exchanges = tuple(
-            Exchange(each.first, rest) if each is chosen else each for each in self.trial.exchanges
-        )
-        self.trial = replace(self.trial, exchanges=exchanges, rows=rows)
-        return True
-
     def _send_other_values(self, request: Request) -> None:
         """Send other values if none have been sent, and more for as long as a float stays the same."""
         model, signature = self.trial.model, self.trial.signature
@@ -219,6 +192,31 @@ class Prober:
             if not call.reply.ok:
                 return
 
+    def _slowest_request(self) -> Call:
+        """Each request counts by the faster of two calls, since its first may have waited for a compiler."""
+        slowest: Call | None = None
+        for first in sorted((each.first for each in self.trial.answered), key=_seconds, reverse=True):
+            if slowest and _seconds(first) <= _seconds(slowest):
+                break
+            again = self._caller.predict(first.request)
+            if not again.reply.ok:
+                return again
+            faster = min(first, again, key=_seconds)
+            slowest = max(slowest or faster, faster, key=_seconds)
+        assert slowest
+        return slowest
+
+    def _time(self, call: Call) -> None:
+        """Repeat the request of `call`, within the limits of the sampling."""
+        timed = [] if call.reply.ok else [call]
+        while call.reply.ok and len(timed) < self._sampling.count:
+            spent = sum(map(_seconds, timed))
+            if len(timed) >= self._sampling.at_least and spent + _seconds(call) > self._sampling.seconds:
+                break
+            call = self._caller.predict(call.request)
+            timed.append(replace(call, reply=replace(call.reply, outputs={})))
+        self.trial = replace(self.trial, timed=tuple(timed))
+
     def _repeats_needed(self, chosen: Exchange) -> int:
         needs, seconds = self.trial.signature.needs, self._steady_seconds(chosen)
         rest = chosen.rest.reply if chosen.rest and chosen.rest.reply.ok else None
@@ -249,6 +247,10 @@ class Prober:
         """The best guess at what the next call will take. The first pays for loading and compiling."""
         calls = (chosen.first, chosen.rest, *self.trial.repeats[-1:])
         return min(call.reply.seconds for call in calls if call and call.reply.ok)
+
+
+def _seconds(call: Call) -> float:
+    return call.reply.seconds
 
 
 def _is_final(call: Call) -> bool:

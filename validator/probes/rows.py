@@ -18,8 +18,8 @@ from validator.probes.caller import Caller
 from validator.probes.variations import other_values
 from validator.serving.configs import Batching
 
-_MOST_BYTES = 64 << 20  # of a request and its answer, for it to be doubled
-_MOST_SUBSETS = 64  # of the inputs, to try as the ones that have rows
+_MOST_BYTES = 64 << 20  # a request and answer larger than this are not doubled
+_MOST_SUBSETS = 64  # how many subsets of the inputs are tried as the ones that have rows
 _SEARCH_SECONDS = 30.0
 
 
@@ -61,17 +61,18 @@ class RowProber:
         return cls(caller, trial, differ, chosen, first, bool(batching))
 
     def probe(self, *, quick: bool) -> RowTrial:
-        """A signature that is not `quick` gets one call, unless that leaves a doubt."""
+        """A signature that is not `quick` gets no further call once the last row's answer is unchanged."""
         rows = self._pair(self._first_axis.inputs)
         if not quick and self._judge(rows).effect is RowEffect.INDEPENDENT:
             return rows
         rows = self._with_first(rows)
-        if rows.first and not rows.first.reply.ok and self._is_joined:  # our other row is at fault
+        is_joined = self._rows is not self._chosen.inputs
+        if is_joined and rows.first and not rows.first.reply.ok:  # the model refuses the row that we added
             self._join(self._chosen)
             rows = self._with_first(self._pair(rows.inputs))
         if self._batched:
             return rows
-        rows = self._settled(rows)
+        rows = self._with_reordered(rows)
         if not self._judge(rows).suspect:
             return rows
         best = rows
@@ -80,32 +81,12 @@ class RowProber:
                 break
         return best
 
-    def over_rest(self) -> tuple[RowTrial, Call] | None:
-        """One call that serves as the rows together, and as the chosen request over REST, if all agrees."""
-        if not self._is_joined:
-            return None
-        request = self._request(self._first_axis.inputs, range(self._count))
-        last = self._send(self._first_axis.inputs, [-1])
-        if self._caller.rest_limit(request, replace(last.reply, outputs=_doubled(last.reply.outputs))):
-            return None
-        together = self._caller.over_rest(request)
-        share = {name: value[1:] for name, value in together.reply.outputs.items() if value.ndim}
-        if not together.reply.ok or self._differ(share, last.reply.outputs):
-            return None
-        reply = replace(together.reply, outputs=share, seconds=together.reply.seconds / 2)
-        rows = RowTrial(self._first_axis.axis, self._first_axis.inputs, together, last)
-        return rows, replace(together, request=last.request, reply=reply)
-
     @property
     def _count(self) -> int:
         return len(self._rows[self._first_axis.inputs[0]])
 
-    @property
-    def _is_joined(self) -> bool:
-        return self._rows is not self._chosen.inputs
-
     def _join(self, other: Request) -> None:
-        """The chosen rows go last, where they show the effect of earlier rows as well as of all rows."""
+        """The chosen rows go last, since a running sum changes every row but the first."""
         self._rows = {
             name: np.concatenate([other.inputs[name], self._chosen.inputs[name]])
             for name in self._first_axis.inputs
@@ -118,8 +99,8 @@ class RowProber:
     def _with_first(self, rows: RowTrial) -> RowTrial:
         return replace(rows, first=self._send(rows.inputs, range(self._part)))
 
-    def _settled(self, rows: RowTrial) -> RowTrial:
-        """With the calls that tell a fault from a ranking, or from a row's number."""
+    def _with_reordered(self, rows: RowTrial) -> RowTrial:
+        """Adds the calls that show whether the model only ranks or numbers the rows."""
         result = self._judge(rows)
         if not result.suspect or result.effect is RowEffect.REFUSED:
             return rows
@@ -129,7 +110,7 @@ class RowProber:
         return rows
 
     def _with_shared_inputs(self, rows: RowTrial) -> Iterator[RowTrial]:
-        """Sound results that come of leaving some inputs as they are, such as a query for all the rows."""
+        """Trials that show no fault once some inputs, such as one query for all rows, are left unchanged."""
         names = rows.inputs
         sizes = range(len(names) - 1, 0, -1)
         subsets = itertools.chain.from_iterable(itertools.combinations(names, size) for size in sizes)
@@ -141,15 +122,15 @@ class RowProber:
             result = self._judge(fewer)
             if result.suspect or result.effect is RowEffect.REFUSED:
                 continue
-            if _floats_differ(rows) and not _floats_differ(fewer):  # only a key that is passed through
-                continue
+            if _floats_differ(rows) and not _floats_differ(fewer):
+                continue  # these inputs do not affect the scores, like a key that is passed through
             alone = (self._judge(self._trial_of((name,))) for name in names if name not in subset)
             if not any(each.effect is RowEffect.MIXED for each in alone):
                 yield fewer
 
     def _trial_of(self, inputs: tuple[str, ...]) -> RowTrial:
         rows = self._pair(inputs)
-        return self._settled(self._with_first(rows)) if rows.together.reply.ok else rows
+        return self._with_reordered(self._with_first(rows)) if rows.together.reply.ok else rows
 
     def _judge(self, rows: RowTrial) -> RowResult:
         skip = {*random_outputs(self._trial), *changed_outputs(self._trial, self._differ)}
@@ -169,12 +150,8 @@ class RowProber:
             label = "two requests as one batch" if len(numbers) > self._part else "another request"
         else:
             label = f"{len(numbers)} rows together" if len(numbers) > 1 else "one row alone"
-        # Ours now: if the model rejects it, the user's own request is not to blame.
+        # Marked as invented, so that a refusal is not reported as a refusal of the user's request.
         return Request(self._chosen.signature, {**self._chosen.inputs, **selected}, Origin.INVENTED, label)
-
-
-def _doubled(outputs: Tensors) -> Tensors:
-    return {name: np.broadcast_to(value, (2, *value.shape)) for name, value in outputs.items()}
 
 
 def _floats_differ(rows: RowTrial) -> bool:

@@ -36,7 +36,7 @@ class RunningServer:
         self.deadline = deadline
         self.address = Address(url.model, url.version, url.label)
         self._url = url
-        self._has_answered = False  # as TF Serving does
+        self._has_answered = False  # true once a reply has shown that this is TF Serving
         trusted = str(ca_file) if ca_file else ssl.get_default_verify_paths().cafile
         self._access = Access(url.is_secure, trusted, headers_to_send(headers), url.prefix)
         self._connect(_tls_context(ca_file) if url.is_secure else None)
@@ -54,6 +54,7 @@ class RunningServer:
                 self._explain_absence(result)
             if _is_unknown_route(result) and not self._has_answered:
                 raise self._not_tf_serving(result)
+            self._require_version(result.version)
             self._has_answered |= result.ok
         return result
 
@@ -65,6 +66,7 @@ class RunningServer:
             self._explain_absence(reply)
         if found is None and (required or not _is_unknown_route(reply)):
             raise self._not_tf_serving(reply)
+        self._require_version(found.version if found else None)
         self._has_answered = found is not None
         return found
 
@@ -72,10 +74,10 @@ class RunningServer:
         """Its counters would count other clients' requests too."""
 
     def read_log(self) -> None:
-        """There is none to be seen."""
+        """Its log cannot be read from outside."""
 
     def wait_for_exit(self, seconds: float) -> None:
-        """Nor is its process."""
+        """Its process cannot be watched from outside."""
 
     @property
     def _client(self) -> GrpcClient | RestClient:
@@ -143,6 +145,15 @@ class RunningServer:
                 f"The connection to {self._url} broke",
                 f"{_CHECK_THE_URL} If they are right, see whether the server has just died.",
                 cause=f"{reply.error}.",
+            )
+
+    def _require_version(self, answered: int | None) -> None:
+        asked = self._url.version
+        if None not in (asked, answered) and answered != asked:
+            raise BrokenError(
+                f"Version {answered} answers a request for version {asked}",
+                "Make the gateway or proxy in front of the server pass the version on.",
+                cause="TF Serving itself answers with the version that is asked for, or refuses.",
             )
 
     def _explain_absence(self, reply: Reply) -> NoReturn:

@@ -1,5 +1,6 @@
 """What we know of a SavedModel once its files are read."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -116,6 +117,9 @@ class Needs:
     @property
     def xla(self) -> bool:
         return bool(self.must_compile or self.xla_ops)
+
+    def has_op(self, pattern: re.Pattern[str]) -> bool:
+        return any(map(pattern.match, self.ops))
 
 
 @dataclass(frozen=True)

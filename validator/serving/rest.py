@@ -137,6 +137,8 @@ def _map_leaves(value: Json, convert: Callable[[Json], Json]) -> Json:
 def _tensor(values: Json, dtype: str) -> Tensor:
     if dtype == "string":
         return np.array(_map_leaves(unpacked(values), _bytes), dtype=object)
+    if np.asarray(values).dtype.kind in "UO":  # NumPy would read "1.5" as a number, and null as NaN
+        raise ValueError(f"a {dtype} output holds strings, objects or nulls")
     with np.errstate(over="ignore"):
         return np.array(values, dtype=numpy_dtype(dtype))
 
@@ -154,7 +156,7 @@ def _example(record: bytes) -> dict[str, Json]:
 def read_results(reply: Json, method: str) -> Tensors:
     results = reply["results"]
     if method == "regress":
-        return {"outputs": np.array(results, np.float32)}
+        return {"outputs": _tensor(results, "float32")}
     return {
         "classes": _tensor([[label for label, _ in row] for row in results], "string"),
         "scores": _tensor([[score for _, score in row] for row in results], "float32"),
