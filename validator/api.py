@@ -26,6 +26,8 @@ def validate(
     deployment: PathLike | Iterable[PathLike] = (),
     service: str | None = None,
     definition: PathLike | None = None,
+    build_context: PathLike | None = None,
+    build_args: Mapping[str, str] | None = None,
     server_binary: PathLike | None = None,
     url: str | None = None,
     headers: Mapping[str, str] | None = None,

@@ -43,6 +43,8 @@ def call(capsys, tmp_path, monkeypatch):
         (["inspcet"], "Did you mean inspect?"),
         (["--model", "MODEL", "--memory", "lots"], "not a size"),
         (["--model", "MODEL", "--memory", "1g"], "cannot apply --memory"),
+        (["--model", "MODEL", "--build-arg", "A=1"], "nothing is built"),
+        (["--model", "MODEL", "--pull", "always"], "no image to pull"),
         (["--model", "MODEL", "--timeout", "nan"], "not finite"),
         (["--model", "MODEL", "--mount", "here"], "SRC:DST"),
         (["--model", "MODEL", "--mount", "absent:/x"], "does not exist"),

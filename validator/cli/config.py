@@ -107,7 +107,7 @@ def _read(setting: Setting, value: Any, folder: Path) -> Any:
         return value
     if setting.name == "ignore" and isinstance(value, dict):
         return [(check, reason) for key, reason in _flattened(value) for check, _ in setting.read(key)]
-    if setting.name == "env" and isinstance(value, dict):
+    if setting.name in ("env", "build-arg") and isinstance(value, dict):
         value = [f"{key}={_text(item)}" for key, item in value.items()]
     if setting.name == "header" and isinstance(value, dict):
         value = [f"{key}: {_text(item)}" for key, item in value.items()]

@@ -72,6 +72,8 @@ def _on_images(
         building = built(
             deployment.definition,
             folder=deployment.build_context,
+            arguments=deployment.build_args,
+            target=deployment.build_target,
             runtime=deployment.runtime,
             pull=deployment.pull,
             progress=progress,
@@ -155,6 +157,10 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
     if deployment.definition and (deployment.image is not None or deployment.server_binary):
         raise UsageError(
             "--definition builds the image to validate.", "Leave out --image and --server-binary."
+        )
+    if deployment.definition is None and (deployment.build_context or deployment.build_args):
+        raise UsageError(
+            "--build-context and --build-arg have no effect: nothing is built.", "Add --definition."
         )
     if deployment.cluster.model_claim and deployment.model is None:
         raise UsageError(

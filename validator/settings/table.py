@@ -55,6 +55,15 @@ WHAT = (
     ),
     Setting("service", "NAME", "which service or container of --deployment is the server"),
     Setting("definition", "FILE", "build this Dockerfile or .def, and validate the result", path),
+    Setting("build-context", "DIR", "the folder that the definition copies from (default: its own)", path),
+    Setting(
+        "build-arg",
+        "K=V",
+        "set an argument of the build; repeatable",
+        variable,
+        collect=dict,
+        argument="build_args",
+    ),
     Setting("server-binary", "PATH", "run this tensorflow_model_server on the host", path),
     Setting("platform", "NAME", "where it will be deployed: auto, cpu or cuda", choices=_PLATFORMS),
     Setting(
