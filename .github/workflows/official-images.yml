@@ -18,10 +18,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        release: ["2.18.1", "2.19.1", "2.20.0"] # the tests need XLA's CUDA compiler, which came with 2.18
+        # The tests need XLA's CUDA compiler, which came with 2.18.
+        release: ["2.18.1", "2.19.1", "2.20.0", "latest"]
         suffix: ["", "-gpu"]
     env:
-      RELEASE: ${{ matrix.release }}
       IMAGE: tensorflow/serving:${{ matrix.release }}${{ matrix.suffix }}
     steps:
       - uses: actions/checkout@v5
@@ -29,15 +29,17 @@ jobs:
         with:
           python-version: "3.11"
 
+      - name: Pull the image, which the tests never do
+        run: docker pull "$IMAGE"
+
       # The tests export their models, and a server warns about a model from a newer TensorFlow.
       - name: Install beside the image's release of TensorFlow
         run: |
           sudo apt-get update
           sudo apt-get install --yes busybox-static
-          pip install --editable ".[test]" "tensorflow==$RELEASE" "tensorflow-serving-api==$RELEASE" "jax==0.4.38"
-
-      - name: Pull the image, which the tests never do
-        run: docker pull "$IMAGE"
+          release=$(docker run --rm --entrypoint tensorflow_model_server "$IMAGE" --version |
+            grep -oP 'TensorFlow Library: \K\d+\.\d+')
+          pip install --editable ".[test]" "tensorflow==$release.*" "tensorflow-serving-api==$release.*" "jax==0.4.38"
 
       - name: Test on the CPU
         if: matrix.suffix == ''

@@ -31,7 +31,8 @@ def with_config(given: Values) -> dict[str, Any]:
     path = given.get("config") or _nearest_pyproject()
     stored = _load(path, explicit="config" in given) if path else {}
     if any(name in given for name in _SERVERS):
-        stored = {name: value for name, value in stored.items() if name not in _SERVERS}
+        unused = _SERVERS if "definition" in given else (*_SERVERS, "build-context", "build-arg")
+        stored = {name: value for name, value in stored.items() if name not in unused}
     if "deployment" in given:  # a stored image or service belongs to the stored deployment
         stored = {name: value for name, value in stored.items() if name not in (*_SERVERS, "service")}
     if "url" in given:  # a stored token is for the stored URL, and goes to no other
@@ -40,7 +41,8 @@ def with_config(given: Values) -> dict[str, Any]:
     elif "url" not in stored or any(name in given for name in (*_SERVERS, "deployment")):
         stored = {name: value for name, value in stored.items() if name not in _FOR_URL}
     merged = {**stored, **given, "config": path}
-    merged["env"] = [*stored.get("env", ()), *given.get("env", ())]
+    for name in ("env", "build-arg"):
+        merged[name] = [*stored.get(name, ()), *given.get(name, ())]
     reasons = dict(stored.get("ignore", ()))  # only the file can give them
     merged["ignore"] = [(check, reasons.get(check, "")) for check, _ in merged.get("ignore", ())]
     return merged

@@ -1,7 +1,6 @@
 """A Launch in the two spellings of Docker: the API's, and the command line's."""
 
 import posixpath
-import re
 from typing import Any
 
 from validator.core import shell
@@ -150,7 +149,7 @@ def _docker_gpus(text: str) -> dict[str, Any]:
 def _podman_gpus(engine: DockerEngine, text: str) -> dict[str, Any]:
     """Podman accepts Docker's kind of request and attaches nothing. It acts on CDI names, from 5.4 on."""
     gpus = parse_selection(text, "Podman")
-    if [int(part) for part in re.findall(r"\d+", engine.version)[:2]] < [5, 4]:
+    if engine.release < (5, 4):
         raise UnavailableError(
             f"Podman {engine.version} cannot attach a GPU through its API.",
             "Use Podman 5.4 or later, or Docker.",

@@ -1,6 +1,7 @@
 """A connection to Docker or Podman."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -53,6 +54,7 @@ class DockerEngine:
         self.is_podman = any("Podman" in part.get("Name", "") for part in version.get("Components") or ())
         self.name = "podman" if self.is_podman else "docker"
         self.version: str = version.get("Version", "")
+        self.release = tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
         self.architecture: str | None = version.get("Arch")
 
     @property

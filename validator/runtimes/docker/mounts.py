@@ -48,6 +48,16 @@ def to_be_copied(engine: DockerEngine, mounts: list[Mount]) -> dict[str, Any]:
     return {"Mounts": volumes, "Tmpfs": empty}
 
 
+def without_copy_up(host: dict[str, Any], holder: dict[str, Any]) -> dict[str, Any]:
+    """A HostConfig that mounts the volumes of the container `holder` in place of new ones.
+
+    Podman 5 fills a volume from the image before it takes our files, unless it is named with `nocopy`.
+    """
+    targets = {mount["Target"] for mount in host["Mounts"]}
+    volumes = [mount for mount in holder["Mounts"] if mount["Destination"] in targets]
+    return host | {"Mounts": [], "Binds": [f"{one['Name']}:{one['Destination']}:nocopy" for one in volumes]}
+
+
 def shows_our_files(engine: DockerEngine, container: str, mount: Mount, deadline: Deadline) -> bool:
     """The daemon's machine may have other files at the same path; they will differ in their time."""
     theirs = path_stat(engine, container, mount.target, deadline)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from docker.errors import APIError
@@ -103,6 +104,10 @@ class DockerRuntime(StreamingRuntime):
         config = container_config(engine, self._info, launch, access, specs)
         with engine.errors("start the container"), self._refusals(access, binding=bind):
             container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
+            if not bind and specs["Mounts"] and engine.is_podman and engine.release >= (5,):
+                holder = Task(partial(engine.api.inspect_container, container)).run(deadline)
+                config["HostConfig"] = mounting.without_copy_up(config["HostConfig"], holder)
+                container = _accepted(stack.enter_context(self._containers.created(config, deadline)))
         if engine.is_podman:
             _require_limits(engine, container, config["HostConfig"], deadline)
         if not bind:
