@@ -96,3 +96,13 @@ def test_labels_that_bfloat16_changes_are_counted(image, derive):
         pytest.skip("this server, or this CPU, does not compute in bfloat16")
     count, _, total = changed.summary.split(": ")[-1].replace(",", "").split()[:3]
     assert changed.status == "warn" and 0 < int(count) < int(total) / 20
+
+
+def test_no_run_line_names_what_is_removed_after_the_run(image):
+    shutil.make_archive("jit", "gztar", model_path("jit"))
+    Path("Dockerfile").write_text(f"FROM {image}")
+    packed = run(Path("jit.tar.gz"), image)
+    built = run("jit", definition="Dockerfile", pull="never")
+    for report in (packed, built):
+        failure = the_failure(report, "xla.enabled")
+        assert XLA in failure.fix and failure.fix_command is None

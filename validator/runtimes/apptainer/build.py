@@ -8,6 +8,7 @@ from pathlib import Path
 
 from validator.core.deadline import Deadline
 from validator.core.errors import UnavailableError, UsageError, ValidatorError, os_errors_as
+from validator.core.files import move_over
 from validator.core.progress import Progress
 from validator.runtimes.apptainer.engine import ApptainerEngine
 from validator.runtimes.build_log import BuildLog, lines_of
@@ -32,11 +33,12 @@ _NOT_THE_DEFINITION = {
 
 def build_sif(engine: ApptainerEngine, text: str, folder: Path, output: Path, progress: Progress) -> None:
     """Replace `output` in one step. `folder` is where the definition's relative paths start."""
+    output = output.resolve()
     sweep(output.parent)
     with scratch_folder(output.parent) as beside, engine.workspace() as workspace:
         _build(engine, text, folder, (str(beside / "image.sif"),), workspace, progress)
         with os_errors_as(UsageError, f"Cannot write {output}"):
-            (beside / "image.sif").replace(output)
+            move_over(beside / "image.sif", output)
 
 
 @contextmanager
