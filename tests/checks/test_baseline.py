@@ -69,3 +69,10 @@ def test_a_second_output_changes_the_shape_of_rest_replies():
 def test_a_pass_claims_only_the_interface():
     facts = Facts(Deployment(), Options(), models=(ServedModel("model", 2, model(OLD)),), baseline=model(OLD))
     assert "the answers were not compared" in finding(judge(facts), "model.baseline").summary
+
+
+@pytest.mark.parametrize(("name", "status"), [("a", "pass"), ("b", "fail"), ("retired", "unverified")])
+def test_of_several_served_models_the_one_with_its_name_is_compared(name, status):
+    models = ServedModel("a", 1, model(OLD)), ServedModel("b", 1, model(replace(OLD, name="other")))
+    facts = Facts(Deployment(), Options(baseline_name=name), models=models, baseline=model(OLD))
+    assert finding(judge(facts), "model.baseline").status == status

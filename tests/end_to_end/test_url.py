@@ -7,6 +7,7 @@ import socket
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from tests.support.gateways import TOKEN, grpc_gateway, make_certificates, rest_gateway
@@ -232,3 +233,13 @@ def test_a_version_that_failed_to_load(tmp_path):
         url = f"grpc://127.0.0.1:{server.grpc_port}/default/versions/2"
         harness.eventually(lambda: run(None, url=url).exit_code == 1)
         assert "could not load version 2" in the_failure(run(None, url=url), "server.ready").summary
+
+
+def test_requests_after_one_that_rest_cannot_carry_are_not_dropped_silently(staging):
+    files = [f"{number}.npz" for number in range(3)]
+    for name, rows in zip(files, (1, 0, 2), strict=True):
+        np.savez(name, x=np.ones((rows, 3), np.float32))
+    report = run(None, url=f"{staging.http}/affine", inputs=files)
+    assert report.exit_code == 3
+    assert "2 of your requests were not sent" in words(finding(report, "probe.answer"))
+    assert_passes(run(None, url=f"{staging.http}/affine", inputs=files[::2]))

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from validator.checks.check import Check, check, failed_load, passed, problem, skipped
-from validator.core.findings import Basis, Finding, Status, Subject
+from validator.core.findings import SERVER, Basis, Finding, Status, Subject
 from validator.core.text import listing
 from validator.facts.facts import Facts
 from validator.facts.models import ServedModel, not_dense
-from validator.savedmodel.model import Method, SavedModel, Signature, TensorSpec
+from validator.savedmodel.model import Method, Signature, TensorSpec
 from validator.serving.releases import name_of, release_of
 
 FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
@@ -275,7 +275,17 @@ def exporter(facts: Facts) -> Iterator[Finding]:
 def baseline(facts: Facts) -> Iterator[Finding]:
     if facts.baseline is None or not facts.models:
         return
-    served = _successor(facts.baseline, facts.models)
+    served = _successor(facts.options.baseline_name, facts.models)
+    if served is None:
+        yield problem(
+            Status.UNVERIFIED,
+            SERVER,
+            "No served model succeeds the --baseline model",
+            None,
+            cause=f"The server has several models, and none is named {facts.options.baseline_name}.",
+            fix="Name the baseline's folder like the model that replaces it.",
+        )
+        return
     for name, old in facts.baseline.signatures.items():
         if facts.options.signatures and name not in facts.options.signatures:
             continue
@@ -299,18 +309,11 @@ def baseline(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def _successor(production: SavedModel, models: Sequence[ServedModel]) -> ServedModel:
-    """Of several served models, the newest version of the one that is most like the baseline."""
-    old = production.signatures
-
-    def likeness(served: ServedModel) -> tuple[int, int]:
-        shared = old.keys() & served.model.signatures.keys()
-        alike = sum(
-            len(old[name].inputs.keys() & served.model.signatures[name].inputs.keys()) for name in shared
-        )
-        return len(shared) + alike, served.version
-
-    return max(models, key=likeness)
+def _successor(name: str, models: Sequence[ServedModel]) -> ServedModel | None:
+    """The newest version of the only served model, or else of the one with the baseline's name."""
+    is_alone = len({served.name for served in models}) == 1
+    versions = (served for served in models if is_alone or served.name == name)
+    return max(versions, key=lambda served: served.version, default=None)
 
 
 def _breaks(old: Signature, new: Signature) -> Iterator[str]:

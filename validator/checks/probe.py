@@ -117,14 +117,14 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             evidence=astray,
         )
     if trial.unsent:
+        full = f"The answers to the first {len(trial.exchanges)} reached the limit of {size(MAX_HELD_BYTES)}."
         return problem(
             Status.UNVERIFIED,
             subject,
             f"{trial.unsent} of your requests were not sent",
             LIVE,
-            cause=f"The answers to the first {len(trial.exchanges)} reached the limit of "
-            f"{size(MAX_HELD_BYTES)}.",
-            fix="Pass fewer requests.",
+            cause=f"One could not be sent: {trial.no_request}." if trial.no_request else full,
+            fix="Use gRPC, or leave that request out." if trial.no_request else "Pass fewer requests.",
         )
     if chosen:
         return passed(

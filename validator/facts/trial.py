@@ -139,7 +139,7 @@ class Trial:
     signature: Signature
     exchanges: tuple[Exchange, ...] = ()
     no_request: str | None = None  # why none could be invented
-    unsent: int = 0  # of the user's requests, for want of room for their answers
+    unsent: int = 0  # of the user's requests
     rest_limit: RestLimit | None = None
     as_rows: Call | None = None  # the chosen request, in REST's "instances" form
     api: tuple[Call, ...] = ()  # classify or regress

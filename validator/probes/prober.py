@@ -58,6 +58,7 @@ class Prober:
         self._count_compilations()
         if given:
             self._keep(self._send_given(given))
+            self.trial = replace(self.trial, unsent=len(given) - len(self.trial.exchanges))
             self._send_over_rest(self.trial.answered)
         else:
             self._keep(self._search([request for request in warmup if request.signature == name]))
@@ -116,11 +117,10 @@ class Prober:
 
     def _send_given(self, requests: Sequence[Request]) -> Iterator[Exchange]:
         held = 0
-        for sent, exchange in enumerate(self._send(requests), 1):
+        for exchange in self._send(requests):
             yield exchange
             held += exchange.first.reply.size
             if held > MAX_HELD_BYTES:
-                self.trial = replace(self.trial, unsent=len(requests) - sent)
                 return
 
     def _search(self, warmup: Sequence[Request]) -> Iterator[Exchange]:
