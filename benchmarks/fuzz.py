@@ -118,13 +118,11 @@ def deployment(data: bytes, folder: Path) -> None:
 
 
 def env(data: bytes, folder: Path) -> None:
-    """Both kinds of env file, and the values of --mount."""
+    """An env file, and the values of --mount."""
     (folder / "env").write_bytes(data)
     with contextlib.suppress(ValueError):
         values.mount(data.decode())
-    with contextlib.suppress(ValidatorError):
-        env_files.read_docker_env_file(folder / "env", {"A": "a"}.get)
-    env_files.read_compose_env_file(folder / "env", {"A": "a"}.get, {})
+    list(env_files.read_env_file(folder / "env"))
 
 
 TARGETS: dict[str, Callable[[bytes, Path], None]] = {

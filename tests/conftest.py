@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.cuda_images import built_stand_ins, cuda_image, cuda_image_without  # noqa: F401
 from tests.support.engines import need
+from validator.core.errors import UnavailableError
+from validator.deployments.compose_config import compose_program
 
 os.environ["NO_GCE_CHECK"] = "true"
 
@@ -67,3 +69,12 @@ def image(docker_client):
     name = os.environ.get("VALIDATE_SERVING_TEST_IMAGE", "validate-serving-test:latest")
     need(docker_client.images.list(name), f"no image {name}: run containers/test-server/build.sh")
     return name
+
+
+@pytest.fixture(scope="session")
+def compose():
+    """The command of Docker Compose."""
+    try:
+        return compose_program()
+    except UnavailableError as error:
+        need(False, error.summary)

@@ -9,11 +9,11 @@ from validator.core.declared import (
     GrpcHealth,
     HealthProbe,
     HttpGet,
+    Key,
     Place,
     Port,
     PortKind,
     Role,
-    Section,
     TcpConnect,
 )
 from validator.core.deployment import Cluster, Deployment, ManifestPod, Resources
@@ -31,7 +31,7 @@ READY = HttpGet(8501, "/v1/models/m")
 
 
 def judged(check, results=(), load_seconds=1.0, on_cluster=False, **declared):
-    section = Section("args", PLACE)
+    section = Key("args", PLACE)
     deployment = Deployment(
         declared=Declared("s", PLACE, section, section, **declared),
         cluster=Cluster(pod=ManifestPod(PLACE.file, {}, "s") if on_cluster else None),
@@ -141,7 +141,7 @@ def test_giving_up_early_is_proven_only_on_a_cluster(results, load_seconds, on_c
     ],
 )
 def test_run_as_non_root_needs_a_number_that_is_not_zero(image_user, option, fails):
-    section = Section("args", PLACE)
+    section = Key("args", PLACE)
     declared = Declared("s", PLACE, section, section, non_root=PLACE)
     image = ImageFacts(ImageInfo(None, user=image_user), ServerCommand(), ServerFacts())
     facts = Facts(Deployment(declared=declared, resources=Resources(user=option)), Options(), image=image)

@@ -22,3 +22,19 @@ def write(tmp_path, monkeypatch):
 @pytest.fixture
 def read(write):
     return lambda text, **overrides: read_workload([write("f.yaml", text)], Overrides(**overrides))
+
+
+@pytest.fixture
+def service(read, compose):
+    def read_service(body, rest="", **overrides):
+        return read(f"services:\n  s: {{image: x, {body}}}\n{rest}", **overrides)
+
+    return read_service
+
+
+@pytest.fixture
+def container(read):
+    def read_container(body, rest="", **overrides):
+        return read(f"kind: Pod\nspec: {{containers: [{{name: a, image: x, {body}}}], {rest}}}", **overrides)
+
+    return read_container

@@ -1,29 +1,24 @@
-"""The expected values are those of `docker compose config`."""
+"""Compose reads the files, and its answer becomes a workload."""
 
-import shlex
 from pathlib import Path
 
 import pytest
-from hypothesis import given, seed
-from hypothesis import strategies as st
 
-from validator.core.declared import Exec, File, Place, PortKind, Volume
-from validator.core.deployment import Mount, Resources
+from validator.core.declared import Exec, File, PortKind, Volume
+from validator.core.deployment import UNLIMITED, Mount, Resources
 from validator.core.errors import UsageError
-from validator.deployments.compose import split_command
 from validator.deployments.reader import read_workload
-from validator.deployments.workload import Overrides
+from validator.deployments.workload import Build, Overrides
 
-
-@pytest.fixture
-def service(read):
-    return lambda body, rest="", **overrides: read(
-        f"services:\n  s: {{image: x, {body}}}\n{rest}", **overrides
-    )
+pytestmark = pytest.mark.usefixtures("compose")
 
 
 def notes(workload):
-    return " ".join(workload.declared.not_applied)
+    return " ".join(workload.declared.notes)
+
+
+def here(name):
+    return Path(name).absolute()
 
 
 def test_anchors_extends_and_an_override_file_are_merged(write, monkeypatch):
@@ -49,7 +44,7 @@ def test_anchors_extends_and_an_override_file_are_merged(write, monkeypatch):
         """
         x-env: &env {LEVEL: anchor, SHARED: "1"}
         services:
-          db: {image: postgres, environment: {PASSWORD: "${NOT_SET_AND_NOT_NEEDED:?}"}}
+          db: {image: postgres, environment: {PASSWORD: "${NOT_SET_AND_NOT_NEEDED}"}}
           ranker:
             extends: {file: base/common.yaml, service: base}
             environment:
@@ -67,10 +62,10 @@ def test_anchors_extends_and_an_override_file_are_merged(write, monkeypatch):
     workload = read_workload([Path("app")], Overrides())
     assert (workload.image, workload.command) == ("tensorflow/serving:2.19.1", ("--a", "--b=c d"))
     assert workload.env == {"FROM_FILE": "ranker", "LEVEL": "own", "SHARED": "2", "MODEL_NAME": "ranker"}
-    assert workload.mounts == (Mount(Path("app/base/models"), "/models"),)
+    assert workload.mounts == (Mount(here("app/base/models"), "/models"),)
     assert ([port.port for port in workload.declared.ports], workload.resources.user) == ([8501], None)
-    assert workload.declared.env.places["FROM_FILE"] == Place(Path("app/base/serving.env"), 1)
-    assert "not applied: restart." in notes(workload) and "not started: db." in notes(workload)
+    assert str(workload.declared.flags.place) == "line 10 of app/compose.yaml"
+    assert not workload.declared.unapplied and "not started: db." in notes(workload)
 
     alone = read_workload([Path("app/compose.yaml")], Overrides())
     assert alone.env["SHARED"] == "1" and "compose.override.yaml is not read" in notes(alone)
@@ -79,9 +74,9 @@ def test_anchors_extends_and_an_override_file_are_merged(write, monkeypatch):
 def test_an_included_file_has_its_own_folder_and_variables(write, read):
     write("ml/.env", "TAG=2")
     write("ml/m/keep", "")
-    write("ml/compose.yaml", "services: {s: {image: 'tf-serving:$TAG', volumes: ['./m:/m:rw']}}")
+    write("ml/compose.yaml", "services: {s: {image: 'tf-serving:$TAG', volumes: ['./m:/m']}}")
     workload = read("include: [ml/compose.yaml]\nservices: {web: {image: nginx}}")
-    assert (workload.image, workload.mounts) == ("tf-serving:2", (Mount(Path("ml/m"), "/m", False),))
+    assert (workload.image, workload.mounts) == ("tf-serving:2", (Mount(here("ml/m"), "/m"),))
 
 
 def test_the_service_is_the_one_named_or_the_only_server(read, monkeypatch):
@@ -107,37 +102,44 @@ def test_what_an_option_overrides_need_not_be_readable(read):
     assert (workload.image, workload.env, workload.declared.unknown_env) == (None, {}, ("BARE_AND_UNSET",))
 
 
-@pytest.mark.parametrize(
-    ("written", "value"),
-    [("1.10", "1.1"), ("True", "true"), ("yes", "yes"), ("010", "8"), ("22:22", "22:22"), ("1e6", "1e+06")],
-)
-def test_unquoted_values_arrive_as_compose_makes_them(service, written, value):
-    assert service(f"environment: {{A: {written}, B: '{written}'}}").env == {"A": value, "B": written}
+def test_dollar_signs_arrive_once(service):
+    workload = service("environment: {A: a$$b, B: $$$$}, command: [$$HOME]")
+    assert (workload.env, workload.command) == ({"A": "a$b", "B": "$$"}, ("$HOME",))
 
 
-def test_env_files_in_their_long_form(write, service):
-    write("raw.env", 'A="$a"')
-    assert service("env_file: [{path: no.env, required: false}, {path: raw.env, format: raw}]").env == {
-        "A": '"$a"'
-    }
+def test_what_restricts_the_container_is_handed_on(service):
+    workload = service(
+        "read_only: true, working_dir: /srv, cap_drop: [ALL], cap_add: [KILL], tmpfs: '/a:exec', "
+        "shm_size: 1m, security_opt: [no-new-privileges], deploy: {resources: {limits: {pids: 9}}}, "
+        "ulimits: {core: 0, nofile: {soft: 1, hard: 2}, memlock: -1}, "
+        "volumes: [{type: tmpfs, target: /b, tmpfs: {size: 1k, mode: 01777}}]"
+    )
+    assert [f"{one.kind.value} {one}" for one in workload.restrictions] == [
+        "--read-only read_only: true",
+        "--workdir working_dir: /srv",
+        "--cap-drop cap_drop: ALL",
+        "--cap-add cap_add: KILL",
+        "--security-opt security_opt: no-new-privileges",
+        "--tmpfs tmpfs: /a:exec",
+        "--pids-limit pids: 9",
+        "--ulimit ulimits: core=0:0",
+        "--ulimit ulimits: memlock=-1:-1",
+        "--ulimit ulimits: nofile=1:2",
+        "--shm-size shm_size: 1048576",
+        "--tmpfs volumes: /b:size=1024,mode=1777",
+    ]
+    assert not service("read_only: false, pids_limit: -1").restrictions
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("""a\\tb "c\\d" 'e\\f' g\\ h "" #x""", ("a\tb", "cd", "e\\f", "g h", "", "#x")),
-        ("--a \\ --b", ("--a", " --b")),
-        ("--n=$(nproc --all) `b c`", ("--n=$(nproc --all)", "`b c`")),
-    ],
-)
-def test_a_command_is_split_as_compose_splits_it(text, words):
-    assert split_command(text) == (words, "")
+def test_a_volume_stays_writable_under_a_read_only_root(service):
+    workload = service("read_only: true, volumes: [/tmp, 'cache:/cache']", "volumes: {cache: }")
+    assert workload.declared.volumes == (Volume("/tmp", read_only=False), Volume("/cache", read_only=False))
 
 
-@seed(14)
-@given(st.lists(st.text("ab \"'\\$();&\n")))
-def test_quoted_words_come_back_unchanged(words):
-    assert split_command(shlex.join(words)) == (tuple(words), "")
+def test_a_secret_may_come_from_the_dot_env(write, service):
+    write(".env", 'LOGIN="a\\n$$b"')
+    workload = service("secrets: [login]", "secrets: {login: {environment: LOGIN}}")
+    assert workload.declared.volumes == (Volume("/run/secrets/login", File(b"a\n$b")),)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +147,8 @@ def test_quoted_words_come_back_unchanged(words):
     [
         ("mem_limit: 1.5g, cpus: 0.5, user: '1:2'", Resources(None, 3 << 29, 0.5, "1:2")),
         ("deploy: {resources: {limits: {cpus: '2', memory: 512M}}}", Resources(None, 512 << 20, 2)),
+        ("mem_limit: 1g, memswap_limit: 3g", Resources(memory=1 << 30, swap=2 << 30)),
+        ("mem_limit: 1g, memswap_limit: -1", Resources(memory=1 << 30, swap=UNLIMITED)),
         ("gpus: all", Resources("all")),
         ("gpus: [{driver: nvidia, count: 2}]", Resources("2")),
         ("runtime: nvidia, environment: [NVIDIA_VISIBLE_DEVICES=1]", Resources("device=1")),
@@ -163,31 +167,31 @@ def test_mounts_of_every_kind(write, service):
     write("m/keep", "")
     write("b.config", "")
     workload = service(
-        "tmpfs: /tmp:size=1g, configs: [inline, {source: file, target: /c/b}], secrets: [key], volumes: ["
-        "'./gone:/models/', './m:/m:z', 'data:/data', 'local:/local:ro', /anonymous, "
+        "configs: [inline, {source: file, target: /c/b}], secrets: [key], volumes: ["
+        "'./gone:/models/', './m:/m:z', './m:/w:z,rw', 'data:/data', 'local:/local:ro', /anonymous, "
         "{type: bind, source: m, target: /long, read_only: false}]",
-        "volumes: {data: , local: {driver_opts: {o: bind, device: ./m}}}\n"
+        "volumes: {data: , local: {driver: local, driver_opts: {o: bind, device: ./m}}}\n"
         "configs: {inline: {content: a $$b}, file: {file: b.config}}\nsecrets: {key: {external: true}}",
     )
     assert workload.mounts == (
-        Mount(Path("m"), "/m"),
-        Mount(Path("m"), "/local"),
-        Mount(Path("m"), "/long", read_only=False),
-        Mount(Path("b.config"), "/c/b"),
+        Mount(here("m"), "/m"),
+        Mount(here("m"), "/w", read_only=False),
+        Mount(here("m"), "/local"),
+        Mount(here("m"), "/long", read_only=False),
+        Mount(here("b.config"), "/c/b"),
     )
     assert workload.declared.volumes == (
-        Volume("/tmp", read_only=False),
         Volume("/models", read_only=False),
         Volume("/inline", File(b"a $b")),
     )
     assert list(workload.declared.unreachable) == ["/models", "/data", "/run/secrets/key"]
-    assert all(
-        target in notes(workload) for target in (*workload.declared.unreachable, "/m is", "/anonymous")
-    )
+    assert all(target in notes(workload) for target in (*workload.declared.unreachable, "/m is"))
 
 
 def test_ports(service):
-    workload = service("ports: [1, '[::1]:9:2-3', '127.0.0.1::4/tcp', 5/udp, {target: 6}], expose: [1, '7']")
+    workload = service(
+        "ports: [1, '[::1]:8-9:2-3', '127.0.0.1::4/tcp', 5/udp, {target: 6}], expose: [1, '7']"
+    )
     ports = {port.port: port.kind for port in workload.declared.ports}
     assert ports == {**dict.fromkeys((1, 2, 3, 4, 6), PortKind.PUBLISHED), 7: PortKind.CONTAINER}
     assert "not TCP" in notes(workload)
@@ -208,61 +212,47 @@ def test_healthchecks(service, check, expected):
 
 
 def test_a_service_that_is_built(read):
-    workload = read("services: {s: {build: {context: app, dockerfile: docker/Serving}}}")
-    assert (workload.dockerfile, workload.build_context) == (Path("app/docker/Serving"), Path("app"))
-    both = read("services: {s: {build: ., image: mine}}")
-    assert (both.image, both.dockerfile) == ("mine", None) and "not built again" in notes(both)
+    text = "services: {s: {build: {context: app, dockerfile: ../Serving, target: t, args: [A=1, UNSET]}}}"
+    assert read(text).build == Build(here("app/../Serving"), here("app"), {"A": "1"}, "t")
+    assert read("services: {s: {build: ., image: mine}}").image == "mine"
+    assert read("services: {s: {build: ., image: mine, pull_policy: build}}").image is None
 
 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("comand: [a]", "a service has no key comand"),
-        ("image: y", "the key image is repeated"),
-        ("command: a && b", "has an unquoted &"),
-        ('command: a "b', "never closed"),
-        ("environment: ['A = hunter']", "a space beside it"),
-        ("environment: [A: hunter]", "is written as NAME: value"),
-        ("environment: {A: [hunter]}", "A must be text"),
-        ("environment: {A: 'hunter${NO_SUCH}'}", "the variable NO_SUCH is not set"),
-        ("volumes: ['models:/m']", "the top-level volumes does not define"),
-        ("volumes: ['./a:b']", "absolute path"),
-        ("ports: ['80:http']", "must be a port"),
-        ("mem_limit: lots", "must be a size"),
-        ("healthcheck: {test: [curl]}", "must start with CMD"),
-        ("healthcheck: {test: a, interval: 10}", "must be a duration"),
-        ("extends: s", "forms a loop"),
-        ("extends: t", "names the service t"),
+        ("restrat: always", "Compose refuses f.yaml: .*restrat"),
+        ("depends_on: [db]", "undefined service"),
+        ("image: y", "line 2: image is already set"),
+        ("environment: {A: 'hunter${'}", "invalid interpolation"),
+        ("env_file: quote.env", "unterminated"),
+        ("env_file: name.env", "unexpected character"),
+        ("environment: {A: 'hunter${NO_SUCH}'}", "needs NO_SUCH, which is not set"),
+        ("environment: {A: 'a$hunter'}", "needs the variable after a"),
+        ("env_file: unset.env", "needs NO_SUCH"),
+        ("mem_limit: 2g, memswap_limit: 1g", "below the memory limit"),
     ],
 )
-def test_a_bad_service_is_refused_with_its_line(service, body, message):
-    with pytest.raises(UsageError, match=f"f.yaml: line 2: .*{message}") as raised:
+def test_a_bad_service_is_refused_and_no_value_is_quoted(write, service, body, message):
+    write("quote.env", 'A="hunter')
+    write("name.env", "hunter!")
+    write("unset.env", "A=$NO_SUCH")
+    with pytest.raises(UsageError, match=message) as raised:
         service(body)
-    assert "hunter" not in str(raised.value)
+    assert "hunter" not in f"{raised.value} {raised.value.fix}"
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("services:", "it has no service"),
-        ("services: {s: {user: a}}", "neither image nor build"),
-        ("services: {s: {build: {args: [A=1]}}}", "uses args, which only Compose can build"),
-        ("include: [f.yaml]", "one that includes this one"),
-        ("include: ['https://example.invalid/a.yaml']", "is a remote file"),
-        ("services: {s: {image: x, env_file: no.env}}", "Cannot read the env file no.env"),
-        ("services: {s: {image: x}}\n---\nkind: Pod", "both a Compose file and a manifest"),
+        ("services: {}", "it has no service|empty"),
+        ("services: {s: {build: {ssh: [default]}}}", "uses ssh, which only Compose can build"),
+        ("services: {s: {image: x}}\n---\nkind: Pod", "more than one deployment"),
     ],
 )
 def test_a_bad_project_is_refused(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
-
-
-def test_an_override_with_no_value_resets_only_the_command_and_the_entrypoint(write):
-    write("compose.yaml", "services: {s: {image: x, entrypoint: a, command: b, user: c}}")
-    write("compose.override.yaml", "services: {s: {entrypoint: null, command: , user: }}")
-    workload = read_workload([Path()], Overrides())
-    assert (workload.entrypoint, workload.command, workload.resources.user) == (None, (), "c")
 
 
 @pytest.mark.parametrize(

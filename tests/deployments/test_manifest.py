@@ -81,14 +81,6 @@ spec:
 """
 
 
-@pytest.fixture
-def container(read):
-    def read_container(body, rest="", **overrides):
-        return read(f"kind: Pod\nspec: {{containers: [{{name: a, image: x, {body}}}], {rest}}}", **overrides)
-
-    return read_container
-
-
 def test_the_command_and_environment_are_the_kubelets(read):
     workload = read(CHART)
     assert workload.declared.name == "container main of StatefulSet ranker"
@@ -110,12 +102,30 @@ def test_volumes_come_from_the_same_file_or_are_named_as_unreachable(read):
     assert list(declared.unreachable) == ["/models", "/cache", "/node"]
 
 
-def test_all_that_is_not_applied_is_listed(read):
+def test_all_that_is_left_out_is_said(read):
     workload = read(CHART)
-    notes = " ".join(workload.declared.not_applied)
-    for word in ("nodeSelector", "fsGroup", "ephemeral-storage", "fetch", "envoy", "IP", "cloud", "hostPath"):
-        assert word in notes
+    notes = " ".join(workload.declared.notes)
+    assert all(word in notes for word in ("fetch", "envoy", "IP", "cloud", "hostPath"))
+    assert [key.name for key in workload.declared.unapplied] == ["resources.limits.ephemeral-storage"]
     assert "hunter" not in notes + repr(workload)
+
+
+def test_what_restricts_the_container_is_handed_on(container):
+    body = (
+        "workingDir: /srv, volumeMounts: [{name: v, mountPath: /v}], securityContext: {"
+        "readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, "
+        "capabilities: {drop: [ALL], add: [KILL]}}"
+    )
+    volumes = "volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]"
+    assert [(one.kind.value, one.value) for one in container(body, volumes).restrictions] == [
+        ("--read-only", ""),
+        ("--workdir", "/srv"),
+        ("--security-opt", "no-new-privileges"),
+        ("--cap-drop", "ALL"),
+        ("--cap-add", "KILL"),
+        ("--tmpfs", "/v:exec,mode=1777,size=1048576"),
+    ]
+    assert not container("securityContext: {readOnlyRootFilesystem: false}").restrictions
 
 
 def test_ports_and_probes(read):
@@ -154,7 +164,7 @@ def test_an_exec_probe_is_expanded_and_one_for_another_host_is_not_tried(contain
         "livenessProbe: {httpGet: {host: example.invalid, port: 80}}"
     ).declared
     assert [probe.action for probe in declared.health_probes] == [Exec(("a", "1"))]
-    assert "livenessProbe is not tried" in declared.not_applied[-1]
+    assert "livenessProbe is not tried" in declared.notes[-1]
 
 
 def test_service_picks_a_container_or_a_workload(read):

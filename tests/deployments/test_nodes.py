@@ -6,9 +6,10 @@ import yaml
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
+from tests.deployments.test_kinds import ECS, KNATIVE, KSERVE, SELDON
 from tests.deployments.test_manifest import CHART
 from validator.core.errors import UsageError
-from validator.deployments.nodes import read_yaml
+from validator.deployments.yaml_files import read_yaml
 
 reusing_the_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
 TEXT = st.text("ab1 :#-'\"\n$/é", max_size=6)
@@ -17,23 +18,6 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT.filter(bool), inner, max_size=3),
     max_leaves=6,
 )
-COMPOSE = """
-services:
-  s:
-    extends: {service: base}
-    build: {context: .}
-    command: --a
-    environment: [A=1]
-    env_file: [{path: no.env, required: false}]
-    volumes: [{type: volume, source: v, target: /v}, "./a:/a"]
-    configs: [{source: c, target: /c, mode: 0555}]
-    ports: [{target: 1}, "1:2"]
-    healthcheck: {test: [CMD, a], interval: 1s, retries: 1}
-    deploy: {resources: {limits: {cpus: 1, memory: 1g}, reservations: {devices: [{capabilities: [gpu]}]}}}
-  base: {profiles: [never]}
-volumes: {v: {driver_opts: {o: bind, device: .}}}
-configs: {c: {content: a}}
-"""
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
@@ -54,8 +38,13 @@ def places_in(value):
 
 
 @seed(14)
-@settings(reusing_the_folder, max_examples=150)
-@given(st.sampled_from([CHART, COMPOSE]), st.integers(0, 10_000), st.none() | JSON, st.booleans())
+@settings(reusing_the_folder, max_examples=300)
+@given(
+    st.sampled_from([CHART, KSERVE, KNATIVE, SELDON, ECS]),
+    st.integers(0, 10_000),
+    st.none() | JSON,
+    st.booleans(),
+)
 def test_any_value_in_any_place_is_read_or_refused(read, sample, index, value, on_cluster):
     documents = list(yaml.load_all(sample, yaml.CSafeLoader))
     places = list(places_in(documents))
@@ -70,10 +59,11 @@ def test_any_value_in_any_place_is_read_or_refused(read, sample, index, value, o
     ("text", "message"),
     [
         ("# nothing", "it is empty"),
-        ("kind: Service\nspec: {}", "contains no Pod"),
+        ("kind: Service\nspec: {}", "It has only Service"),
         ("spec:\n\tcontainers: []", "line 2: it is not valid YAML"),
         ("spec: {containers: [{name: a, image: {{ .Values.image }} }]}", "it is a Helm template"),
         ("spec: &a {containers: [*a]}", "an alias comes before the end of its anchor"),
+        ("kind: Pod\nspec: {}\n\nkind: Service", "line 4: kind is already set on line 1"),
         ("a: \0", "not valid YAML"),
         pytest.param("[" * 99, "nested too deeply", id="deep"),
         pytest.param(LAUGHS, "more than 1,000,000 values", id="aliases"),
@@ -82,3 +72,7 @@ def test_any_value_in_any_place_is_read_or_refused(read, sample, index, value, o
 def test_a_file_that_is_no_deployment_is_refused(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
+
+
+def test_a_key_may_be_repeated_with_the_same_value(container):
+    assert container("image: x").image == "x"

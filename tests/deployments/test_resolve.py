@@ -1,5 +1,6 @@
 """Options and files together."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ SERVER = "/usr/bin/tensorflow_model_server"
 
 
 @pytest.fixture
-def deploy(write):
+def deploy(write, compose):
     def with_service(body, **options):
         path = write("f.yaml", f"services: {{s: {{image: x, {body}}}}}\nconfigs: {{c: {{content: text}}}}")
         return Deployment(deployment_files=(path,), **{"runtime": "docker", **options})
@@ -80,10 +81,30 @@ def test_a_fix_goes_into_the_script_that_starts_the_server():
     assert (fixed.entrypoint[2].split(), fixed.flags) == ([SERVER, "--a=true", "--ab;", "echo", "--a-b"], ())
 
 
+@pytest.mark.parametrize(
+    "script", ["{0} --a || echo {0} failed", "{0} --version; echo {0} starts; exec {0} \\\n --a"]
+)
+def test_a_fix_goes_to_the_call_that_starts_the_server(script):
+    deployment = Deployment(entrypoint=("sh", "-c", script.format(SERVER)))
+    fixed = apply_change(Change(add_flags=("--b",)), deployment).entrypoint[2]
+    assert re.search(rf"{SERVER} --b[\s\\]+--a", fixed)
+
+
+def test_limits_that_apptainer_cannot_set_are_named(deploy):
+    options = deploy("user: a, mem_limit: 1g, cpus: 1", runtime="apptainer", resources=Resources(cpus=1))
+    assert [key.name for key in with_files_read(options).declared.unapplied] == ["user", "memory"]
+
+
+def test_options_override_the_builds_arguments(write, compose):
+    path = write("f.yaml", "services: {s: {build: {args: {A: file, B: file}, target: t}}}")
+    deployment = with_files_read(Deployment(deployment_files=(path,), build_args={"A": "option"}))
+    assert (deployment.build_args, deployment.build_target) == ({"A": "option", "B": "file"}, "t")
+
+
 def test_what_this_machine_cannot_give_is_left_out_and_said(deploy):
     deployment = with_files_read(deploy("gpus: all, cpus: 9999", platform="cpu"))
     assert (deployment.resources, deployment.declared.wants_gpu) == (Resources(), True)
-    assert [word in " ".join(deployment.declared.not_applied) for word in ("GPU", "9999 CPUs")] == [
+    assert [word in " ".join(deployment.declared.notes) for word in ("GPU", "9999 CPUs")] == [
         True,
         True,
     ]
@@ -92,7 +113,7 @@ def test_what_this_machine_cannot_give_is_left_out_and_said(deploy):
 
 
 def test_volumes_last_as_long_as_the_run(deploy):
-    with resolved(deploy("configs: [c], tmpfs: /tmp")) as deployment:
+    with resolved(deploy("configs: [c], volumes: [./gone:/tmp]")) as deployment:
         scratch, config = deployment.mounts
         assert (config.source.read_text(), config.target, config.read_only) == ("text", "/c", True)
         assert (scratch.source.stat().st_mode & 0o777, scratch.read_only) == (0o777, False)

@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.deployments.test_kinds import KSERVE
 from tests.support.models import model_path
 from tests.support.running import XLA, assert_passes, cli, finding, found, run, the_failure, words
+from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
+from validator.deployments.resolve import with_files_read
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("compose")]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SERVE = "tensorflow_model_server --port=8500 --rest_api_port=8501"
@@ -26,18 +29,15 @@ def write(text, name="deployment.yaml"):
 @pytest.mark.parametrize(
     ("example", "model"), [("compose/compose.yaml", None), ("kubernetes/deployment.yaml", "xla_model")]
 )
-def test_an_example_fails_without_its_flag_and_passes_with_the_line_that_the_fix_gives(image, example, model):
+def test_an_example_fails_without_its_flag_and_the_fix_says_where_it_goes(image, example, model):
     shutil.copytree(EXAMPLES, "examples")
     path, model = Path("examples", example), model and Path("examples", model)
-    original = path.read_text().split("\n")
-    lines = [line for line in original if XLA not in line]
-    path.write_text("\n".join(lines))
+    original = path.read_text()
+    path.write_text("\n".join(line for line in original.split("\n") if XLA not in line))
     failure = the_failure(run(model, image, deployment=path), "xla.enabled")
+    assert re.search(rf"In `(command|args)` of .*ranker \(line \d+ of {path}\), add {XLA}", failure.fix)
 
-    edit = re.search(rf"After line (\d+) of {path}, add `(.*)`, indented by (\d+) spaces", failure.fix)
-    lines.insert(int(edit[1]), " " * int(edit[3]) + edit[2])
-    assert lines == original
-    path.write_text("\n".join(lines))
+    path.write_text(original)
     report = run(model, image, deployment=path)
     assert not found(report, "fail") and report.exit_code == 0
     assert {"wiring.ports", "wiring.health"} <= set(found(report, "pass"))
@@ -89,7 +89,7 @@ services:
     assert found(report, "fail") == ["wiring.health", "xla.enabled"]
     assert "lacks a program" in finding(report, "wiring.health").cause
     xla = finding(report, "xla.enabled")
-    assert f"Change line 7 of {compose} to `- tensorflow_model_server {XLA} --port" in xla.fix
+    assert f"(line 6 of {compose}), add {XLA} to the server's flags" in xla.fix
     assert xla.fix_verified
     assert shlex.split(xla.fix_command)[-5:-1] == ["--entrypoint", "sh", image, "-c"]
 
@@ -105,11 +105,33 @@ def test_a_model_on_a_volume_is_unverified_until_it_is_supplied(image):
     assert_passes(run("affine", deployment=compose))
 
 
-def test_a_service_that_is_built(image):
+def test_a_service_is_built_if_its_image_cannot_be_had(image):
     Path("docker").mkdir()
     shutil.copytree(model_path("affine"), "model")
     write(f"FROM {image}\nCOPY model /models/model\n", "docker/Dockerfile")
-    assert_passes(run(None, deployment=write("services: {s: {build: {dockerfile: docker/Dockerfile}}}")))
+    service = "services: {s: {image: '%s', build: {dockerfile: docker/Dockerfile}}}"
+    assert_passes(run(None, deployment=write(service % "validate-serving-absent"), pull="never"))
+    present = with_files_read(Deployment(deployment_files=(Path(write(service % image)),), pull="never"))
+    assert (present.image, present.definition) == (image, None)
+
+
+def test_a_piped_inference_service_with_a_setting_that_is_not_applied(image):
+    manifest = KSERVE.replace("minReplicas: 1", "hostNetwork: true").replace("512Mi", "2Gi")
+    options = ("--image", image, "--model", model_path("affine"), "--no-reference", "--json", "-")
+    outcome = cli("--deployment", "-", *options, input=manifest)
+    open_ = [
+        (one["id"], one["subject"])
+        for one in outcome.report["checks"]
+        if one["status"] in ("fail", "unverified")
+    ]
+    assert (outcome.code, open_) == (3, [("wiring.settings", "hostNetwork")])
+    assert "ranker/1/serving_default" in outcome.stdout
+
+
+def test_without_compose_the_report_says_how_to_get_it(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    report = run(None, deployment=write("services: {s: {image: x}}"))
+    assert report.exit_code == 3 and "docs.docker.com/compose/install" in report.checks[0].fix
 
 
 def test_the_run_line_is_taken_back_as_options(image):
@@ -144,8 +166,6 @@ def test_an_entrypoint_needs_an_image():
         ("entrypoint: /scripts/start, volumes: ['store:/scripts']", 3, "the volume store"),
         ("entrypoint: bash -uc 'echo $$BUCKET', environment: [BUCKET]", 3, "BUCKET, which has no value"),
         ("entrypoint: touch /conf/a, volumes: ['.:/conf']", 3, "not marked rw"),
-        ("entrypoint: ./start, working_dir: /app", 3, "working directory /app"),
-        ("command: --model_config_file=a.config, working_dir: /app", 3, "working directory /app"),
         ("entrypoint: touch /conf/a, volumes: ['.:/conf:ro']", 1, "Read-only"),
         ("entrypoint: /start, volumes: ['store:/scripts']", 1, "/start"),
     ],
@@ -174,4 +194,4 @@ spec:
 def test_a_command_that_the_fix_adds_keeps_the_cmd_of_the_image(derive):
     image = derive('CMD ["--enable_batching=true"]')
     report = run("jit", deployment=write(f"services:\n  s:\n    image: {image}\n"))
-    assert f"`command: [--enable_batching=true, {XLA}]`" in the_failure(report, "xla.enabled").fix
+    assert f"add --enable_batching=true {XLA}." in the_failure(report, "xla.enabled").fix

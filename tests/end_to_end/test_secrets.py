@@ -34,7 +34,7 @@ spec:
     [(COMPOSE, []), (MANIFEST, ["--mount", "login.txt:/t/b"])],
     ids=["compose", "manifest"],
 )
-def test_a_secret_that_the_start_script_logs_is_in_no_report(image, text, options):
+def test_a_secret_that_the_start_script_logs_is_in_no_report(compose, image, text, options):
     Path("serving.yaml").write_text(text)
     Path("login.txt").write_text("/srv/walnut\n")
     outcome = cli(

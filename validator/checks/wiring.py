@@ -349,4 +349,19 @@ def restrictions(facts: Facts) -> Iterator[Finding]:
         )
 
 
-CHECKS = (ports, health, startup, model, user, restrictions)
+@check("wiring.settings", "Each setting of the deployment file is applied, or is known not to matter.")
+def settings(facts: Facts) -> Iterator[Finding]:
+    declared = facts.deployment.declared
+    for key in {key.name: key for key in declared.unapplied}.values() if declared else ():
+        yield problem(
+            Status.UNVERIFIED,
+            key.name,
+            f"`{key.name}` was not applied",
+            None,
+            cause=f"This run cannot apply that setting ({key.place}), or must not because it would loosen "
+            "the container's isolation. The server may behave differently with it.",
+            fix="Remove it if the server does not need it, or pass --allow-unverified wiring.settings.",
+        )
+
+
+CHECKS = (ports, health, startup, model, user, restrictions, settings)

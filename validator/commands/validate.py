@@ -17,7 +17,7 @@ from validator.core.progress import Progress, silent
 from validator.core.redact import masking
 from validator.core.report import Comparison, Report
 from validator.core.values import url_of
-from validator.deployments.resolve import resolved
+from validator.deployments.resolve import resolved, with_files_read
 from validator.facts.errors import StageError
 from validator.facts.facts import Facts
 from validator.pipeline.assemble import assemble
@@ -39,6 +39,10 @@ def run(
 
     Raises UsageError for a request that makes no sense. Every other ending is a report.
     """
+    try:
+        deployment = with_files_read(deployment)
+    except UnavailableError as error:
+        return build_failure(deployment, options, error)
     with (
         resolved(deployment) as deployment,
         masking(deployment, progress) as progress,

@@ -16,6 +16,14 @@ class Place:
         return f"line {self.line} of {self.file}"
 
 
+@dataclass(frozen=True)
+class Key:
+    """A key of the file. One that the file lacks has the place of the mapping that would hold it."""
+
+    name: str
+    place: Place
+
+
 class PortKind(Enum):
     PUBLISHED = "published port"
     CONTAINER = "container port"
@@ -94,44 +102,12 @@ class Volume:
     read_only: bool = True
 
 
-class Syntax(Enum):
-    """How an addition is written at a Slot."""
-
-    LIST_ITEM = "list item"
-    SHELL_WORD = "shell word"
-    NAME_COLON_VALUE = "NAME: value"
-    NAME_EQUALS_VALUE = "NAME=value"
-    NAME_AND_VALUE = "{name: NAME, value: value}"
-
-
-@dataclass(frozen=True)
-class Slot:
-    """Where flags or variables can be added: the new line is `before`, the additions, and `after`."""
-
-    place: Place
-    syntax: Syntax
-    before: str
-    separator: str
-    after: str = ""
-    replaces: bool = False  # the new line takes the place of this one; otherwise it follows it
-
-
-@dataclass(frozen=True)
-class Section:
-    """Where the file sets the flags, or the environment."""
-
-    key: str  # such as `command` or `env`
-    place: Place
-    slot: Slot | None = None  # None if no single line can be given
-    places: Mapping[str, Place] = field(default_factory=dict)  # of each flag, or each variable
-
-
 @dataclass(frozen=True)
 class Declared:
     name: str  # such as `service ranker` or `container server of Deployment ranker`
     place: Place
-    flags: Section
-    env: Section
+    flags: Key  # that holds the server's flags
+    env: Key
     replaces_cmd: bool = False  # so the image's CMD is not run, whatever it is
     image_cmd: tuple[str, ...] = ()  # if it is run; known once the image is at hand
     flag_values: frozenset[str] = frozenset()
@@ -144,9 +120,9 @@ class Declared:
     unreachable: Mapping[str, str] = field(default_factory=dict)  # mount target -> what production has there
     unknown_env: tuple[str, ...] = ()  # variables that production sets and we cannot; `*` stands for any
     made_read_only: tuple[str, ...] = ()  # mount targets that are writable in production
-    workdir: str | None = None  # which is not applied
     sidecars: tuple[str, ...] = ()  # containers that share the server's ports, and are not started
-    not_applied: tuple[str, ...] = ()  # whole sentences, for the report
+    unapplied: tuple[Key, ...] = ()  # settings that may matter, and that this run does not have
+    notes: tuple[str, ...] = ()  # whole sentences, for the report
 
     def missing_here(self, text: str) -> str | None:
         """A sentence on what a command, or its output, needs that only production has."""
@@ -160,6 +136,4 @@ class Declared:
             return f"It uses {name}, which has no value here."
         if "Read-only file system" in text and (target := next(filter(names, self.made_read_only), None)):
             return f"It writes to {target}, which is read-only here because it is not marked rw."
-        if self.workdir and re.search(r"no such file|not found|can(not|'t) open", text, re.IGNORECASE):
-            return f"It may need the working directory {self.workdir}, which is not applied."
         return None

@@ -1,34 +1,33 @@
 """One container of a Kubernetes manifest."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 
-from validator.core.declared import Declared, Place, Syntax
-from validator.core.deployment import ManifestPod, Resources
+from validator.core.declared import Declared, Key, Place
+from validator.core.deployment import ManifestPod, Resources, Restriction, Restricts
 from validator.core.errors import UsageError
 from validator.core.text import listing, nearest
-from validator.deployments import slots
+from validator.deployments.keys import CONTAINER, POD, SECURITY_CONTEXT
+from validator.deployments.kinds import pods_in
 from validator.deployments.manifest_env import Environment, amount, environment_of
 from validator.deployments.manifest_mounts import mounts_of
-from validator.deployments.manifest_objects import Pod, name_of, pods_in, string
+from validator.deployments.manifest_objects import Pod, name_of, objects_in, string
 from validator.deployments.manifest_wiring import wiring_of
 from validator.deployments.mounts import Mounts
-from validator.deployments.nodes import Node, YamlFile, error_at
+from validator.deployments.nodes import Node, error_at
 from validator.deployments.secrets import SecretSources
-from validator.deployments.workload import Candidate, Overrides, Workload, choose
-from validator.runtimes.kubernetes.spec import GPU, resources_of, secret_mounts, secret_variables
+from validator.deployments.workload import Candidate, Overrides, Workload, choose, restriction
+from validator.runtimes.kubernetes.spec import resources_of, secret_mounts, secret_variables
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_APPLIED = frozenset(
-    """name image command args env envFrom volumeMounts resources securityContext ports readinessProbe
-    livenessProbe startupProbe""".split()  # noqa: SIM905
-)
-_APPLIED_OF_POD = ("containers", "initContainers", "volumes", "securityContext")
+# What the Kubernetes runtime takes out of a Pod, though it may matter.
+_DROPPED_ON_CLUSTER = ("hostNetwork", "hostPID", "hostIPC", "lifecycle.postStart")
 _IDENTITY = ("runAsUser", "runAsGroup")
 
 
-def read_manifest(files: Sequence[YamlFile], overrides: Overrides, where: str) -> Workload:
-    pod, container = _choose(list(pods_in(files)), overrides, where)
+def read_manifest(documents: Sequence[Node], overrides: Overrides, where: str) -> Workload:
+    pod, container = _choose([one for each in documents for one in objects_in(each)], overrides, where)
     if not overrides.has_server and not container.get("image").text():
         raise error_at(container.place, f"the container {name_of(container)} has no image", "Give --image.")
     _refuse_misspelt_keys(container)
@@ -38,22 +37,22 @@ def read_manifest(files: Sequence[YamlFile], overrides: Overrides, where: str) -
     # On a cluster the kubelet expands them, with variables that only it knows.
     word = string if overrides.on_cluster else env.word
     command, args = (tuple(map(word, container.get(key).items())) for key in ("command", "args"))
-    notes = [] if overrides.on_cluster else [*_left_out(pod, container), *_unset(env), *mounts.notes]
+    notes = [] if overrides.on_cluster else [*_left_out(pod, container, env), *mounts.notes]
     written = container.get("command") if command and not args else container.get("args")
     declared = Declared(
         name=f"container {name_of(container)} of {pod.kind} {pod.name}".rstrip(),
         place=container.place,
-        flags=slots.for_flags(container, written),
-        env=slots.for_env(container, container.get("env"), Syntax.NAME_AND_VALUE, env.places),
+        flags=Key(written.name, written.place),
+        env=Key("env", container.get("env").place),
         non_root=None if overrides.on_cluster else _non_root(pod, container),
         ports=tuple(wiring.ports),
         health_probes=tuple(wiring.health_probes),
         volumes=tuple(mounts.volumes),
         unreachable=mounts.unreachable,
         unknown_env=() if overrides.on_cluster else (*env.unknown, *(["*"] if env.lacks_config_map else [])),
-        workdir=None if overrides.on_cluster else container.get("workingDir").text() or None,
         sidecars=tuple(map(name_of, pod.sidecars(container))),
-        not_applied=(*notes, *wiring.notes),
+        unapplied=tuple(_unapplied(pod, container, overrides.on_cluster)),
+        notes=(*notes, *wiring.notes),
     )
     return Workload(
         declared,
@@ -62,6 +61,7 @@ def read_manifest(files: Sequence[YamlFile], overrides: Overrides, where: str) -
         command=args,
         env=env.values,
         resources=_resources(pod, container),
+        restrictions=(*_restrictions(pod, container), *mounts.restrictions),
         pod=_template(pod, container) if overrides.on_cluster else None,
         secrets=_secrets(pod, container),
     )
@@ -83,13 +83,18 @@ def _secrets(pod: Pod, container: Node) -> SecretSources:
     return secrets
 
 
-def _choose(pods: Sequence[Pod], overrides: Overrides, where: str) -> tuple[Pod, Node]:
+def _choose(objects: Sequence[Node], overrides: Overrides, where: str) -> tuple[Pod, Node]:
+    pods = list(pods_in(objects))
     candidates = [_candidate(pod, container, len(pods) > 1) for pod in pods for container in pod.containers]
     if not candidates:
+        kinds = listing(dict.fromkeys(one.get("kind").text("an object with no kind") for one in objects), 12)
+        cause = f"It has only {kinds or 'text'}."
+        if "InferenceService" in kinds:
+            cause += " An InferenceService needs the format tensorflow, and any runtime that it names."
         raise UsageError(
-            f"Cannot use {where}: it contains no Pod, Deployment or StatefulSet with a container, "
-            "and no Compose `services`.",
-            "For a Helm chart or a kustomization, give what `helm template` or `kubectl kustomize` prints.",
+            f"Cannot use {where}: it has no container that validate-serving can read.",
+            "Give the container's settings as options: validate-serving --image IMAGE --model PATH -- FLAGS",
+            cause=cause,
         )
     return choose(candidates, overrides, where, "container")
 
@@ -115,9 +120,10 @@ def _candidate(pod: Pod, container: Node, among_other_pods: bool) -> Candidate[t
 
 
 def _refuse_misspelt_keys(container: Node) -> None:
-    for key, node in container.entries().items():
-        if key not in (*_APPLIED, "volumeDevices") and (meant := nearest(key, _APPLIED, 0.8)):
-            raise error_at(node.key_place, f"a container has no key {key}", f"Did you mean {meant}?")
+    real = {re.split("[.=]", key)[0] for key in CONTAINER.applied.split()}
+    for key in CONTAINER.others_in(container):
+        if key.name != "volumeDevices" and "." not in key.name and (meant := nearest(key.name, real, 0.8)):
+            raise error_at(key.place, f"a container has no key {key.name}", f"Did you mean {meant}?")
 
 
 def _resources(pod: Pod, container: Node) -> Resources:
@@ -132,16 +138,13 @@ def _resources(pod: Pod, container: Node) -> Resources:
     )
 
 
-def _security(pod: Pod, container: Node) -> dict[str, Node]:
-    both = (pod.spec.get("securityContext"), container.get("securityContext"))
-    return {key: node for context in both for key, node in context.entries().items() if node}
+def _security(pod: Pod, container: Node) -> Node:
+    return pod.spec.get("securityContext").under(container.get("securityContext"))
 
 
 def _non_root(pod: Pod, container: Node) -> Place | None:
-    security = _security(pod, container)
-    required = security.get("runAsNonRoot")
-    has_user = "runAsUser" in security and security["runAsUser"].integer()
-    return required.key_place if required and required.boolean() and not has_user else None
+    required, user = (_security(pod, container).get(key) for key in ("runAsNonRoot", "runAsUser"))
+    return required.place if required.boolean() and not user.integer() else None
 
 
 def _template(pod: Pod, container: Node) -> ManifestPod:
@@ -156,28 +159,33 @@ def _template(pod: Pod, container: Node) -> ManifestPod:
     claims = [
         name_of(claim.get("metadata")) for claim in pod.owner.get("spec", "volumeClaimTemplates").items()
     ]
-    return ManifestPod(container.source.file, pod.template.as_json(), name_of(container), tuple(claims))
+    return ManifestPod(container.place.file, pod.template.as_json(), name_of(container), tuple(claims))
 
 
-def _left_out(pod: Pod, container: Node) -> Iterator[str]:
-    """What a run without a cluster does not have."""
-    keys = [key for key, node in container.entries().items() if key not in _APPLIED and node.value]
-    keys += [key for key, node in pod.spec.entries().items() if key not in _APPLIED_OF_POD and node.value]
+def _unapplied(pod: Pod, container: Node, on_cluster: bool) -> Iterator[Key]:
     security = _security(pod, container)
-    applied = ("runAsNonRoot", *(_IDENTITY if "runAsUser" in security else ()))
-    keys += [key for key in security if key not in applied]
-    if container.get("resources", "requests").value:
-        keys.append("resource requests")
-    for name in container.get("resources", "limits").entries():
-        if name not in ("cpu", "memory") and not name.startswith((GPU, "nvidia.com/mig-")):
-            keys.append(f"the limit on {name}")
-    if keys:
-        yield f"These settings of the Pod are not applied: {listing(keys, 100)}."
+    keys = [*CONTAINER.others_in(container), *POD.others_in(pod.spec), *SECURITY_CONTEXT.others_in(security)]
+    if security.get("runAsGroup") and not security.get("runAsUser"):
+        keys.append(Key("runAsGroup", security.get("runAsGroup").place))
+    return (key for key in keys if not on_cluster or key.name in _DROPPED_ON_CLUSTER)
+
+
+def _restrictions(pod: Pod, container: Node) -> Iterator[Restriction]:
+    security = _security(pod, container)
+    if (read_only := security.get("readOnlyRootFilesystem")).boolean():
+        yield restriction(Restricts.READ_ONLY_ROOT, read_only, "")
+    if (workdir := container.get("workingDir")).text():
+        yield restriction(Restricts.WORKDIR, workdir)
+    if not (escalation := security.get("allowPrivilegeEscalation")).boolean(True):
+        yield restriction(Restricts.SECURITY_OPT, escalation, "no-new-privileges")
+    for key, kind in (("drop", Restricts.CAP_DROP), ("add", Restricts.CAP_ADD)):
+        for item in security.get("capabilities", key).items():
+            yield Restriction(kind, item.text(), f"capabilities.{key}", item.place)
+
+
+def _left_out(pod: Pod, container: Node, env: Environment) -> Iterator[str]:
     if others := [*pod.init_containers, *pod.sidecars(container)]:
         yield f"The Pod's other containers are not started: {listing(map(name_of, others), 20)}."
-
-
-def _unset(env: Environment) -> Iterator[str]:
     if env.unknown:
         names = listing((f"{name} (from {source})" for name, source in env.unknown.items()), 20)
         yield f"These variables are not set, because their values are not in the manifest: {names}."

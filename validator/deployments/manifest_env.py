@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from validator.core.declared import Place
 from validator.deployments.manifest_objects import Pod, name_of, string
 from validator.deployments.nodes import Node
 from validator.runtimes.kubernetes.spec import expand, quantity
@@ -17,13 +16,12 @@ _MAX_LENGTH = 1 << 20  # each variable can double a value
 @dataclass
 class Environment:
     values: dict[str, str] = field(default_factory=dict, repr=False)
-    places: dict[str, Place] = field(default_factory=dict)
     unknown: dict[str, str] = field(default_factory=dict)  # name -> where production gets it
     unknown_sources: list[str] = field(default_factory=list)  # of `envFrom`, whose names are unknown too
     lacks_config_map: bool = False
 
-    def set(self, name: str, value: str, place: Place) -> None:
-        self.values[name], self.places[name] = value, place
+    def set(self, name: str, value: str) -> None:
+        self.values[name] = value
         self.unknown.pop(name, None)
 
     def lacking(self, text: str) -> str | None:
@@ -53,13 +51,13 @@ def environment_of(pod: Pod, container: Node, given: Mapping[str, str]) -> Envir
     for entry in container.get("env").items():
         name, text = name_of(entry), string(entry.get("value"))
         if name in given:
-            env.places.pop(name, None)
-        elif not text and entry.get("valueFrom"):
+            continue
+        if not text and entry.get("valueFrom"):
             _add_referenced(env, name, entry.get("valueFrom"), pod, container)
         elif lacking := env.lacking(text):
             _add_unknown(env, name, f"the variable {lacking}")
         else:
-            env.set(name, expand(text, env.values), entry.get("value").key_place)
+            env.set(name, expand(text, env.values))
             if len(env.values[name]) > _MAX_LENGTH:
                 raise entry.error("is longer than 1 MiB")
     return env
@@ -90,8 +88,8 @@ def _add_all(env: Environment, pod: Pod, source: Node) -> None:
     if data is None:
         env.unknown_sources.append(f"the {kind} {name}")
         env.lacks_config_map |= kind == "ConfigMap"
-    for key, (value, node) in (data or {}).items():
-        env.set(source.get("prefix").text() + key, value.decode(errors="surrogateescape"), node.key_place)
+    for key, (value, _) in (data or {}).items():
+        env.set(source.get("prefix").text() + key, value.decode(errors="surrogateescape"))
 
 
 def _add_unknown(env: Environment, name: str, source: str) -> None:
@@ -106,7 +104,7 @@ def _add_referenced(env: Environment, name: str, source: Node, pod: Pod, contain
         if data is None:
             _add_unknown(env, name, f"the {kind} {name_of(reference)}")
         elif key in data:
-            env.set(name, data[key][0].decode(errors="surrogateescape"), data[key][1].key_place)
+            env.set(name, data[key][0].decode(errors="surrogateescape"))
         elif not reference.get("optional").boolean():
             raise reference.error(f"names the key {key}, which the {kind} {name_of(reference)} does not have")
         return
@@ -117,7 +115,7 @@ def _add_referenced(env: Environment, name: str, source: Node, pod: Pod, contain
     if value is None:
         _add_unknown(env, name, "the cluster")
     else:
-        env.set(name, value, source.key_place)
+        env.set(name, value)
 
 
 def _resource(reference: Node, pod: Pod, container: Node) -> str | None:

@@ -1,14 +1,19 @@
 """A container's volumes, so far as they can be had without a cluster."""
 
+import math
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from validator.core.declared import File, Volume
-from validator.deployments.manifest_env import Environment
+from validator.core.deployment import Restricts
+from validator.deployments.manifest_env import Environment, amount
 from validator.deployments.manifest_objects import Pod, name_of
 from validator.deployments.mounts import Mounts, target_of
 from validator.deployments.nodes import Node
+from validator.deployments.workload import restriction
 from validator.runtimes.kubernetes.spec import expand
+
+_FETCHED = "/mnt/models"
 
 
 class _UnreachableError(Exception):
@@ -23,6 +28,11 @@ def mounts_of(pod: Pod, container: Node, env: Environment) -> Mounts:
             raise mount.error(f"is a second mount at {target}")
         targets.add(target)
         subpath = mount.get("subPath").text() or expand(mount.get("subPathExpr").text(), env.values)
+        empty = _volume(pod, mount).get("emptyDir")
+        if empty.get("medium").text() == "Memory" and not _writers(pod, container, name_of(mount)):
+            size = f",size={math.ceil(amount(empty.get('sizeLimit')))}" if empty.get("sizeLimit") else ""
+            mounts.restrictions.append(restriction(Restricts.TMPFS, empty, f"{target}:exec,mode=1777{size}"))
+            continue
         try:
             files = _content(pod, container, mount)
         except _UnreachableError as error:
@@ -31,7 +41,21 @@ def mounts_of(pod: Pod, container: Node, env: Environment) -> Mounts:
         else:
             read_only = bool(files) or mount.get("readOnly").boolean()
             mounts.volumes.append(Volume(target, _below(files, PurePosixPath(subpath)), read_only))
+    if pod.fetched_by and _FETCHED not in targets:
+        mounts.stand_in(_FETCHED, f"the model that {pod.fetched_by} fetches")
     return mounts
+
+
+def _volume(pod: Pod, mount: Node) -> Node:
+    """A StatefulSet's claim template stands for a volume."""
+    name = name_of(mount)
+    for claim in pod.owner.get("spec", "volumeClaimTemplates").items():
+        if claim.get("metadata", "name").text() == name:
+            return claim.holding({"persistentVolumeClaim": {}})
+    for volume in pod.spec.get("volumes").items():
+        if name_of(volume) == name:
+            return volume
+    raise mount.error(f"names the volume {name}, which the Pod does not have")
 
 
 def _below(files: Mapping[str, File], subpath: PurePosixPath) -> File | dict[str, File]:
@@ -43,13 +67,7 @@ def _below(files: Mapping[str, File], subpath: PurePosixPath) -> File | dict[str
 
 
 def _content(pod: Pod, container: Node, mount: Node) -> dict[str, File]:
-    name = name_of(mount)
-    claims = pod.owner.get("spec", "volumeClaimTemplates").items()
-    if any(claim.get("metadata", "name").text() == name for claim in claims):
-        raise _UnreachableError(f"the volume claim {name}")
-    volume = next((one for one in pod.spec.get("volumes").items() if name_of(one) == name), None)
-    if volume is None:
-        raise mount.error(f"names the volume {name}, which the Pod does not have")
+    name, volume = name_of(mount), _volume(pod, mount)
     kind = next((key for key, node in volume.entries().items() if key != "name" and node), "emptyDir")
     source = volume.get(kind)
     if kind == "emptyDir":

@@ -1,10 +1,10 @@
 """The objects of a Kubernetes manifest: Pods, and the ConfigMaps and Secrets that they read."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from validator.deployments.nodes import Node, YamlFile
+from validator.deployments.nodes import Node
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class Pod:
     owner: Node  # the object that is this Pod, or makes it
     template: Node  # has its `metadata` and `spec`
     objects: tuple[Node, ...]  # all those of the manifest
+    fetched_by: str | None = None  # the operator that puts the model in /mnt/models
 
     @property
     def kind(self) -> str:
@@ -58,22 +59,13 @@ class Pod:
         }
 
 
-def pods_in(files: Sequence[YamlFile]) -> Iterator[Pod]:
-    objects = tuple(one for file in files for document in file.documents for one in _objects(document))
-    for one in objects:
-        for path in ((), ("spec", "template"), ("spec", "jobTemplate", "spec", "template")):
-            template = _inside(one, path)
-            if template and _inside(template, ("spec", "containers")):
-                yield Pod(one, template, objects)
-
-
 def name_of(node: Node) -> str:
     return string(node.required("name"))
 
 
 def string(node: Node) -> str:
     """Text, where the API server takes nothing else."""
-    if node and not isinstance(node.typed(yes_and_no=True), str):
+    if node and not isinstance(node.as_json(), str | list | dict):
         raise node.error(
             "must be text, and Kubernetes reads it as a number or as true or false", "Put it in quotes."
         )
@@ -84,22 +76,13 @@ def _keeps_running(container: Node) -> bool:
     return container.get("restartPolicy").text() == "Always"
 
 
-def _objects(document: Node) -> Iterator[Node]:
+def objects_in(document: Node) -> Iterator[Node]:
     items = document.get("items") if document.is_mapping else document
     if items.is_list:
         for item in items.items():
-            yield from _objects(item)
+            yield from objects_in(item)
     elif document.is_mapping:
         yield document
-
-
-def _inside(node: Node, path: Sequence[str]) -> Node | None:
-    """Other kinds of object may have anything at these keys."""
-    for key in path:
-        if not node.is_mapping:
-            return None
-        node = node.get(key)
-    return node
 
 
 def _decoded(node: Node) -> bytes:

@@ -95,7 +95,7 @@ def _add_probe(
             HealthProbe(
                 role,
                 action,
-                handlers[0].key_place,
+                handlers[0].place,
                 delay=probe.get("initialDelaySeconds").integer(),
                 period=probe.get("periodSeconds").integer() or 10,
                 failures=probe.get("failureThreshold").integer() or 3,

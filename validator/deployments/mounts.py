@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import dataclass, field
 
 from validator.core.declared import Volume
-from validator.core.deployment import Mount
+from validator.core.deployment import Mount, Restriction
 from validator.deployments.nodes import Node
 from validator.deployments.secrets import SecretSources
 
@@ -15,6 +15,7 @@ class Mounts:
     volumes: list[Volume] = field(default_factory=list)
     unreachable: dict[str, str] = field(default_factory=dict)
     made_read_only: list[str] = field(default_factory=list)
+    restrictions: list[Restriction] = field(default_factory=list)
     secrets: SecretSources = field(default_factory=SecretSources)
     notes: list[str] = field(default_factory=list)
 

@@ -2,19 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from validator.core.declared import File, Volume
+from validator.core.deadline import Deadline
+from validator.core.declared import File, Key, Volume
 from validator.core.deployment import Deployment, Mount, Resources
-from validator.core.errors import UsageError
+from validator.core.errors import UnavailableError, UsageError
+from validator.core.options import Options
+from validator.core.progress import silent
 from validator.core.text import listing
 from validator.core.url import header_secrets
 from validator.deployments.workload import SERVER_PROGRAM, Overrides, Workload, script_in
 from validator.runtimes.host.scratch import scratch_folder
-from validator.runtimes.select import Builder, builder_of, choose_engine
+from validator.runtimes.select import Builder, builder_of, choose_engine, select_runtime
 
 _GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))  # the second is WSL's
 
@@ -22,10 +25,9 @@ _GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))  # the second is WSL's
 @contextmanager
 def resolved(deployment: Deployment) -> Iterator[Deployment]:
     """The volumes that the files describe exist for the length of the block. Raises UsageError."""
-    is_read = deployment.declared is not None
     deployment = with_files_read(deployment)
     deployment = replace(deployment, secrets=(*deployment.secrets, *header_secrets(deployment.headers)))
-    if is_read or deployment.declared is None or not deployment.declared.volumes:
+    if deployment.declared is None or not deployment.declared.volumes:
         yield deployment
         return
     with scratch_folder() as scratch:
@@ -39,15 +41,13 @@ def with_files_read(deployment: Deployment) -> Deployment:
     if deployment.declared is not None or not (paths or deployment.env_files):
         return deployment
     # Most runs have no file, and need no YAML parser.
-    from validator.deployments.env_files import read_docker_env_file, surprises
+    from validator.deployments.env_files import read_env_file
     from validator.deployments.reader import read_workload
 
-    for path in reversed(deployment.env_files):
-        variables = read_docker_env_file(path, os.environ.get)
-        new = {name: one for name, one in variables.items() if name not in deployment.env}
-        env = {**{name: one.value for name, one in new.items()}, **deployment.env}
-        deployment = replace(deployment, env=env, notes=(*surprises(new), *deployment.notes))
-    deployment = replace(deployment, env_files=())
+    lines = [line for path in deployment.env_files for line in read_env_file(path)]
+    env = {**{name: value for name, value, _ in lines}, **deployment.env}
+    notes = filter(None, {name: note for name, _, note in lines if name not in deployment.env}.values())
+    deployment = replace(deployment, env=env, env_files=(), notes=(*notes, *deployment.notes))
     if not paths:
         return deployment
     overrides = Overrides(
@@ -96,7 +96,7 @@ def _changes(options: Deployment) -> Iterator[str]:
 
 def _overridden(workload: Workload, options: Deployment) -> Deployment:
     targets = {mount.target for mount in options.mounts}
-    resources, notes = _possible_here(workload.resources, options)
+    resources, notes, dropped = _possible_here(workload.resources, options)
     words = (*(workload.entrypoint or ()), *workload.command)
     declared = workload.declared
     declared = replace(
@@ -108,22 +108,41 @@ def _overridden(workload: Workload, options: Deployment) -> Deployment:
         volumes=tuple(volume for volume in declared.volumes if volume.target not in targets),
         unreachable={target: what for target, what in declared.unreachable.items() if target not in targets},
         made_read_only=tuple(target for target in declared.made_read_only if target not in targets),
-        not_applied=(*declared.not_applied, *notes),
+        unapplied=(*declared.unapplied, *(Key(name, declared.place) for name in dropped)),
+        notes=(*declared.notes, *notes),
     )
     entrypoint = workload.entrypoint if options.entrypoint is None else options.entrypoint
     entrypoint, flags = _split(entrypoint, workload.command)
     given = {name: value for name, value in asdict(options.resources).items() if value is not None}
     return replace(
-        options,
-        image=options.image or (None if options.definition else workload.image),
-        definition=options.definition or workload.dockerfile,
-        build_context=workload.build_context,
+        _with_image(workload, options),
         entrypoint=entrypoint,
         flags=(*flags, *options.flags),
         env={**workload.env, **options.env},
         mounts=(*(mount for mount in workload.mounts if mount.target not in targets), *options.mounts),
         resources=replace(resources, **given),
+        restrictions=workload.restrictions,
         declared=declared,
+    )
+
+
+def _with_image(workload: Workload, options: Deployment) -> Deployment:
+    """As in Compose, a service that has both is built only if its image cannot be had."""
+    if options.image or options.definition:
+        return options
+    build, with_image = workload.build, replace(options, image=workload.image)
+    if build is None:
+        return with_image
+    if workload.image:
+        with suppress(UnavailableError), closing(select_runtime(with_image)) as runtime:
+            runtime.prepare(options.pull, silent, Deadline(Options.timeout))
+            return with_image
+    return replace(
+        options,
+        definition=build.dockerfile,
+        build_context=options.build_context or build.context,
+        build_args={**build.args, **options.build_args},
+        build_target=build.target,
     )
 
 
@@ -140,10 +159,10 @@ def _split(
     return words[: last + 1], words[last + 1 :]
 
 
-def _possible_here(wanted: Resources, options: Deployment) -> tuple[Resources, Sequence[str]]:
-    """Production's machine may be larger than this one. What this one cannot give is left out, and said."""
+def _possible_here(wanted: Resources, options: Deployment) -> tuple[Resources, list[str], list[str]]:
+    """The resources that this machine can give, notes on them, and the names of limits that it cannot set."""
     if options.runtime == "kubernetes":
-        return wanted, []
+        return wanted, [], []
     notes = []
     has_gpu = any(device.exists() for device in _GPU_DEVICES)
     if wanted.gpus and not options.resources.gpus and (options.platform == "cpu" or not has_gpu):
@@ -155,12 +174,11 @@ def _possible_here(wanted: Resources, options: Deployment) -> tuple[Resources, S
         notes.append(f"The limit of {wanted.cpus:g} CPUs is not applied: this machine has {cores}.")
         wanted = replace(wanted, cpus=None)
     engine = choose_engine(options.image)[0] if options.runtime == "auto" else options.runtime
-    if builder_of(engine) is Builder.APPTAINER:
-        limits = {"user": wanted.user, "memory limit": wanted.memory, "CPU limit": wanted.cpus}
-        if names := [name for name, value in limits.items() if value]:
-            notes.append(f"The file's {listing(names)} cannot be applied under {engine}.")
-        wanted = Resources(gpus=wanted.gpus)
-    return wanted, notes
+    if builder_of(engine) is not Builder.APPTAINER:
+        return wanted, notes, []
+    given = asdict(options.resources)
+    dropped = [name for name in ("user", "memory", "cpus") if asdict(wanted)[name] and not given[name]]
+    return Resources(gpus=wanted.gpus), notes, dropped
 
 
 def _make(volume: Volume, source: Path) -> Mount:

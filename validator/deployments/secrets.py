@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from validator.core.declared import File
 from validator.core.deployment import Deployment
 from validator.core.secrets import Pair, hidden_variables
 
@@ -25,6 +26,9 @@ class SecretSources:
         yield from ((name, deployment.env[name]) for name in self.variables if name in deployment.env)
         if self.has_unknown_variables:
             yield from hidden_variables(options.env, ()).items()
+        for volume in deployment.declared.volumes if deployment.declared else ():
+            if volume.target in self.targets and isinstance(volume.content, File):
+                yield volume.target, volume.content.content.decode(errors="replace")
         for mount in deployment.mounts:
             if any(PurePosixPath(mount.target).is_relative_to(target) for target in self.targets):
                 for path in (mount.source, *mount.source.rglob("*")):

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from validator.core.declared import Declared
-from validator.core.deployment import ManifestPod, Mount, Resources
+from validator.core.deployment import ManifestPod, Mount, Resources, Restriction, Restricts
 from validator.core.errors import UsageError
 from validator.core.text import did_you_mean, listing
+from validator.deployments.nodes import Node
 from validator.deployments.secrets import SecretSources
 
 T = TypeVar("T")
@@ -34,18 +35,26 @@ class Overrides:
 
 
 @dataclass(frozen=True)
+class Build:
+    dockerfile: Path
+    context: Path
+    args: Mapping[str, str] = field(repr=False)
+    target: str | None
+
+
+@dataclass(frozen=True)
 class Workload:
     """One service of a Compose file, or one container of a manifest, in the terms of `docker run`."""
 
     declared: Declared
     image: str | None = None
-    dockerfile: Path | None = None  # to build, if there is no image
-    build_context: Path | None = None
+    build: Build | None = None  # for when there is no image
     entrypoint: tuple[str, ...] | None = None  # None keeps the image's
     command: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     mounts: tuple[Mount, ...] = ()
     resources: Resources = field(default_factory=Resources)
+    restrictions: tuple[Restriction, ...] = ()
     pod: ManifestPod | None = None
     secrets: SecretSources = field(default_factory=SecretSources)
 
@@ -58,6 +67,10 @@ class Candidate(Generic[T]):
     command: str
     ports: str
     preferred: bool = False  # it decides between equals
+
+
+def restriction(kind: Restricts, node: Node, value: str | None = None) -> Restriction:
+    return Restriction(kind, node.text() if value is None else value, node.name, node.place)
 
 
 def script_in(words: Sequence[str]) -> str | None:

@@ -158,12 +158,6 @@ def config_files(
             text = _read(Path(value))
         elif flag not in startup.texts:
             workspace.require_reachable(inside, f"Mount a local copy, with --mount FILE:{inside}.")
-            if workspace.declared and workspace.declared.workdir and not value.startswith("/"):
-                raise UnavailableError(
-                    f"{value} cannot be read here.",
-                    f"In --{flag}, write the absolute path.",
-                    cause=f"The working directory {workspace.declared.workdir} is not applied.",
-                )
         if text is not None:
             texts[flag] = text
     return {**texts, **startup.texts}, tuple(mounts.values())

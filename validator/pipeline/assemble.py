@@ -90,7 +90,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     notes += simulation_notes(facts)
     model = (given.enclosing if given else None) or deployment.model
     if declared := deployment.declared:
-        notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.not_applied]
+        notes[:0] = [f"The deployment is {declared.name}, at {declared.place}.", *declared.notes]
     if facts.runtime.name == "embedded":
         notes.insert(0, _EMBEDDED)
     notes += notes_on_answers(facts)
