@@ -6,6 +6,34 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
+class Load:
+    """The traffic that the server is to take."""
+
+    concurrency: int | None = None  # clients that each wait for an answer; at a rate, the most in flight
+    rate: float | None = None  # requests a second
+    duration: float | None = None
+    protocol: str | None = None  # "grpc" or "rest"
+
+    @property
+    def is_stated(self) -> bool:
+        return bool(self.concurrency or self.rate)
+
+    @property
+    def seconds(self) -> float:
+        return self.duration or 10
+
+    def __bool__(self) -> bool:
+        """Whether more is asked for than the short burst of every run."""
+        return self.is_stated or self.duration is not None
+
+    def __str__(self) -> str:
+        if not self.rate:
+            return "1 client" if self.concurrency == 1 else f"{self.concurrency} clients"
+        most = f" (at most {self.concurrency} in flight)" if self.concurrency else ""
+        return f"{self.rate:g} requests a second{most}"
+
+
+@dataclass(frozen=True)
 class Options:
     signatures: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
@@ -15,6 +43,7 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
     max_latency_ms: float | None = None
+    load: Load = Load()
     write_warmup: Path | None = None
     reference: bool = True
     verify_fix: bool = True

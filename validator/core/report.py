@@ -101,6 +101,40 @@ class Latency:
     samples: int = 0
 
 
+@dataclass(frozen=True)
+class LoadSample:
+    """One moment of a load. The times are of the requests that were answered since the last sample."""
+
+    seconds: float
+    answered: int  # so far
+    p50_ms: float | None
+    slowest_ms: float | None
+    memory_bytes: int | None  # the server's, without its code and other files
+
+
+@dataclass(frozen=True)
+class LoadRow:
+    """One signature under the load. A percentile is None without enough answers to mean it."""
+
+    subject: str
+    protocol: str
+    concurrency: int | None
+    rate: float | None
+    seconds: float
+    requests: int
+    requests_per_second: float  # that were answered
+    p50_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    refused: Mapping[str, int]  # by cause
+    wrong: int
+    server_cores: float | None
+    client_cores: float
+    throttled_seconds: float | None
+    peak_memory_bytes: int | None  # of the samples
+    timeline: tuple[LoadSample, ...]
+
+
 class MemoryMeasure(Word):
     CGROUP_PEAK = "cgroup_peak"  # the most that the container was charged
     CGROUP_CURRENT = "cgroup_current"  # its charge after the requests, where no peak can be read
@@ -116,6 +150,8 @@ class Performance:
     page_cache_bytes: int | None = None  # of the container's charge, after the requests
     suggested_memory_limit_bytes: int | None = None
     simulated_gpu_memory_bytes: int | None = None  # the peak; a real GPU needs at least this
+    suggested_memory_parts: Mapping[str, int] = field(default_factory=dict)  # they add up to the limit
+    load: tuple[LoadRow, ...] = ()
 
 
 def describe_memory(performance: Performance) -> str | None:

@@ -10,6 +10,8 @@ from pathlib import Path
 from validator.core.deployment import Mount
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?) ?(?:([kmgt])i?)?b?", re.IGNORECASE | re.ASCII)
+_MOST_CLIENTS = 2048  # each is a thread
+_HIGHEST_RATE = 100_000
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 # Those after `ro` and `rw` are about SELinux, propagation and Docker Desktop, and change no file.
 _VOLUME_OPTIONS = frozenset(
@@ -41,6 +43,18 @@ def number(text: str) -> float:
 def positive(text: str) -> float:
     if not (value := number(text)):
         raise ValueError("it must be above zero")
+    return value
+
+
+def clients(text: str) -> int:
+    if not text.strip().isdecimal() or not 1 <= int(text) <= _MOST_CLIENTS:
+        raise ValueError(f"{text!r} is not a whole number from 1 to {_MOST_CLIENTS}")
+    return int(text)
+
+
+def rate(text: str) -> float:
+    if (value := positive(text)) > _HIGHEST_RATE:
+        raise ValueError(f"it must be at most {_HIGHEST_RATE}")
     return value
 
 

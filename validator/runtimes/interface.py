@@ -1,7 +1,7 @@
 """What every runtime offers: one image, and ways to run it and to read it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,6 +84,19 @@ class Charge:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What a program has used so far."""
+
+    cpu_seconds: float
+    throttled_seconds: float | None  # for which a CPU limit has held it back
+    memory: int  # bytes at this moment, without files that the kernel can drop
+
+
+Meter = Callable[[], Usage | None]
+"""Cheap enough to call several times a second, from any thread. Gives None once the program has ended."""
+
+
+@dataclass(frozen=True)
 class Completed:
     exit: Exit
     stdout: str
@@ -138,6 +151,10 @@ class Instance(ABC):
     @abstractmethod
     def peak_memory(self) -> int | None:
         """The sum of the processes' largest resident sizes so far, in bytes."""
+
+    @abstractmethod
+    def meter(self) -> Meter:
+        """For the processes that run now."""
 
     def charged_memory(self) -> Charge | None:
         """None unless the program has a control group of its own that we can read."""

@@ -1,10 +1,13 @@
 """The messages and replies of TF Serving's gRPC API."""
 
+from collections.abc import Callable
+
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from validator.core import protos
-from validator.core.tensors import from_proto
-from validator.serving.reply import OK, Reply
+from validator.core.tensors import Tensors, from_proto, to_proto
+from validator.serving.reply import MALFORMED, OK, Address, Reply
 
 DEFAULT_REPLY_LIMIT = 4 << 20
 """The most that a gRPC client accepts unless its owner raises the limit."""
@@ -12,6 +15,30 @@ DEFAULT_REPLY_LIMIT = 4 << 20
 
 def api_message(module: str, name: str) -> protos.Message:
     return protos.message(f"tensorflow_serving.apis.{module}_pb2", name)
+
+
+def aim(request: protos.Message, address: Address, signature: str) -> None:
+    spec = request.model_spec
+    spec.name, spec.signature_name = address.model, signature
+    if address.label:
+        spec.version_label = address.label
+    elif address.version is not None:
+        spec.version.value = address.version
+
+
+def prediction(address: Address, signature: str, inputs: Tensors) -> protos.Message:
+    request = api_message("predict", "PredictRequest")()
+    aim(request, address, signature)
+    for name, value in inputs.items():
+        request.inputs[name].CopyFrom(to_proto(value))
+    return request
+
+
+def read_reply(read: Callable[[bytes], Reply], content: bytes) -> Reply:
+    try:
+        return read(content)
+    except (DecodeError, ValueError) as error:
+        return Reply(MALFORMED, error=f"not an answer to this request ({error})")
 
 
 def read_prediction(content: bytes) -> Reply:

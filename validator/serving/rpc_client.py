@@ -3,19 +3,28 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import grpc
-from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from validator.core import protos
-from validator.core.tensors import Tensor, Tensors, to_proto
+from validator.core.tensors import Tensor, Tensors
 from validator.serving.access import OPEN, Access
 from validator.serving.configs import ModelEntry, model_config
 from validator.serving.metadata import FIELD, Metadata, read_metadata
-from validator.serving.reply import MALFORMED, NO_CONNECTION, OK, Address, Reply
-from validator.serving.rpc import api_message, read_classes, read_prediction, read_regressions, read_reload
+from validator.serving.reply import NO_CONNECTION, OK, Address, Reply, Sender
+from validator.serving.rpc import (
+    aim,
+    api_message,
+    prediction,
+    read_classes,
+    read_prediction,
+    read_regressions,
+    read_reload,
+    read_reply,
+)
 from validator.serving.status import VersionStatus, read_statuses
 
 _OPTIONS = (
@@ -36,9 +45,13 @@ class GrpcClient:
         self._headers = tuple((name.lower(), value) for name, value in access.headers.items())
         if access.is_secure:
             trusted = Path(access.ca_file).read_bytes() if access.ca_file else None
-            self._channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(trusted), _OPTIONS)
+            self._open = partial(grpc.secure_channel, target, grpc.ssl_channel_credentials(trusted))
         else:
-            self._channel = grpc.insecure_channel(target, _OPTIONS)
+            self._open = partial(grpc.insecure_channel, target)
+        self._channel = self._open(_OPTIONS)
+
+    def sender(self) -> Sender:
+        return _GrpcSender(self._open(_OPTIONS), self._headers)
 
     def close(self) -> None:
         self._channel.close()
@@ -68,7 +81,7 @@ class GrpcClient:
             return Reply(OK)
 
         request = api_message("get_model_metadata", "GetModelMetadataRequest")(metadata_field=[FIELD])
-        _aim(request, address, "")
+        aim(request, address, "")
         return self._call(_PREDICTION + "GetModelMetadata", request, read, timeout), next(iter(found), None)
 
     def has_health_service(self, timeout: float) -> bool:
@@ -83,10 +96,7 @@ class GrpcClient:
         return self._call("/grpc.health.v1.Health/Check", StringValue(value=service), read, timeout)
 
     def predict(self, address: Address, signature: str, inputs: Tensors, timeout: float) -> Reply:
-        request = api_message("predict", "PredictRequest")()
-        _aim(request, address, signature)
-        for name, value in inputs.items():
-            request.inputs[name].CopyFrom(to_proto(value))
+        request = prediction(address, signature, inputs)
         return self._call(_PREDICTION + "Predict", request, read_prediction, timeout)
 
     def examples(
@@ -95,7 +105,7 @@ class GrpcClient:
         """Call the classify or regress API with serialized `tf.Example` records."""
         kind = "classification" if method == "classify" else "regression"
         request = api_message(kind, f"{kind.title()}Request")()
-        _aim(request, address, signature)
+        aim(request, address, signature)
         for record in records.flat:
             request.input.example_list.examples.add().ParseFromString(record)
         read = read_classes if method == "classify" else read_regressions
@@ -114,21 +124,30 @@ class GrpcClient:
         try:
             content = self._channel.unary_unary(method)(data, timeout=timeout, metadata=self._headers)
         except grpc.RpcError as error:
-            status, details = error.code().name, error.details() or ""
-            if status == "UNAVAILABLE" and any(word in details.lower() for word in _TRANSPORT):
-                status = NO_CONNECTION
-            return Reply(status, error=details, seconds=time.perf_counter() - start)
+            return replace(_refusal(error), seconds=time.perf_counter() - start)
         seconds = time.perf_counter() - start
+        return replace(read_reply(read, content), seconds=seconds, size=len(content))
+
+
+class _GrpcSender:
+    def __init__(self, channel: grpc.Channel, headers: tuple[tuple[str, str], ...]) -> None:
+        self._channel, self._headers = channel, headers or None
+        self._predict = channel.unary_unary(_PREDICTION + "Predict")
+
+    def send(self, body: bytes) -> bytes | Reply:
         try:
-            return replace(read(content), seconds=seconds, size=len(content))
-        except (DecodeError, ValueError) as error:
-            return Reply(MALFORMED, error=f"not an answer to this request ({error})", seconds=seconds)
+            return bytes(self._predict(body, metadata=self._headers))
+        except grpc.RpcError as error:
+            return _refusal(error)
+        except ValueError as error:  # the channel has been closed
+            return Reply("CANCELLED", error=str(error))
+
+    def close(self) -> None:
+        self._channel.close()
 
 
-def _aim(request: protos.Message, address: Address, signature: str) -> None:
-    spec = request.model_spec
-    spec.name, spec.signature_name = address.model, signature
-    if address.label:
-        spec.version_label = address.label
-    elif address.version is not None:
-        spec.version.value = address.version
+def _refusal(error: grpc.RpcError) -> Reply:
+    status, details = error.code().name, error.details() or ""
+    if status == "UNAVAILABLE" and any(word in details.lower() for word in _TRANSPORT):
+        status = NO_CONNECTION
+    return Reply(status, error=details)

@@ -12,6 +12,7 @@ from validator.core.findings import Platform
 from validator.core.gpus import gpu_model
 from validator.core.url import header, model_url
 from validator.core.values import (
+    clients,
     memory,
     mount,
     number,
@@ -19,6 +20,7 @@ from validator.core.values import (
     path_or_dash,
     positive,
     program,
+    rate,
     variable,
     waiver,
 )
@@ -188,6 +190,17 @@ PROBES = (
         "let a model run outside a container even if it reads or writes files other than its own",
     ),
 )
+LOAD = (
+    Setting("concurrency", "N", "N clients, each sending as soon as it has its answer", clients),
+    Setting(
+        "rate",
+        "N",
+        "N requests a second, whatever the server does; with --concurrency, at most that many in flight",
+        rate,
+    ),
+    Setting("duration", "SECONDS", "how long the load lasts, for each signature (default: 10)", positive),
+    Setting("protocol", "NAME", "grpc (default, if it is on) or rest", choices=("grpc", "rest")),
+)
 VERDICT = (
     Setting("fail-fast", None, "stop at the first failure"),
     Setting("strict", None, "exit with 1 if there is a warning"),
@@ -261,6 +274,7 @@ GROUPS = {  # as --help shows them
     "a server that is already running": RUNNING,
     "on Kubernetes": KUBERNETES,
     "requests and answers": PROBES,
+    "load": LOAD,
     "verdict": VERDICT,
     "reports (FILE may be - for standard output)": REPORTS,
     "definition": (*DEFINITION, *DESTINATION),
@@ -274,6 +288,7 @@ VALIDATION = (
     *RUNNING,
     *KUBERNETES,
     *PROBES,
+    *LOAD,
     *VERDICT,
     FLAGS,
 )  # the arguments of the Python API

@@ -27,7 +27,9 @@ from validator.runtimes.interface import (
     ImageFiles,
     Instance,
     Launch,
+    Meter,
     Surroundings,
+    Usage,
 )
 from validator.runtimes.launches import KILLED
 from validator.runtimes.output import STDERR, STDOUT, Capture, Log, Output
@@ -156,14 +158,30 @@ class ContainerInstance(Instance):
         charge = cgroup.charge_of(pids, pids[0]) if pids else None
         if charge or self._exit:
             return charge
-        # Without one_shot, Docker waits for a second sample in order to work out the CPU load.
-        quick = True if tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 41) else None
-        stats = partial(self._engine.api.stats, stream=False, one_shot=quick)
-        memory = self._ask("measure the container", stats).get("memory_stats") or {}
+        memory = self._stats().get("memory_stats") or {}
         # Podman gives the limit as max_usage, and cgroup v2 gives none.
         highest = None if self._engine.is_podman else memory.get("max_usage")
         total = highest or memory.get("usage")
         return Charge(total, bool(highest), cgroup.page_cache(memory.get("stats") or {})) if total else None
+
+    def meter(self) -> Meter:
+        pids = self._visible_pids()
+        return partial(cgroup.usage_of, pids) if pids else self._usage_by_engine
+
+    def _usage_by_engine(self) -> Usage | None:
+        stats = self._stats()
+        memory, cpu = stats.get("memory_stats") or {}, stats.get("cpu_stats") or {}
+        if not (used := cgroup.private_memory(memory.get("stats") or {}) or memory.get("usage")):
+            return None
+        throttled = cpu.get("throttling_data", {}).get("throttled_time")
+        return Usage(cpu["cpu_usage"]["total_usage"] / 1e9, throttled and throttled / 1e9, used)
+
+    def _stats(self) -> dict[str, Any]:
+        # Without one_shot, Docker waits for a second sample in order to work out the CPU load.
+        quick = True if tuple(map(int, self._engine.api.api_version.split("."))) >= (1, 41) else None
+        return self._ask(
+            "measure the container", partial(self._engine.api.stats, stream=False, one_shot=quick)
+        )
 
     def peak_memory(self) -> int | None:
         self._peak = max(self._peak, procfs.peak_memory(self._visible_pids()) or 0)

@@ -82,6 +82,17 @@ def peak_memory(pids: Iterable[int]) -> int | None:
     return sum(int(peak[1]) * 1024 for peak in peaks if peak) or None
 
 
+def cpu_seconds(pid: int) -> float:
+    ticks = read(pid, "stat").rpartition(")")[2].split()[11:13]  # in the program, and in the kernel
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def private_memory(pid: int) -> int:
+    """Its resident size without files, in bytes."""
+    sizes = re.findall(r"^Rss(?:Anon|Shmem):\s*(\d+) kB", read(pid, "status"), re.MULTILINE)
+    return sum(map(int, sizes)) * 1024
+
+
 def listeners(port: int, seen_by: int | str = "self") -> set[str]:
     """The TCP sockets that listen on a port in a process's network, named as /proc/PID/fd names them."""
     rows = (row.split() for table in ("tcp", "tcp6") for row in read(seen_by, f"net/{table}").splitlines())

@@ -5,18 +5,20 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from validator.core import shell
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UsageError
 from validator.core.progress import Progress
+from validator.runtimes import cgroup
 from validator.runtimes.files import FolderFiles
 from validator.runtimes.gpus import visible_devices
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.host.child import Child, python_module, start_child
 from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
-from validator.runtimes.interface import Exit, ImageFiles, ImageInfo, Instance, Launch, Surroundings
+from validator.runtimes.interface import Exit, ImageFiles, ImageInfo, Instance, Launch, Meter, Surroundings
 from validator.runtimes.launches import check_launch, command_of
 from validator.runtimes.output import Output
 from validator.runtimes.streaming import StreamingRuntime
@@ -64,6 +66,9 @@ class HostInstance(Instance):
     def peak_memory(self) -> int | None:
         self._peak = max(self._peak, procfs.peak_memory(self._program_pids()) or 0)
         return self._peak or None
+
+    def meter(self) -> Meter:
+        return partial(cgroup.usage_of, self._program_pids())
 
     def _program_pids(self) -> list[int]:
         return self._child.pids()

@@ -8,6 +8,7 @@ from functools import partial
 
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError
+from validator.runtimes import cgroup
 from validator.runtimes.interface import (
     NOT_FOUND,
     Charge,
@@ -15,7 +16,9 @@ from validator.runtimes.interface import (
     Exit,
     ImageFiles,
     Instance,
+    Meter,
     Surroundings,
+    Usage,
 )
 from validator.runtimes.kubernetes import status
 from validator.runtimes.kubernetes.files import PodFiles
@@ -122,6 +125,17 @@ class PodInstance(Instance):
             with suppress(UnavailableError, DeadlineError):  # it has just ended
                 return self._shell.charge(Deadline(_QUESTION_SECONDS, self._deadline.cancelled))
         return None
+
+    def meter(self) -> Meter:
+        def usage() -> Usage | None:
+            with suppress(UnavailableError, DeadlineError):  # it has just ended
+                deadline = Deadline(_QUESTION_SECONDS, self._deadline.cancelled)
+                return cgroup.usage_in(
+                    self._shell.ask(cgroup.USAGE_SCRIPT, deadline).decode(errors="replace")
+                )
+            return None
+
+        return usage if self.charged_memory() else lambda: None  # without that, the group is not its own
 
     def _ending(self) -> Exit | None:
         ended = status.exit_of(self._pod.current(), self._container)
