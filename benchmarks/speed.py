@@ -22,9 +22,9 @@ from measuring import VALIDATOR, XLA, Measured, median, medians
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.progress import silent
+from validator.features.image.steps import inspect_image
 from validator.inputs.invent import invent
 from validator.launch.workspace import open_workspace
-from validator.pipeline.image import inspect_image, scan_image
 from validator.runtimes.select import select_runtime
 from validator.savedmodel.reader import read_model
 from validator.serving.rest import request_body
@@ -96,7 +96,7 @@ def look_once(image: str, streamed: set[str]) -> float:
         )
         read = workspace.view.read
         workspace.view.read = lambda path: streamed.add(path) or read(path)
-        scan_image(workspace, inspect_image(workspace, deployment, will_scan=True))
+        inspect_image(workspace, deployment, will_scan=True)
         return time.perf_counter() - start
 
 

@@ -20,7 +20,7 @@ import pytest
 
 from assets import make_picture
 from tests.support.running import cli, is_excerpt
-from validator.checks.catalogue import DECLARED
+from validator.run.catalogue import CHECKS
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -36,7 +36,7 @@ def checks_page():
         "This page is generated; `validate-serving --list-checks` prints the same list.",
         "A check reports nothing where it does not apply, and is skipped if one that it needs has failed.",
     ]
-    for family, checks in itertools.groupby(DECLARED, lambda check: check.id.partition(".")[0]):
+    for family, checks in itertools.groupby(CHECKS, lambda check: check.id.partition(".")[0]):
         lines += ["", f"## {family}", "", "| Check | Passes when | Needs |", "|---|---|---|"]
         for check in checks:
             needs = ", ".join(f"`{required}`" for required in check.requires)
@@ -121,7 +121,7 @@ def test_the_readmes_picture_loads_nothing_and_has_no_absolute_path():
 def test_the_reference_of_checks_is_current():
     assert (ROOT / "docs" / "checks.md").read_text() == checks_page()
     assert [line.split()[0] for line in cli("--list-checks").stdout.splitlines()] == [
-        check.id for check in DECLARED
+        check.id for check in CHECKS
     ]
 
 

@@ -13,7 +13,7 @@ from validator.image.scan import Scan
 @pytest.fixture
 def derive(docker_client, image, monkeypatch):
     """Build on the test image. The server's binary stays the same, so it is not scanned again."""
-    monkeypatch.setattr("validator.pipeline.image.scan_server", lambda *_: Scan())
+    monkeypatch.setattr("validator.features.image.steps.scan_server", lambda *_: Scan())
     tags = []
 
     def build(*lines, files=None, base=image):

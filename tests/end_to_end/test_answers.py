@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.models import model_path
 from tests.support.running import finding, run, words, write_models_config
-from validator.probes.caller import Caller
+from validator.calls.caller import Caller
 
 pytestmark = pytest.mark.engine
 
@@ -132,8 +132,8 @@ def test_a_slow_signature_is_called_as_few_times_as_possible(image, tmp_path, mo
         return record(caller, transport, request, reply)
 
     monkeypatch.setattr(Caller, "record", counted)
-    monkeypatch.setattr("validator.probes.prober._QUICK", 0)
-    monkeypatch.setattr("validator.pipeline.probing._SAMPLING_SECONDS", 0)
+    monkeypatch.setattr("validator.features.answers.prober._QUICK", 0)
+    monkeypatch.setattr("validator.features.answers.probing._SAMPLING_SECONDS", 0)
     report = together(("affine", "lstm_dropout", "batchnorm_training", "stateful_lstm"), image, tmp_path)
     assert (calls["affine"], calls["lstm_dropout"]) == (["gRPC", "REST", "gRPC"], ["gRPC", "REST"])
     for check in ("probe.rows", "probe.rest", "parity.protocols"):

@@ -87,7 +87,7 @@ def test_with_no_accepted_request_there_is_a_file_to_edit(bad_server):
 @pytest.mark.parametrize(("ending", "reason"), [("abort()", "code 134"), ("kill(os.getpid(), 9)", "memory")])
 def test_a_reference_that_dies_is_a_skip(bad_server, monkeypatch, ending, reason):
     command = (sys.executable, "-c", f"import os; os.{ending}")
-    monkeypatch.setattr("validator.probes.reference.python_module", lambda _: command)
+    monkeypatch.setattr("validator.features.reference.process.python_module", lambda _: command)
     report = misbehave(bad_server, "none", reference=True)
     assert_passes(report)
     assert reason in finding(report, "parity.reference").summary

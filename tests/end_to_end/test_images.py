@@ -147,7 +147,7 @@ def test_build_validates_what_it_built(image, docker_client):
 
 
 def test_a_definition_is_built_and_validated(image, tmp_path, monkeypatch):
-    monkeypatch.setattr("validator.pipeline.image.scan_server", lambda *_: Scan())
+    monkeypatch.setattr("validator.features.image.steps.scan_server", lambda *_: Scan())
     definition = tmp_path / "Dockerfile"
     definition.write_text(f"FROM {image}\nENV MODEL_NAME=built\n")
     assert finding(run("affine", definition=definition), "probe.answer").subject == "built/1/serving_default"

@@ -18,7 +18,7 @@ from tests.support.running import (
     write_models_config,
 )
 from validator import validate
-from validator.pipeline import reference
+from validator.features.reference import steps as reference
 from validator.runtimes.docker.runtime import DockerRuntime
 
 pytestmark = pytest.mark.engine

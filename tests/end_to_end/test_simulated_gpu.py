@@ -8,8 +8,8 @@ import pytest
 from tests.support.models import model_path
 from tests.support.running import XLA, cli, finding, found, run, the_failure, words
 from validator import format_report, validate
+from validator.features.gpu import simulate as simulation
 from validator.launch.simulated_gpu import stand_ins
-from validator.pipeline import simulation
 
 pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("built_stand_ins")]
 
@@ -117,6 +117,24 @@ def test_a_model_that_runs_only_on_a_gpu_gets_as_far_as_it_can(cuda_image):
     report = in_ci("depthwise_channels_first", cuda_image, env={"TF_ENABLE_ONEDNN_OPTS": "0"})
     assert (report.exit_code, found(report, "fail")) == (3, [])  # no real answer is never exit 0
     assert finding(report, "platform.simulation").status == "pass"
+
+
+@pytest.mark.parametrize("mishap", ["remove", "pause"])
+def test_no_waiver_covers_a_simulation_that_was_cut_short(
+    cuda_image_without, docker_client, monkeypatch, mishap
+):
+    after_start = simulation._after_start
+
+    def disturbed(started):
+        record = after_start(started)
+        container = docker_client.containers.get(started.server.instance._id)
+        container.remove(force=True) if mishap == "remove" else container.pause()
+        return record
+
+    monkeypatch.setattr(simulation, "_after_start", disturbed)
+    monkeypatch.setattr("validator.features.gpu.steps._MOST_SECONDS", 5 if mishap == "pause" else 300)
+    report = in_ci("jit", cuda_image_without("compiler"), flags=[XLA])
+    assert report.exit_code == 3 and "cut short" in finding(report, "server.finished").summary
 
 
 def test_inspect(cuda_image_without):

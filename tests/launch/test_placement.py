@@ -2,8 +2,7 @@ import pytest
 
 from validator.core.deployment import Deployment, Mount
 from validator.core.errors import UsageError
-from validator.facts.models import MisplacedModel
-from validator.launch.placement import find_misplaced_model
+from validator.launch.placement import MisplacedModel, find_misplaced_model
 
 ALL, THIRD = "model_version_policy { all {} }", "model_version_policy { specific { versions: 3 } }"
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.launch.conftest import STOCK
 from validator.core.deployment import Cluster, Deployment, Mount
-from validator.facts.run import Ports
 from validator.launch.plan import plain_launch, plan_launch
+from validator.launch.record import Ports
 from validator.runtimes.interface import Claim
 
 RETRIES, METRICS = "--max_num_load_retries", "--monitoring_config_file"

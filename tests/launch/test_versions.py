@@ -8,11 +8,12 @@ import pytest
 
 from tests.support.replay import facts_of
 from tests.support.running import found
-from validator.checks.judge import judge
 from validator.core.deadline import Deadline
 from validator.core.findings import Subject
-from validator.facts.run import Ports
+from validator.features.facts import Models
+from validator.launch.record import Ports
 from validator.launch.server import Server
+from validator.run.judge import judge
 from validator.runtimes.interface import Exit
 from validator.serving.status import read_json_statuses
 
@@ -57,8 +58,8 @@ def test_a_version_that_failed_beside_others_is_one_failure(recordings, error, c
     facts = facts_of(recordings, "protocol")
     (served,) = facts.models
     broken = replace(served, version=2)
-    run = replace(facts.run, load_errors={broken.subject: error})
-    findings = judge(replace(facts, models=(served, broken), run=run))
+    run = replace(facts.launch, load_errors={broken.subject: error})
+    findings = judge(facts.including(Models((served, broken)), run))
     assert found(findings, "fail") == [check]
     answers = {each.subject: (each.status, each.blocked_by) for each in findings if each.id == "probe.answer"}
     assert answers == {"model/1/serving_default": ("pass", None), "model/2/serving_default": ("skip", check)}

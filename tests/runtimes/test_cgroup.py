@@ -3,7 +3,7 @@
 import pytest
 
 from validator.core.report import Performance, describe_memory
-from validator.facts.memory import Memory
+from validator.launch.memory import Memory
 from validator.runtimes import cgroup
 from validator.runtimes.host import procfs
 from validator.runtimes.interface import Charge

@@ -27,7 +27,7 @@ from tests.support.runtimes import DAEMONS, containers
 from validator.core.deadline import Deadline
 from validator.core.deployment import UNLIMITED, Mount, Resources
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError
-from validator.facts.memory import Memory
+from validator.launch.memory import Memory
 from validator.runtimes.host import machine, owner
 from validator.runtimes.interface import Claim, Completed, Exit, FileInfo, Launch
 

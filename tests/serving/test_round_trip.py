@@ -13,7 +13,7 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment, Mount
 from validator.core.progress import silent
 from validator.core.tensors import DTYPES, dtype_number, dtype_of, from_proto, numpy_dtype, to_proto
-from validator.facts.run import Ports
+from validator.launch.record import Ports
 from validator.launch.server import Server
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_runtime

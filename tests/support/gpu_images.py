@@ -4,9 +4,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from validator.features.image import steps
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ServerFacts
-from validator.pipeline import stages
+from validator.image.scan import Scan
 from validator.serving import releases
 
 FIXTURES = json.loads((Path(__file__).parents[1] / "fixtures" / "gpu_images.json").read_text())
@@ -20,6 +21,7 @@ def with_facts_of(tag, image):
 
 
 def pose_as(tag, monkeypatch):
-    inspect = stages.inspect_image
-    monkeypatch.setattr(stages, "inspect_image", lambda *given, **_: with_facts_of(tag, inspect(*given)))
-    monkeypatch.setattr(stages, "scan_image", lambda _workspace, image: image)
+    inspect = steps.inspect_image
+    monkeypatch.setattr(steps, "inspect_image", lambda *given, **_: with_facts_of(tag, inspect(*given)))
+    monkeypatch.setattr(steps, "scan_server", lambda *_: Scan())
+    monkeypatch.setattr(steps.cuda, "find_tools", lambda *_: CudaFiles(**FIXTURES[tag]["cuda"]))

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from google.protobuf import json_format
 
+from validator.calls.served import ServedModel
+from validator.calls.trial import Call, Exchange, FatalCall, Transport, Trial
 from validator.core import protos
 from validator.core.deployment import Deployment
 from validator.core.findings import Platform, Subject
@@ -12,13 +14,11 @@ from validator.core.options import Options
 from validator.core.tensors import from_proto
 from validator.diagnosis.match import diagnose
 from validator.diagnosis.triage import Triage
-from validator.facts.facts import Facts, PlatformChoice
-from validator.facts.models import ServedModel
-from validator.facts.run import FatalCall, Ports, Run
-from validator.facts.trial import Call, Exchange, Transport, Trial
+from validator.features.facts import Facts, Models, PlatformChoice
 from validator.image.command import ServerCommand
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.inputs.request import Origin, Request
+from validator.launch.record import LaunchRecord, Ports
 from validator.runtimes.interface import Exit, ImageInfo
 from validator.savedmodel.reader import read_model
 from validator.serving import rest, rpc, usage
@@ -83,17 +83,17 @@ def facts_of(recordings, name, server=CPU):
         or recorded["ready_line_within_10s"]
     )
     ended = None if recorded["exit_code"] is None else Exit(recorded["exit_code"])
-    run = Run(ready, Ports(8500, 8501), ended, tuple(triage.entries()), has_rest=ready)
+    run = LaunchRecord(ready, Ports(8500, 8501), ended, tuple(triage.entries()), has_rest=ready)
     if ready and (trial := _trial(recorded, model)):
         died = ended and FatalCall(trial.subject, trial.exchanges[0].first)
         run = replace(run, trials=(trial,), fatal_call=died)
     return Facts(
         Deployment(flags=flags, env=env),
         Options(),
-        models=(ServedModel("model", 1, model),),
-        image=image,
-        target=PlatformChoice(Platform.CPU),
-        run=run,
+        Models((ServedModel("model", 1, model),)),
+        image,
+        PlatformChoice(Platform.CPU),
+        run,
     )
 
 

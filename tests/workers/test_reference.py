@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.models import model_path
 from validator.core.deadline import Deadline
+from validator.features.reference import process as references
 from validator.inputs.request import Origin, Request
-from validator.probes import reference as references
 from validator.savedmodel.reader import read_model
 
 # Notes each start of the worker, and whether it is to import all of TensorFlow.

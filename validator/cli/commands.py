@@ -39,11 +39,11 @@ def _validate(given: Values) -> int:
 
 
 def _list_checks() -> int:
-    from validator.checks.catalogue import DECLARED
+    from validator.run.catalogue import CHECKS
 
-    width = max(len(check.id) for check in DECLARED)
+    width = max(len(check.id) for check in CHECKS)
     with console.writing_to(sys.stdout):
-        print("\n".join(f"{check.id:<{width}}  {check.purpose}" for check in DECLARED))
+        print("\n".join(f"{check.id:<{width}}  {check.purpose}" for check in CHECKS))
     return 0
 
 
@@ -110,8 +110,8 @@ def _build(given: Values) -> int:
 
 def _backends(given: Values) -> int:
     _one_of_each(given)
-    from validator.checks.verdict import exit_code
     from validator.commands.backends import backends
+    from validator.run.verdict import exit_code
 
     options = filled(Options, given)
     with progress_on(sys.stderr) as progress:

@@ -7,8 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from validator.checks.backends import gpu_wish, judge_backends
-from validator.checks.judge import finding_for
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError, ValidatorError
@@ -16,10 +14,12 @@ from validator.core.findings import Basis, Finding
 from validator.core.progress import Progress, silent
 from validator.core.redact import redact
 from validator.core.report import BackendRow, CommandName, Report, Target, Verdict
-from validator.facts.backends import NAMES, Environment, Framework
-from validator.facts.errors import StageError
-from validator.pipeline.fixes import Attempt, fix_worked, try_fixes
-from validator.probes.backends import FrameworkProbe
+from validator.core.step_errors import StepError
+from validator.features.backends.checks import gpu_wish, judge_backends
+from validator.features.backends.facts import NAMES, Environment, Framework
+from validator.features.backends.probing import FrameworkProbe
+from validator.run.fixes import FixResult, fix_worked, try_fixes
+from validator.run.judge import finding_for
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_runtime
 from validator.serving.hosting import leaked_variables
@@ -62,7 +62,7 @@ def backends(
         raise
     except ValidatorError as error:
         findings = [
-            replace(finding_for(StageError("backends.found", error, basis=Basis.LIVE)), subject="python")
+            replace(finding_for(StepError("backends.found", error, basis=Basis.LIVE)), subject="python")
         ]
     verdict = Verdict.of(findings)
     rows = tuple(_row(framework, facts) for framework in facts.frameworks)
@@ -105,7 +105,7 @@ def _with_fix_tried(
     if finding.change is None:
         return finding
 
-    def retry(changed: Deployment) -> Attempt | None:
+    def retry(changed: Deployment) -> FixResult | None:
         progress("Trying " + " ".join(f"{name}={value}" for name, value in changed.env.items()))
         again = probe.ask(facts, finding.subject, changed.env)
         if again.exit is None:  # out of time
@@ -113,10 +113,10 @@ def _with_fix_tried(
         after = judge_backends(
             replace(facts, settings={**facts.settings, **changed.env}, frameworks=(again,))
         )
-        return Attempt(after, complete=Verdict.of(after) is Verdict.PASS)
+        return FixResult(after, complete=Verdict.of(after) is Verdict.PASS)
 
-    _, attempt = try_fixes(Deployment(), [finding], retry, rounds=1)
-    return replace(finding, fix_verified=fix_worked(finding, [finding], attempt))
+    _, result = try_fixes(Deployment(), [finding], retry, rounds=1)
+    return replace(finding, fix_verified=fix_worked(finding, [finding], result))
 
 
 def _row(framework: Framework, facts: Environment) -> BackendRow:

@@ -2,10 +2,10 @@
 
 from typing import BinaryIO
 
-from validator.checks.explain import judge_log
 from validator.core.redact import redact
 from validator.core.report import CommandName, Report, Target, Verdict
 from validator.diagnosis.stream import LogReader
+from validator.features.log.explain import judge_log
 
 
 def explain(stream: BinaryIO, name: str) -> Report:

@@ -4,8 +4,6 @@ import json
 import shlex
 from dataclasses import replace
 
-from validator.checks.judge import judge
-from validator.checks.xla import reasons_for_xla
 from validator.commands.validate import refuse_misuse
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
@@ -16,14 +14,16 @@ from validator.core.redact import masking
 from validator.core.report import CommandName, Report, SignatureRow
 from validator.core.text import listing
 from validator.deployments.resolve import resolved
-from validator.facts.facts import Facts
-from validator.facts.job import Job
+from validator.features.facts import Facts, JobFacts, XlaCanaries
+from validator.features.model.reader import ModelReader
 from validator.inputs.given.files import warmup_requests
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError
-from validator.pipeline.assemble import assemble
-from validator.pipeline.models import ModelReader
-from validator.pipeline.stages import gather, image_stages, model_stages, prepare_runtime
+from validator.run.assemble import assemble
+from validator.run.engine import open_engine, tools_of
+from validator.run.job import raise_common_misuse
+from validator.run.judge import judge
+from validator.run.loop import ON_FILES, ON_SERVER, run_steps
 from validator.savedmodel.model import Encoding, Needs, SavedModel, Signature
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.serving import rest
@@ -52,7 +52,7 @@ def inspect(deployment: Deployment, options: Options, progress: Progress = silen
             )
         if model.error:
             raise model.error
-        facts = Facts(replace(deployment, model=model.path), options, Job(model))
+        facts = Facts(replace(deployment, model=model.path), options, JobFacts(model))
         return store.relabelled(_inspect(facts, progress))
 
 
@@ -61,11 +61,15 @@ def _inspect(facts: Facts, progress: Progress) -> Report:
     if deployment.definition:
         raise UsageError("inspect does not build an image.", "Run docker compose build, and give --image.")
     if deployment.model:
-        facts = gather(facts, model_stages(facts, ModelReader(options, progress)), "model.format")
+        facts = run_steps(ON_FILES, facts, [ModelReader(options, progress)])
     else:
-        with prepare_runtime(facts, Deadline(options.timeout), progress) as (workspace, facts):
-            if workspace:
-                facts = gather(facts, image_stages(workspace, facts))
+        with open_engine(deployment, Deadline(options.timeout), progress) as engine:
+            facts = facts.including(engine.runtime, errors=engine.errors)
+            if engine.workspace:
+                facts = run_steps(ON_SERVER, facts, tools_of(engine.workspace))
+        if canaries := facts.get(XlaCanaries):  # its only launch with the deployment's settings
+            facts = facts.including(canaries.launch)
+    raise_common_misuse([facts])
     rows = tuple(
         _row(str(subject), served.model, signature) for subject, served, signature in facts.signatures()
     )
@@ -85,7 +89,7 @@ def _row(subject: str, model: SavedModel, signature: Signature) -> SignatureRow:
 
 def _needs(needs: Needs) -> tuple[str, ...]:
     return (
-        *(f"XLA, for {reason}" for reason in reasons_for_xla(needs)),
+        *(f"XLA, for {reason}" for reason in needs.reasons_for_xla),
         *(
             f"platform {' or '.join(item.platforms)}, for {item.site}"
             for item in needs.xla_modules

@@ -6,8 +6,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from validator.checks.catalogue import require_known
-from validator.checks.judge import judge
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.findings import Basis
@@ -16,13 +14,15 @@ from validator.core.outputs import protect, protect_flag_values
 from validator.core.progress import Progress, silent
 from validator.core.redact import masking
 from validator.core.report import Comparison, Report
+from validator.core.step_errors import StepError
 from validator.core.values import url_of
 from validator.deployments.resolve import resolved, with_files_read
-from validator.facts.errors import StageError
-from validator.facts.facts import Facts
-from validator.pipeline.assemble import assemble
-from validator.pipeline.expected import require_json_name
-from validator.pipeline.job import lists_models, validate_job
+from validator.features.expected.writing import require_json_name
+from validator.features.facts import Facts
+from validator.run.assemble import assemble
+from validator.run.catalogue import require_known
+from validator.run.job import lists_models, run_job
+from validator.run.judge import judge
 from validator.serving.configs import model_entries
 from validator.storage.store import GivenModel, GivenModels, Store
 
@@ -69,7 +69,7 @@ def _on_images(
     progress: Progress,
 ) -> list[Report]:
     if deployment.definition is None:
-        return validate_job(deployment, options, models, images or [deployment.image], progress)
+        return run_job(deployment, options, models, images or [deployment.image], progress)
     from validator.definitions.build import built
 
     with ExitStack() as stack:
@@ -87,13 +87,13 @@ def _on_images(
         except (BrokenError, UnavailableError) as error:
             return [build_failure(deployment, options, error)]
         on_built = replace(deployment, definition=None, pull="never")
-        reports = validate_job(on_built, options, models, [image], progress)
+        reports = run_job(on_built, options, models, [image], progress)
     note = f"The image was built from {deployment.definition}, and was removed after the run."
     return [with_note(_without_commands(report, image), note) for report in reports]
 
 
 def _without_commands(report: Report, removed: Path | str | None) -> Report:
-    """A `Run` line cannot work if it needs a copy or an image that is removed when the run ends."""
+    """A `LaunchRecord` line cannot work if it needs a copy or an image that is removed when the run ends."""
     checks = (
         replace(check, fix_command=None) if removed and str(removed) in (check.fix_command or "") else check
         for check in report.checks
@@ -107,7 +107,7 @@ def with_note(report: Report, note: str) -> Report:
 
 def build_failure(deployment: Deployment, options: Options, error: BrokenError | UnavailableError) -> Report:
     check = "image.build" if isinstance(error, BrokenError) else "image.available"
-    facts = Facts(deployment, options, errors=(StageError(check, error, basis=Basis.LIVE),))
+    facts = Facts(deployment, options, errors=(StepError(check, error, basis=Basis.LIVE),))
     return assemble(facts, judge(facts))
 
 

@@ -11,6 +11,8 @@ class ValidatorError(Exception):
     `evidence` holds lines of some program's output.
     """
 
+    check: str | None = None  # the check that reports it, if its kind decides that
+
     def __init__(
         self, summary: str, fix: str | None = None, *, cause: str | None = None, evidence: Iterable[str] = ()
     ) -> None:
@@ -39,13 +41,25 @@ class UnavailableError(ValidatorError):
 class ServerLostError(UnavailableError):
     """Something else removed a server that we had started. Exit 3."""
 
+    check = "server.finished"
+
 
 class BrokenError(ValidatorError):
     """The thing under test cannot work: an image that cannot start, a build that fails. Exit 1."""
 
+    check = "image.server"
+
+
+class ArchitectureError(BrokenError):
+    """The image is for another kind of processor."""
+
+    check = "image.architecture"
+
 
 class DeadlineError(ValidatorError):
     """The run's time is up, or it was cancelled. Exit 3."""
+
+    check = "server.finished"
 
 
 @contextmanager

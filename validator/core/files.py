@@ -57,3 +57,10 @@ def open_to_all(folder: Path) -> None:
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
             path.chmod(0o755 if path.is_dir() else 0o644)
+
+
+def is_inside(path: Path, model: Path | None) -> bool:
+    if model is None:
+        return False
+    folder = model.parent if model.is_file() else model
+    return path.resolve().is_relative_to(folder.resolve())

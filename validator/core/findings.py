@@ -55,6 +55,7 @@ class Subject:
 
 
 SERVER = Subject()
+ALLOWED_UNVERIFIED = "allowed to stay unverified"  # a value of `Finding.waived`
 
 
 @dataclass(frozen=True)

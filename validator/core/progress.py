@@ -1,9 +1,12 @@
 """How long steps say what they are doing."""
 
-from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
-Progress = Callable[[str], None]
-"""Called with one short line whenever the current step, or its state, changes."""
+
+@runtime_checkable
+class Progress(Protocol):
+    def __call__(self, line: str, /) -> None:
+        """Called with one short line whenever the current step, or its state, changes."""
 
 
 def silent(_line: str) -> None:

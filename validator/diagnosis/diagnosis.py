@@ -13,6 +13,14 @@ class Kind(Word):
     HARMLESS = "harmless"
 
 
+class Simulated(Word):
+    """When an error counts on a simulated GPU, where no kernel runs and every value is made up."""
+
+    NEVER = "never"
+    ALWAYS = "always"  # any request that reaches the op fails in this way
+    WITH_GPU_MODEL = "with-gpu-model"  # it depends on the kind of GPU, so the user must have named one
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     rule: str  # a stable name, such as xla-disabled
@@ -23,6 +31,8 @@ class Diagnosis:
     fix: str | None = None
     fatal_at_start: bool = False  # before the ports open, this means that they never will
     details: Mapping[str, str] = field(default_factory=dict)  # the variable parts: op, platform, flag...
+    simulated: Simulated = Simulated.NEVER
+    caused_by: tuple[str, ...] = ()  # rules for the causes of it that only the log names
 
 
 @dataclass(frozen=True)

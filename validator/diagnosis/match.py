@@ -14,6 +14,13 @@ def diagnose(message: str) -> Diagnosis | None:
     return describe(*choose(found)) if found else None
 
 
+def diagnose_failed_load(reason: str) -> Diagnosis:
+    """The meaning of the reason that the status API gives for a version that did not load."""
+    text = decode(reason)
+    found = [*rulebook().matches(text, words_of(text)), (rulebook().rules["load-failed"], {"reason": text})]
+    return describe(*choose(sorted(found, key=lambda each: each[0].precedence)))
+
+
 def diagnose_missing_op(op: str) -> Diagnosis:
     """What it would mean for a server to lack this op."""
     return describe(rulebook().rules["op-not-registered"], {"op": op}, fatal=False)
@@ -43,4 +50,6 @@ def describe(rule: Rule, details: dict[str, str], fatal: bool) -> Diagnosis:
         fix=rule.fix and fill(rule.fix, known),
         fatal_at_start=fatal,
         details=known,
+        simulated=rulebook().rules[rule.reported_as or rule.name].simulated,
+        caused_by=rule.caused_by,
     )

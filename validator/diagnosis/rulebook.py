@@ -26,7 +26,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from validator.diagnosis.diagnosis import Kind
+from validator.diagnosis.diagnosis import Kind, Simulated
 from validator.diagnosis.pattern import Pattern, words_of
 
 if sys.version_info >= (3, 11):
@@ -58,6 +58,8 @@ class Rule:
     matters_with: tuple[str, ...] = ()  # rules beside which this harmless line is not harmless...
     matters: str = ""  # ...and why
     warns: bool = False  # a harmless line that is worth a warning in any log
+    simulated: Simulated = Simulated.NEVER
+    caused_by: tuple[str, ...] = ()  # on a simulated GPU: rules for the causes that only the log names
     reported_as: str | None = None  # the name that callers see, if another rule's
     details: Mapping[str, str] = field(default_factory=dict)  # default values for holes
     case: tuple[Mapping[str, Any], ...] = ()  # other fields, for when a detail fits a glob in `when`
@@ -121,4 +123,6 @@ def _rule(name: str, table: Mapping[str, Any]) -> Rule:
     fields: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in table.items()
     }
-    return Rule(name=name, kind=Kind(fields.pop("kind", Kind.FAULT)), **fields)
+    kind = Kind(fields.pop("kind", Kind.FAULT))
+    simulated = Simulated(fields.pop("simulated", Simulated.NEVER))
+    return Rule(name=name, kind=kind, simulated=simulated, **fields)

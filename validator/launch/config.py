@@ -11,8 +11,8 @@ from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.files import open_to_all
 from validator.core.findings import Subject
 from validator.core.report import Source
+from validator.core.step_errors import StepError, model_error
 from validator.core.text import listing
-from validator.facts.errors import StageError, model_error
 from validator.image.command import Startup
 from validator.image.facts import ImageFacts
 from validator.image.view import MAX_TEXT_BYTES
@@ -40,7 +40,7 @@ class ServerConfig:
     mounts: tuple[Mount, ...]  # of those files that are on this machine
     entries: tuple[ModelEntry, ...]
     placements: tuple[Placement, ...]  # of the entries that were found
-    errors: tuple[StageError, ...]
+    errors: tuple[StepError, ...]
 
 
 def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> ServerConfig:
@@ -57,7 +57,7 @@ def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> 
         entries = [entry for entry in entries if entry.name not in workspace.left_out]
     is_canary = model is not None and model.is_relative_to(workspace.support)  # it stands in for every model
     placements: list[Placement] = []
-    errors: list[StageError] = []
+    errors: list[StepError] = []
     for entry in entries:
         try:
             if listed:
@@ -126,7 +126,7 @@ def _refuse_shell_syntax(workspace: Workspace, entry: ModelEntry) -> None:
     )
 
 
-def _absent_versions(placement: Placement) -> Iterator[StageError]:
+def _absent_versions(placement: Placement) -> Iterator[StepError]:
     entry = placement.entry
     if absent := {*entry.specific, *entry.labels.values()} - placement.versions.keys():
         error = BrokenError(
@@ -134,7 +134,7 @@ def _absent_versions(placement: Placement) -> Iterator[StageError]:
             "Add that version, or correct the config.",
             cause=f"It is not in {entry.base_path}, or the version policy leaves it out.",
         )
-        yield StageError("flags.config", error, Subject(entry.name))
+        yield StepError("flags.config", error, Subject(entry.name))
 
 
 def config_files(

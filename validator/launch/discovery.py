@@ -13,7 +13,6 @@ from pathlib import PurePosixPath
 
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError, UsageError
-from validator.facts.run import Ports
 from validator.image.command import SERVER, Passing, ServerCommand
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.image.scripts import model_folders, read_scripts
@@ -22,6 +21,7 @@ from validator.launch.observe import observe, with_surroundings
 from validator.launch.placement import place_one
 from validator.launch.plan import plan_launch
 from validator.launch.process import find_server
+from validator.launch.record import Ports
 from validator.launch.server import Server
 from validator.launch.workspace import Workspace
 from validator.savedmodel.model import ModelError

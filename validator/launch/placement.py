@@ -8,13 +8,21 @@ from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
-from validator.facts.models import MisplacedModel
 from validator.image.command import Startup
 from validator.image.view import ImageView
 from validator.launch.workspace import Workspace
 from validator.savedmodel.layout import find_layout
 from validator.savedmodel.model import Layout, ModelError
 from validator.serving.configs import ModelEntry
+
+
+@dataclass(frozen=True)
+class MisplacedModel:
+    """The server looks for its model in one place, and the deployment holds one in another."""
+
+    looks_in: str
+    model_is_in: str
+    certain: bool  # false if that may be some other model, and ours is mounted when deployed
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from validator.core.files import open_to_all
 from validator.core.findings import Platform
 from validator.core.report import Source
 from validator.core.secrets import hidden_variables
-from validator.facts.run import Ports
 from validator.image.facts import ImageFacts
 from validator.launch.config import ServerConfig
 from validator.launch.mounts import mount_model, plain_mounts
+from validator.launch.record import Ports
 from validator.launch.workspace import SUPPORT_TARGET, Workspace
 from validator.runtimes.interface import Claim, Launch
 from validator.runtimes.launches import missing_mount_points

@@ -10,8 +10,8 @@ from validator.core.background import in_background, result_of
 from validator.core.deadline import Deadline
 from validator.core.findings import Subject
 from validator.diagnosis.triage import Triage
-from validator.facts.run import Ports
 from validator.launch.process import ProcessWatch
+from validator.launch.record import Ports
 from validator.runtimes.interface import UNSEEN_EXIT, Exit, Instance
 from validator.serving.gpu_log import GpuLog
 from validator.serving.markers import Marker, find_marker

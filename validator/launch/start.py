@@ -8,12 +8,12 @@ from pathlib import Path
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
 from validator.core.report import Source
-from validator.facts.run import Run
 from validator.image.facts import ImageFacts
 from validator.launch.config import DEFAULT_NAME, ServerConfig, read_config
 from validator.launch.observe import observe
 from validator.launch.plan import LaunchPlan, plan_launch
 from validator.launch.process import find_server
+from validator.launch.record import LaunchRecord
 from validator.launch.server import Server
 from validator.launch.workspace import Workspace
 from validator.serving.flags import FILE_FLAGS, CommandLine
@@ -37,12 +37,12 @@ class Started:
     def command_line(self) -> CommandLine:
         return self.image.command_line_with(self.plan.added)
 
-    def snapshot(self) -> Run:
+    def snapshot(self) -> LaunchRecord:
         """The launch as it stands, without what was asked of it."""
         server = self.server
         exited = server.exit()
         server.read_log()
-        return Run(
+        return LaunchRecord(
             self.ready,
             self.plan.ports,
             exited,

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import ALLOWED_UNVERIFIED, Basis, Finding, Status
 from validator.core.report import CommandName, Comparison, Report, Verdict
 
 WORST_FIRST = (Status.FAIL, Status.UNVERIFIED, Status.WARN, Status.PASS, Status.SKIP)
@@ -72,7 +72,7 @@ class FindingGroup:
     def waiver(self) -> str | None:
         """Why it does not count, and what it would otherwise be."""
         reason, status = self.first.waived, self.first.status
-        return f"{reason} (was {status})" if reason and not reason.endswith(status) else reason
+        return f"{reason} (was {status})" if reason and reason != ALLOWED_UNVERIFIED else reason
 
     @property
     def fix_outcome(self) -> str | None:

@@ -121,6 +121,15 @@ class Needs:
     def has_op(self, pattern: re.Pattern[str]) -> bool:
         return any(map(pattern.match, self.ops))
 
+    @property
+    def has_loop(self) -> bool:
+        return not self.ops.keys().isdisjoint({"While", "StatelessWhile", "LoopCond"})
+
+    @property
+    def reasons_for_xla(self) -> list[str]:
+        functions = [f"function {name} (jit_compile=True)" for name in self.must_compile]
+        return [*(f"op {site}" for site in self.xla_ops), *functions]
+
 
 @dataclass(frozen=True)
 class Signature:

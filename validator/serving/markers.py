@@ -16,7 +16,6 @@ class Marker(Enum):
     BATCHING = r"Wrapping session to perform batch processing"
     WARMUP_READ = r"Number of warmup records read: \d+"
     WARMUP_ITERATIONS = r"num_request_iterations"
-    NO_WARMUP = r"No warmup data file found"
     SINGLE_MODEL = r"Building single TensorFlow model file config"
     TAGS = r"SavedModel load for tags \{[^}]{0,200}\}"
     MIXED_PRECISION = r"Running inference with bfloat16 auto mixed precision"
@@ -25,7 +24,6 @@ class Marker(Enum):
     ALTS = r"Using ALTS credentials"
     UNIX_SOCKET = r"Running gRPC ModelServer at UNIX socket"
     LISTENING = r"Running gRPC ModelServer at \S{1,60}:\d|Exporting HTTP/REST API"
-    RETRIES_USED_UP = r"exhausted max_num_retries: \d+"
 
 
 FLAG_MARKERS = {

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.errors import ArchitectureError, BrokenError, UnavailableError, UsageError, ValidatorError
 from validator.core.text import shorten
 from validator.runtimes.build_log import plain
 
@@ -32,7 +32,7 @@ def engine_failure(code: int, lines: list[str], engine: str) -> ValidatorError |
     if "cgroup" in why or re.search("unknown flag: --(memory|cpus)", why):
         return UsageError(f"{engine} cannot apply limits here: {why}", "Leave out --memory and --cpus.")
     if re.search("exec format error|image targets|image's architecture", why):
-        return BrokenError(
+        return ArchitectureError(
             "This machine cannot run the image's program",
             "Use an image built for this architecture.",
             cause=why,

@@ -8,7 +8,13 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from validator.core.deadline import Deadline
-from validator.core.errors import BrokenError, DeadlineError, UnavailableError, UsageError, ValidatorError
+from validator.core.errors import (
+    ArchitectureError,
+    DeadlineError,
+    UnavailableError,
+    UsageError,
+    ValidatorError,
+)
 from validator.core.progress import Progress
 from validator.core.text import shorten, size
 from validator.runtimes.docker.engine import DockerEngine, error_in, reason, with_refusal_as_event
@@ -110,7 +116,7 @@ def _refusal(image: str, why: str) -> ValidatorError:
     if _is_bad_name(why):
         return UsageError(f"{image!r} is not an image reference: {why}", "Write NAME[:TAG] or NAME@DIGEST.")
     if "no matching manifest" in why or "no image found in" in why:
-        return BrokenError(f"{image} is not built for this architecture", cause=why)
+        return ArchitectureError(f"{image} is not built for this architecture", cause=why)
     fixes = (fix for sign, fix in _PULL_FIXES.items() if re.search(sign, why, re.IGNORECASE))
     fix = next(fixes, "Check the name and tag, and log in if it is private.")
     return UnavailableError(f"Cannot pull {image}", fix, cause=why)

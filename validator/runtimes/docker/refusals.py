@@ -2,7 +2,7 @@
 
 import re
 
-from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.errors import ArchitectureError, BrokenError, UnavailableError, UsageError, ValidatorError
 
 _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
     (
@@ -49,7 +49,7 @@ _RULES: tuple[tuple[str, type[ValidatorError], str, str | None], ...] = (
     ),
     (
         r"exec format error",
-        BrokenError,
+        ArchitectureError,
         "This machine cannot run the image's program",
         "Use an image built for this architecture.",
     ),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from validator.core import shell
 from validator.core.deadline import Deadline
-from validator.core.errors import BrokenError, UsageError
+from validator.core.errors import ArchitectureError, BrokenError, UsageError
 from validator.core.progress import Progress
 from validator.runtimes import cgroup
 from validator.runtimes.files import FolderFiles
@@ -173,7 +173,7 @@ def _swap(command: tuple[str, ...], old: tuple[str, ...], new: tuple[str, ...]) 
 
 def _cannot_run(program: str, error: OSError) -> BrokenError:
     if error.errno == errno.ENOEXEC:
-        return BrokenError(
+        return ArchitectureError(
             f"Cannot run {program}",
             f"Use a program built for this machine ({machine.architecture()}).",
             cause="exec format error.",

@@ -24,6 +24,7 @@ from validator.runtimes.kubernetes.manifest import (
 from validator.runtimes.kubernetes.pod import Pod
 from validator.runtimes.kubernetes.shell import Process, Shell
 from validator.runtimes.kubernetes.spec import Json, expand, secret_mounts
+from validator.runtimes.kubernetes.status import fault_in
 from validator.runtimes.kubernetes.template import PodTemplate
 from validator.runtimes.shell_files import words
 
@@ -144,7 +145,7 @@ def _unreadable(pod: Pod, container: str, deadline: Deadline) -> BrokenError | U
     for _ in range(50):
         if ended := status.state_of(pod.current(), container).get("terminated"):
             if re.match(r"exec \S+: ", said := ended.get("message", "")):
-                return BrokenError("The container cannot start", cause=shorten(said))
+                return fault_in(said)("The container cannot start", cause=shorten(said))
             break
         deadline.sleep(0.1)
     return UnavailableError(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
+from validator.core.errors import ArchitectureError, BrokenError, UnavailableError, UsageError, ValidatorError
 from validator.core.text import shorten
 from validator.runtimes.interface import Exit
 from validator.runtimes.kubernetes.spec import GPU, Json
@@ -173,6 +173,11 @@ def _taken_away(pod: Json) -> UnavailableError | None:
     )
 
 
+def fault_in(message: str) -> type[BrokenError]:
+    """The kind of fault for which a node cannot start a container."""
+    return ArchitectureError if "exec format error" in message.lower() else BrokenError
+
+
 def _init_failure(container: str, ended: Json) -> BrokenError:
     how = "ran out of memory" if ended.get("reason") == "OOMKilled" else f"exited with {ended['exitCode']}"
     summary = f"The Pod's init container {container} {how}"
@@ -184,7 +189,7 @@ def _init_failure(container: str, ended: Json) -> BrokenError:
 def _container_problem(pod: Json, name: str) -> StartProblem | None:
     kind: type[ValidatorError]
     if failure := start_failure(pod, name):
-        kind = BrokenError if _IMAGE_AT_FAULT.search(failure) else UnavailableError
+        kind = fault_in(failure) if _IMAGE_AT_FAULT.search(failure) else UnavailableError
         return StartProblem(kind("The container cannot start", cause=shorten(failure, 600)))
     waiting = state_of(pod, name).get("waiting", {})
     reason, said = waiting.get("reason", ""), shorten(waiting.get("message", ""), 600)

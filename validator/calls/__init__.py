@@ -1,0 +1,1 @@
+"""Calling a signature, and the record of what it answered."""

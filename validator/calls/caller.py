@@ -1,0 +1,131 @@
+"""Sending one signature's requests to the server."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from google.protobuf.message import DecodeError
+
+from validator.calls.trial import Call, RestLimit, Transport
+from validator.core.deadline import Deadline
+from validator.diagnosis.match import diagnose
+from validator.inputs.request import Request
+from validator.runtimes.interface import Exit
+from validator.savedmodel.model import Signature
+from validator.serving import rest
+from validator.serving.metrics import Metrics
+from validator.serving.reply import NO_CONNECTION, Address, Reply
+
+if TYPE_CHECKING:
+    from validator.serving.rest_client import RestClient
+    from validator.serving.rpc_client import GrpcClient
+
+T = TypeVar("T")
+
+MAX_REST_ELEMENTS = 8_000_000
+"""In a request and its reply together. As JSON and Python objects they take some 60 bytes each."""
+
+_EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
+
+
+class Reachable(Protocol):
+    """A server that answers: one that we launched, or one that was already running."""
+
+    grpc: "GrpcClient | None"
+    rest: "RestClient | None"
+    deadline: Deadline
+
+    def call(self, request: Callable[[float], T]) -> T: ...
+
+    def metrics(self) -> Metrics | None: ...
+
+    def read_log(self) -> None: ...
+
+    def wait_for_exit(self, seconds: float) -> Exit | None: ...
+
+
+class ServerGoneError(Exception):
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Every method raises ServerGoneError if its request is the server's last."""
+
+    server: Reachable
+    address: Address
+    signature: Signature
+
+    def predict(self, request: Request, address: Address | None = None) -> Call:
+        """Over gRPC if the deployment has it."""
+        transport = Transport.GRPC if self.server.grpc else Transport.REST
+        return self.record(transport, request, self.server.call(self.prediction(request, address)))
+
+    def prediction(self, request: Request, address: Address | None = None) -> Callable[[float], Reply]:
+        """The same call, not yet made, for any thread to make."""
+        grpc, to = self.server.grpc, address or self.address
+        if grpc is None:
+            return self._json_prediction(self._body(request), to)
+        return lambda timeout: grpc.predict(to, request.signature, request.inputs, timeout)
+
+    def over_rest(self, request: Request) -> Call:
+        reply = self.server.call(self._json_prediction(self._body(request), self.address))
+        return self.record(Transport.REST, request, reply)
+
+    def as_rows(self, request: Request) -> Call | None:
+        if request.row_format or not rest.has_rows(request.inputs):
+            return None
+        body = rest.encode_request(request.signature, request.inputs, rows=True)
+        return self.record(
+            Transport.REST_ROWS, request, self.server.call(self._json_prediction(body, self.address))
+        )
+
+    def by_own_api(self, request: Request) -> tuple[Call, ...]:
+        """Call a classify or regress signature as such, over each protocol."""
+        method, records = str(self.signature.method), request.inputs.get("inputs")
+        calls = []
+        for protocol, client in ((Transport.GRPC, self.server.grpc), (Transport.REST, self.server.rest)):
+            if client is None:
+                continue
+
+            def send(timeout: float, examples: Callable[..., Reply] = client.examples) -> Reply:
+                try:
+                    if records is not None and records.dtype == object:
+                        return examples(self.address, method, request.signature, records, timeout)
+                except DecodeError:
+                    pass
+                return Reply("NOT_SENT", error="the API sends tf.Example records to one input named `inputs`")
+
+            calls.append(self.record(Transport(f"{protocol} {method}"), request, self.server.call(send)))
+        return tuple(calls)
+
+    def rest_limit(self, request: Request, reply: Reply | None) -> RestLimit | None:
+        specs = (*self.signature.inputs.values(), *self.signature.outputs.values())
+        if unsupported := {spec.dtype for spec in specs} - rest.DTYPES:
+            return RestLimit(f"REST cannot carry {' or '.join(sorted(unsupported))}", of_dtypes=True)
+        if not request.inputs:
+            return RestLimit("REST cannot call a signature that has no inputs")
+        if any(tensor.size == 0 for tensor in request.inputs.values()):
+            return RestLimit("JSON cannot give the shape of an empty tensor")
+        tensors = (*request.inputs.values(), *(reply.outputs.values() if reply else ()))
+        if sum(tensor.size for tensor in tensors) > MAX_REST_ELEMENTS:
+            return RestLimit(f"the request and its answer hold over {MAX_REST_ELEMENTS:,} elements")
+        return None
+
+    def record(self, transport: Transport, request: Request, reply: Reply) -> Call:
+        call = Call(transport, request, reply, None if reply.ok else diagnose(reply.error))
+        if reply.status == NO_CONNECTION and self.server.wait_for_exit(_EXIT_GRACE):
+            raise ServerGoneError(call)
+        return call
+
+    def _body(self, request: Request) -> bytes:
+        rows = request.row_format and rest.has_rows(request.inputs)
+        return rest.encode_request(request.signature, request.inputs, rows=rows)
+
+    def _json_prediction(self, body: bytes, address: Address) -> Callable[[float], Reply]:
+        client = self.server.rest
+        if client is None:
+            return lambda _: Reply(NO_CONNECTION, error="REST is off")
+        dtypes = {name: spec.dtype for name, spec in self.signature.outputs.items()}
+        return lambda timeout: client.predict(address, body, dtypes, timeout)

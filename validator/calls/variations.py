@@ -1,0 +1,94 @@
+"""Requests like the one that a signature answered, with other values or in other shapes."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from validator.calls.trial import Exchange, Trial
+from validator.core.tensors import Tensor
+from validator.inputs.invent import invent
+from validator.inputs.request import NoRequestError, Origin, Request
+
+
+def invented_requests(trial: Trial, seed: int) -> Iterator[Request]:
+    with contextlib.suppress(NoRequestError):
+        yield from invent(trial.model, trial.signature, seed=seed)
+
+
+def other_values(trial: Trial, request: Request) -> Request | None:
+    """A request of the same shapes: one that has been answered, an invented one, or this one rotated."""
+    answered = (exchange.request for exchange in trial.answered if exchange.good)
+    position = _position(trial, trial.chosen) if trial.chosen else 0
+    invented = itertools.islice(invented_requests(trial, seed=1), position, position + 1)
+    for other in itertools.chain(answered, invented, _rotated(request)):
+        is_alike = other.inputs.keys() == request.inputs.keys() and shapes(other) == shapes(request)
+        if is_alike and not other.same_inputs(request):
+            return other
+    return None
+
+
+def _rotated(request: Request) -> Iterator[Request]:
+    inputs = {name: np.roll(value, 1) if value.ndim else value for name, value in request.inputs.items()}
+    yield replace(request, inputs=inputs, origin=Origin.INVENTED, label=f"{request.label}, rotated")
+
+
+def _position(trial: Trial, chosen: Exchange) -> int:
+    """Its place among the invented requests, which stands for its strategy. Else that of the likeliest."""
+    invented = [exchange for exchange in trial.exchanges if exchange.request.origin is Origin.INVENTED]
+    return invented.index(chosen) if chosen in invented else 0
+
+
+def other_shapes(trial: Trial, sizes: Sequence[int], *, longer: bool) -> list[Request]:
+    """Requests like the chosen one in other shapes. The user's own keep the lengths that they came with."""
+    chosen = trial.chosen
+    if chosen is None:
+        return []
+    if chosen.request.origin is Origin.INVENTED:
+        candidates = _reinvented(trial, chosen, sizes, longer)
+    else:
+        candidates = [_with_rows(trial, chosen.request, size) for size in sizes]
+    by_shape = {shapes(chosen.request): chosen.request}
+    for request in candidates:
+        by_shape.setdefault(shapes(request), request)
+    return list(by_shape.values())[1:]
+
+
+def _reinvented(trial: Trial, chosen: Exchange, sizes: Sequence[int], longer: bool) -> list[Request]:
+    position = _position(trial, chosen)
+    free = [
+        chosen.request.inputs[name].shape[axis]
+        for name, spec in trial.signature.inputs.items()
+        for axis, size in enumerate(spec.shape or ())
+        if axis and size is None
+    ]
+    lengths = [None, max(free) + 3] if free and longer else [None]
+    requests = []
+    for seed, (length, size) in enumerate(itertools.product(lengths, sizes), 1):
+        try:
+            others = invent(trial.model, trial.signature, batch=size, length=length, seed=seed)
+            found = list(itertools.islice(others, position, position + 1))
+        except NoRequestError:
+            continue
+        label = f"batch of {size}" + (f", length {length}" if length else "")
+        requests += [replace(request, label=label) for request in found]
+    return requests
+
+
+def _with_rows(trial: Trial, request: Request, rows: int) -> Request:
+    def resized(name: str, value: Tensor) -> Tensor:
+        shape = trial.signature.inputs[name].shape
+        free = value.ndim and len(value) and (not shape or shape[0] is None)
+        return np.resize(value, (rows, *value.shape[1:])) if free else value
+
+    inputs = {name: resized(name, value) for name, value in request.inputs.items()}
+    # Ours now: if the model rejects it, the user's own request is not to blame.
+    return replace(
+        request, inputs=inputs, origin=Origin.INVENTED, label=f"{request.label} as a batch of {rows}"
+    )
+
+
+def shapes(request: Request) -> tuple[tuple[int, ...], ...]:
+    return tuple(value.shape for _, value in sorted(request.inputs.items()))

@@ -1,0 +1,1 @@
+"""Tiny test models that show what a server can do."""

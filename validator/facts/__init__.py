@@ -1,1 +1,0 @@
-"""The frozen values that stages return and checks read."""

@@ -1,0 +1,1 @@
+"""Whether each signature answers, and answers correctly."""

@@ -1,0 +1,1 @@
+"""The `backends` command: which device each framework uses."""

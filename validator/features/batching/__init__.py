@@ -1,0 +1,1 @@
+"""Whether a server that batches requests gives each its own answer."""

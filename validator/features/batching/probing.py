@@ -1,0 +1,66 @@
+"""Concurrent requests of mixed sizes and lengths, for a server that batches."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from validator.calls.caller import Caller
+from validator.calls.trial import BatchingTrial, Call, RowTrial, Transport, Trial
+from validator.calls.variations import other_shapes, shapes
+from validator.core.background import in_background, result_of
+from validator.inputs.request import Request
+from validator.serving.configs import Batching
+
+_AT_ONCE = 8  # below the default of ten queued batches, so the queue does not overflow
+_ROUNDS = 4
+_BATCHES_RUN = "serving:batching_session:wrapped_run_count"
+
+
+def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: bool) -> BatchingTrial:
+    """A signature that is not `quick` gets as few requests as can share a batch."""
+    sizes = [size for size in (1, 2, 3) if quick and size <= batching.max_batch_size]
+    known = [exchange.first for exchange in trial.answered if exchange.good][: _AT_ONCE // 2]
+    alone = [*known, *(caller.predict(request) for request in other_shapes(trial, sizes, longer=True))]
+    answered = [call for call in alone if call.reply.ok]
+    joined = _shares(trial.rows) if trial.rows else []
+    concurrent = list(itertools.islice(itertools.cycle(answered), _AT_ONCE if quick else 3))
+    before = caller.server.metrics()
+    together: list[tuple[Call, Call]] = []
+    for _ in range(_ROUNDS if quick else 1):
+        together += zip(_at_once(caller, [call.request for call in concurrent]), concurrent, strict=True)
+    after = caller.server.metrics()
+    batches = after.total(_BATCHES_RUN) - before.total(_BATCHES_RUN) if before and after else 0
+    return BatchingTrial(
+        batching,
+        tuple(alone),
+        (*together, *joined),
+        lengths_differ=len({_lengths(call.request) for call in answered}) > 1,
+        merged=batches < len(together) if batches else None,
+    )
+
+
+def _shares(rows: RowTrial) -> list[tuple[Call, Call]]:
+    """Two requests joined as the batcher would join them, since whether concurrent ones meet is luck."""
+    whole, size = rows.together, rows.size(rows.last)
+    pairs = []
+    for alone, part in ((rows.first, slice(size)), (rows.last, slice(size, None))):
+        if alone and alone.reply.ok:
+            share = {name: value[part] for name, value in whole.reply.outputs.items() if value.ndim}
+            pairs.append((replace(whole, reply=replace(whole.reply, outputs=share)), alone))
+    return pairs
+
+
+def _lengths(request: Request) -> tuple[tuple[int, ...], ...]:
+    return tuple(shape[1:] for shape in shapes(request))
+
+
+def _at_once(caller: Caller, requests: Sequence[Request]) -> list[Call]:
+    deadline = caller.server.deadline
+    sends = [partial(caller.prediction(request), deadline.remaining() + 1) for request in requests]
+    replies = [result_of(future, deadline) for future in [in_background(send) for send in sends]]
+    caller.server.read_log()
+    return [
+        caller.record(Transport.CONCURRENT, request, reply)
+        for request, reply in zip(requests, replies, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Comparing with recorded answers, and recording them."""

@@ -1,0 +1,1 @@
+"""Whether the server's flags and variables take effect."""

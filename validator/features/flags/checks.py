@@ -1,0 +1,152 @@
+"""Whether the server's flags, and the files that they name, do what their author meant."""
+
+from collections.abc import Iterator
+
+from validator.core.deployment import Change
+from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.report import Compiler, Effect, Source
+from validator.core.text import size
+from validator.features.check import Check, failed_load, passed, problem, skipped
+from validator.features.facts import Facts
+from validator.features.faults import Fault
+from validator.features.flags.table import Judged, flag_named_in, flag_table
+from validator.features.gpu.platform_table import platform_table
+from validator.image.view import MAX_TEXT_BYTES
+from validator.serving import configs
+from validator.serving.flags import XLA_FLAGS
+
+_SUMMARIES = {
+    Effect.IGNORED: "The server ignores {}",
+    Effect.MISPARSED: "The server reads {} as its opposite",
+    Effect.REJECTED: "The server does not start with {}",
+    Effect.INERT: "{} has no effect",
+    Effect.OVERRIDDEN: "{} is overridden",
+}
+_ALLOW_LABELS = "allow_version_labels_for_unavailable_models"
+
+
+def _rejected_flag(fault: Fault, facts: Facts) -> bool:
+    """The server reports some flags that it will not start with as a fault in their file."""
+    about_a_file = fault.at_start and fault.diagnosis.check == "flags.config"
+    return about_a_file and any(judged.effect is Effect.REJECTED for judged in flag_table(facts))
+
+
+@Check(
+    "flags.effect",
+    "Every flag takes effect, including those that the image sets.",
+    ("image.server", "image.entrypoint"),
+    explains=_rejected_flag,
+)
+def effect(facts: Facts) -> Iterator[Finding]:
+    table = [judged for judged in flag_table(facts) if judged.argument.source is not Source.VALIDATOR]
+    problems = {f.subject: f for judged in table if (f := _problem(judged, facts))}
+    for entry in facts.launch.entries("flag-not-implemented") if facts.launch else ():
+        name = flag_named_in(entry)
+        for text in (judged.argument.text for judged in table if judged.argument.name == name):
+            problems[text] = problem(
+                Status.UNVERIFIED,
+                text,
+                f"This server does not implement {text}",
+                Basis.LIVE,
+                cause="A real TF Serving would act on the flag, so this run says nothing of its effect.",
+                fix="Validate on the image that you deploy, with --image.",
+                evidence=[entry.line],
+            )
+    yield from problems.values()
+    if table and not problems:
+        yield passed(SERVER, "The server accepts every flag", Basis.LIVE if facts.launches else Basis.BINARY)
+
+
+def _problem(judged: Judged, facts: Facts) -> Finding | None:
+    argument = judged.argument
+    broken = judged.effect in (Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED)
+    # The stock entrypoint always names a model, so a config file cancelling that is nobody's slip.
+    stock = argument.source is Source.IMAGE and argument.name in ("model_name", "model_base_path")
+    if not (broken or judged.repeat_of_own or (judged.effect is Effect.INERT and not stock)):
+        return None
+    if argument.mistake and not argument.words:  # the second word of a mistake that is already reported
+        return None
+    text = " ".join(argument.words) or argument.text
+    if argument.name in XLA_FLAGS and not broken and _compiler_is_the_finding(facts):
+        return skipped(
+            text, f"{text} has no effect, because the server lacks the XLA compiler", "xla.compiler"
+        )
+    reason, *seen = judged.evidence
+    fix = judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
+    if argument.source is Source.IMAGE:
+        fix += " It comes from the image's entrypoint or CMD."
+    predicted_from = Basis.BINARY if facts.image and facts.image.server.flags else Basis.RELEASE
+    return problem(
+        Status.FAIL if broken else Status.WARN,
+        text,
+        _SUMMARIES[judged.effect].format(text),
+        Basis.LIVE if seen else predicted_from,
+        cause=f"{reason[:1].upper()}{reason[1:]}."
+        + (" This does not stop the server from starting." if judged.effect is Effect.IGNORED else ""),
+        fix=fix,
+        evidence=seen,
+        change=judged.change,
+    )
+
+
+def _compiler_is_the_finding(facts: Facts) -> bool:
+    if facts.platform is None or platform_table(facts)[facts.platform].compiler is not Compiler.MISSING:
+        return False
+    return any(signature.needs.xla for _, _, signature in facts.signatures())
+
+
+@Check("flags.config", "The server accepts the files that its flags name.", explains=failed_load)
+def config(facts: Facts) -> Iterator[Finding]:
+    if facts.command_line is None:
+        return
+    started = facts.launch is not None and facts.launch.ready
+    texts = dict(facts.config.texts)
+    if started and facts.command_line.text("model_config_file") and not (facts.models or facts.errors):
+        yield _no_models(texts.pop("model_config_file", None))
+    for flag, text in texts.items():
+        subject = f"--{flag}"
+        labels = flag == "model_config_file" and any(served.labels for served in facts.models)
+        if text.startswith(("\N{BYTE ORDER MARK}", "\udcff\udcfe", "\udcfe\udcff")) or "\0" in text[:8]:
+            yield problem(
+                Status.FAIL,
+                subject,
+                f"The server cannot parse the file of {subject}",
+                Basis.MODEL,
+                cause="The file is UTF-16 or starts with a byte-order mark, "
+                "which the server's parser rejects.",
+                fix="Save it as UTF-8 without a byte-order mark.",
+            )
+        elif labels and not facts.command_line.on(_ALLOW_LABELS) and not started:
+            yield problem(
+                Status.FAIL,
+                subject,
+                "Version labels stop the server from starting",
+                Basis.MODEL,
+                cause="Labels are assigned before any version has loaded, "
+                "so a config that a running server accepts fails at the next start.",
+                fix=f"Add --{_ALLOW_LABELS}=true.",
+                change=Change((f"--{_ALLOW_LABELS}=true",)),
+            )
+        elif started:
+            yield passed(subject, "The server started with this file", Basis.LIVE)
+
+
+def _no_models(text: str | None) -> Finding:
+    """The server has started with a model config in which we found no model."""
+    if text is not None and not configs.names_a_model(text):
+        return problem(
+            Status.FAIL,
+            "--model_config_file",
+            "The model config lists no model",
+            Basis.LIVE,
+            cause="The server still starts and opens its ports, and then refuses every request.",
+            fix="In that file, add a model_config_list with a config for each model.",
+        )
+    return problem(
+        Status.UNVERIFIED,
+        "--model_config_file",
+        "The model config could not be read, so no model was called",
+        None,
+        cause=f"It is remote, made when the container starts, or larger than {size(MAX_TEXT_BYTES)}.",
+        fix="Pass a local copy, with the models to validate, as -- --model_config_file=FILE.",
+    )

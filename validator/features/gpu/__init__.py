@@ -1,0 +1,1 @@
+"""The target platform, and the launch on a simulated GPU."""

@@ -1,0 +1,85 @@
+"""The requests that a server gets on a simulated GPU. No answer is kept: no value there means anything."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from validator.calls.caller import Caller, ServerGoneError
+from validator.calls.served import ServedModel
+from validator.calls.trial import Call, Exchange, Transport, Trial
+from validator.canaries.calling import ask_canary
+from validator.canaries.models import kernel_signature
+from validator.diagnosis.match import diagnose
+from validator.features.gpu.simulation import KernelCanary
+from validator.inputs.invent import invent
+from validator.inputs.request import NoRequestError, Origin, Request
+from validator.launch.server import Server
+from validator.savedmodel.gpu_work import Kernel
+from validator.savedmodel.model import Signature
+from validator.serving.reply import NO_CONNECTION, REST_TIMEOUT
+
+_NO_REPLY = (NO_CONNECTION, REST_TIMEOUT, "DEADLINE_EXCEEDED")
+_MOST_SHAPES = 2
+_SECONDS = 30  # for one request, on top of a multiple of what the CPU took
+_TIMES_THE_CPU = 3  # the CPU's first call includes compiling too
+
+
+def requests_for(served: ServedModel, signature: Signature, on_cpu: Trial | None) -> list[Request]:
+    """What the CPU accepted, or else what it was sent, or else what it would have been sent."""
+    if on_cpu and on_cpu.chosen:
+        given = on_cpu.chosen.request.origin is Origin.GIVEN
+        requests = [exchange.request for exchange in (on_cpu.answered if given else [on_cpu.chosen])]
+    else:
+        requests = [request for request in served.requests if request.signature == signature.name]
+    if not requests and on_cpu:  # the search ends at the request that got as far as needing a GPU
+        requests = [exchange.request for exchange in on_cpu.exchanges[-1:]]
+    if not requests:
+        try:
+            requests = list(islice(invent(served.model, signature), 1))
+        except NoRequestError:
+            return []
+    by_size = {sum(tensor.size for tensor in request.inputs.values()): request for request in requests[::-1]}
+    return [by_size[size] for size in sorted(by_size, reverse=True)[:_MOST_SHAPES]]
+
+
+def time_limit(on_cpu: Trial | None) -> float:
+    slowest = max((exchange.first.reply.seconds for exchange in on_cpu.exchanges), default=0) if on_cpu else 0
+    return _SECONDS + _TIMES_THE_CPU * slowest
+
+
+def send_requests(server: Server, trial: Trial, requests: Sequence[Request], seconds: float) -> Trial:
+    """Up to the first that fails. Unless the trial is `finished`, the server has died or is still busy."""
+    caller = Caller(server, trial.address, trial.signature)
+    for request in requests:
+        if server.grpc is None and caller.rest_limit(request, None):
+            continue
+        call = _call(caller, request, seconds)
+        trial = replace(trial, exchanges=(*trial.exchanges, Exchange(call)))
+        if call.reply.status in _NO_REPLY:
+            return trial
+        if not call.reply.ok:
+            break
+    return replace(trial, finished=True)
+
+
+def _call(caller: Caller, request: Request, seconds: float) -> Call:
+    send = caller.prediction(request)
+    reply = caller.server.call(lambda timeout: send(min(timeout, seconds)))
+    transport = Transport.GRPC if caller.server.grpc else Transport.REST
+    try:
+        return caller.record(transport, request, replace(reply, outputs={}))
+    except ServerGoneError as gone:
+        return gone.call
+
+
+def run_kernels(
+    server: Server, model: str, written: Sequence[Kernel], wanted: Sequence[Kernel]
+) -> tuple[KernelCanary, ...]:
+    """Call the `wanted` ones of the kernels that the canary was `written` with."""
+    canaries = []
+    for kernel in (kernel for kernel in wanted if kernel in written):
+        reply = ask_canary(server, model, kernel_signature(kernel))
+        if reply.status == NO_CONNECTION:
+            break
+        canaries.append(KernelCanary(kernel, reply, None if reply.ok else diagnose(reply.error)))
+    return tuple(canaries)

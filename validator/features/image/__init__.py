@@ -1,0 +1,1 @@
+"""The server that the image holds, and its ops."""

@@ -1,0 +1,122 @@
+"""Whether the server has the model's ops, as a canary with a signature for each op shows."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from validator.canaries import models as canary_models
+from validator.canaries.calling import ask_canary
+from validator.canaries.serving import load_beside, served_name, start_alone
+from validator.core.findings import Basis, Finding, Status
+from validator.core.text import listing
+from validator.diagnosis.match import diagnose, diagnose_missing_op
+from validator.features.check import Check, passed, problem
+from validator.features.facts import Facts
+from validator.features.step import Step, When
+from validator.image.facts import ImageFacts
+from validator.launch.server import Server
+from validator.launch.start import Started
+from validator.launch.workspace import Workspace
+from validator.savedmodel.packages import is_core_op, package_of
+from validator.serving.reply import NO_CONNECTION
+
+_CANARY = "validate-serving-ops"
+
+
+@dataclass(frozen=True)
+class OpsCanary:
+    ops: tuple[str, ...]  # in the order of its signatures
+
+
+@dataclass(frozen=True)
+class MissingOps:
+    ops: tuple[str, ...]
+
+
+@Step(When.BEFORE_LAUNCH, in_retry=False)
+def write_canary(facts: Facts, image: ImageFacts, workspace: Workspace) -> OpsCanary:
+    """Before the launch, because a remote engine copies the support folder then."""
+    ops = _model_ops(facts)
+    shutil.rmtree(workspace.support / _CANARY, ignore_errors=True)
+    canary_models.write_ops_canary(workspace.support / _CANARY, image.command_line.tags, ops)
+    return OpsCanary(ops)
+
+
+@Step(When.ON_LIVE_SERVER)
+def ask_beside(facts: Facts, canary: OpsCanary, started: Started, workspace: Workspace) -> MissingOps | None:
+    doubted = _in_doubt(facts, canary)
+    if not doubted or not load_beside(workspace, started, [_CANARY]):
+        return None
+    return _ask(started.server, _CANARY, doubted)
+
+
+@Step(When.AFTERWARDS)
+def ask_alone(
+    facts: Facts, image: ImageFacts, canary: OpsCanary, known: MissingOps | None, workspace: Workspace
+) -> MissingOps | None:
+    """A server that did not load is started again only if a missing op is why."""
+    loaded = facts.launch is None or facts.launch.ready
+    lacks_an_op = any(fault.diagnosis.check == "image.ops" for fault in facts.faults)
+    doubted = _in_doubt(facts, canary)
+    if known or not doubted or not (loaded or lacks_an_op):
+        return None
+    with start_alone(workspace, image, facts.deployment, _CANARY) as started:
+        return _ask(started.server, served_name(started, _CANARY), doubted) if started.ready else None
+
+
+def _model_ops(facts: Facts) -> tuple[str, ...]:
+    needs = [served.model.loading for served in facts.models]
+    needs += [signature.needs for _, _, signature in facts.signatures()]
+    ops = {op for need in needs for op in need.ops} - {site.op for need in needs for site in need.python_ops}
+    # Python and XLA ops have checks of their own, and a Const with no value stops a model from loading.
+    return tuple(sorted(op for op in ops if not op.startswith("Xla") and op != "Const"))
+
+
+def _in_doubt(facts: Facts, canary: OpsCanary) -> dict[str, int]:
+    """Op -> its number: all once the server has missed one, and until then those from outside TensorFlow."""
+    missed = any(fault.diagnosis.rule == "op-not-registered" for fault in facts.faults)
+    return {op: number for number, op in enumerate(canary.ops) if missed or not is_core_op(op)}
+
+
+def _ask(server: Server, model: str, ops: Mapping[str, int]) -> MissingOps | None:
+    """None if the server died before it had answered for every op."""
+    missing = []
+    for op, number in ops.items():
+        reply = ask_canary(server, model, f"op_{number}")
+        if reply.status == NO_CONNECTION:
+            return None
+        diagnosis = diagnose(reply.error)
+        if diagnosis and diagnosis.rule == "op-not-registered" and diagnosis.details.get("op") == op:
+            missing.append(op)
+    return MissingOps(tuple(missing))
+
+
+@Check("image.ops", "The server has every op (TensorFlow operation) that the model uses.")
+def ops(facts: Facts, found: MissingOps) -> Iterator[Finding]:
+    for served in facts.models:
+        used = dict(served.model.loading.ops)
+        for _, owner, signature in facts.signatures():
+            if owner is served:
+                used.update(signature.needs.ops)
+        missing = [op for op in found.ops if op in used]
+        if not missing:
+            yield passed(served.subject, "The server has the model's ops", Basis.LIVE)
+            continue
+        newer = f"Use an image as new as the TensorFlow that exported the model ({served.model.exporter})."
+        fixes = [newer if is_core_op(op) else diagnose_missing_op(op).fix or "" for op in missing]
+        yield problem(
+            Status.FAIL,
+            served.subject,
+            f"The server lacks {'op' if len(missing) == 1 else 'the ops'} {listing(missing, 8)}",
+            Basis.LIVE,
+            cause="A server has only the ops that it was built with, not those of the packages that the "
+            "export script imported. It may load the model, and fail only when a request needs the op.",
+            fix=" ".join(dict.fromkeys(fixes)),
+            evidence=[f"{used[op]} comes from {_origin(op)}" for op in missing],
+        )
+
+
+def _origin(op: str) -> str:
+    return package_of(op) or (
+        "TensorFlow itself" if is_core_op(op) else "a custom op library or a newer TensorFlow"
+    )

@@ -1,0 +1,1 @@
+"""The model's files, and the user's requests for it."""

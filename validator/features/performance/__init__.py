@@ -1,0 +1,1 @@
+"""Latency, the size of replies, and warmup."""

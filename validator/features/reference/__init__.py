@@ -1,0 +1,1 @@
+"""TensorFlow in Python, as the reference for the server's answers."""

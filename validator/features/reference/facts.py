@@ -1,0 +1,31 @@
+"""What TensorFlow in Python made of the requests that the server was sent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from validator.calls.trial import Exchange
+from validator.core.tensors import Tensors
+from validator.features.facts import Facts
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceAnswer:
+    """What TensorFlow in Python made of a request. With no field set, it was not asked."""
+
+    outputs: Tensors | None = None
+    refusal: str | None = None
+    unavailable: str | None = None  # why it could not run
+    steady: frozenset[str] = frozenset()  # outputs that changed on the server, and not in a repeat here
+
+
+NOT_ASKED = ReferenceAnswer()
+
+
+@dataclass(frozen=True)
+class References:
+    answers: Mapping[Exchange, ReferenceAnswer]
+
+
+def reference_for(facts: Facts, exchange: Exchange) -> ReferenceAnswer:
+    found = facts.get(References)
+    return found.answers.get(exchange, NOT_ASKED) if found else NOT_ASKED

@@ -1,0 +1,1 @@
+"""Whether each row of a request gets the answer that it gets alone."""

@@ -1,0 +1,1 @@
+"""Starting the server, or reaching one that is already running."""

@@ -1,0 +1,166 @@
+"""Whether the server starts, and stays up."""
+
+import signal
+from collections.abc import Iterator
+
+from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.report import describe_memory
+from validator.core.text import size
+from validator.features.check import Check, Uses, once_answered, passed, problem, skipped
+from validator.features.comparing import describe
+from validator.features.facts import Facts
+from validator.features.performance.checks import performance_of
+from validator.launch.record import LaunchRecord
+from validator.runtimes.interface import UNSEEN_EXIT, Exit
+
+FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
+_BEFORE_START = (
+    "model.layout",
+    "model.format",
+    "model.tags",
+    "image.available",
+    "image.build",
+    "image.architecture",
+    "image.server",
+    "image.entrypoint",
+    "env.model",
+    "server.memory",
+    "server.model",
+)
+
+
+def _ending(exit: Exit) -> str:
+    if exit == UNSEEN_EXIT:
+        return "an unknown exit code (the container is still running)"
+    number = exit.code - 128
+    named = f" ({signal.Signals(number).name})" if number in set(signal.Signals) else ""
+    return f"exit code {exit.code}{named}"
+
+
+@Check("server.memory", "The server fits in its memory limit.")
+def memory(facts: Facts) -> Iterator[Finding]:
+    launch, limit = facts.launch, facts.deployment.resources.memory
+    if launch and launch.exit and launch.exit.out_of_memory:
+        yield problem(
+            FAIL,
+            SERVER,
+            "The server ran out of memory, and was killed",
+            LIVE,
+            cause=f"It needs more than {size(limit) if limit else 'the available memory'} to "
+            f"{'answer' if launch.ready else 'load the model'}.",
+            fix="Raise the memory limit. To see how much it needs, run again without --memory.",
+            evidence=[_ending(launch.exit), launch.fatal_call and describe(launch.fatal_call.call)],
+        )
+    elif launch and launch.ready and limit and (used := describe_memory(performance_of(launch))):
+        yield passed(SERVER, f"Within its limit of {size(limit)}: {used}", LIVE)
+
+
+@Check(
+    "server.ready",
+    "The server loads the model, and answers.",
+    _BEFORE_START,
+    essential=True,
+    uses=Uses.REQUESTS,
+)
+def ready(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
+    owner = next((fault.diagnosis.check for fault in facts.faults if fault.at_start), None)
+    if facts.deployment.url:
+        yield passed(SERVER, "The model is loaded", LIVE)
+    elif launch.ready:
+        yield passed(SERVER, f"Ready after {launch.load_seconds or 0:.1f} s", LIVE)
+    elif owner and owner != "server.ready":
+        yield skipped(SERVER, "The server did not start", owner)
+    elif not owner and any(facts.comes_from_lack_of_gpu(entry.diagnosis) for entry in launch.log):
+        yield skipped(SERVER, "The model needs a GPU to load", "platform.device")
+    elif not owner and launch.exit:
+        yield problem(
+            FAIL,
+            SERVER,
+            "The server exited before it was ready",
+            LIVE,
+            cause=f"It ended with {_ending(launch.exit)}, "
+            "and logged no error that validate-serving recognizes.",
+            fix="Read the end of its log below. If the log is empty, set TF_CPP_MIN_LOG_LEVEL=0.",
+            evidence=_end_of_log(launch),
+        )
+
+
+def _end_of_log(launch: LaunchRecord) -> list[str]:
+    unknown = [entry.line for entry in launch.log if entry.diagnosis is None]
+    return unknown[-3:] or list(launch.tail[-3:])
+
+
+@Check("server.ports", "Each protocol that the deployment turns on can be reached.")
+def ports(facts: Facts) -> Iterator[Finding]:
+    launch, line = facts.launch, facts.command_line
+    if launch is None or line is None or not launch.ready:
+        return
+    if launch.ports.grpc:
+        yield passed("gRPC", "gRPC answers", LIVE)
+    elif line.number("port"):
+        yield problem(
+            Status.UNVERIFIED,
+            "gRPC",
+            "gRPC was not checked",
+            None,
+            cause="The gRPC port requires TLS or ALTS, and validate-serving has no credentials for it.",
+            fix="Also validate once without --ssl_config_file or --use_alts_credentials, "
+            "or pass --allow-unverified server.ports.",
+        )
+    else:
+        yield skipped("gRPC", "The deployment has no gRPC port")
+    if launch.has_rest:
+        yield passed("REST", "REST answers", LIVE)
+    elif not launch.ports.rest:
+        yield skipped("REST", "The deployment has no REST port")
+    elif launch.exit is None:
+        yield problem(
+            FAIL,
+            "REST",
+            f"REST does not answer on port {launch.ports.rest}",
+            LIVE,
+            cause="If the server cannot open its REST port, for example because another program uses it, "
+            "it keeps running with gRPC only.",
+            fix="Choose a free --rest_api_port.",
+            evidence=[entry.line for entry in launch.entries("rest-bind-failed")],
+        )
+
+
+@Check(
+    "server.alive",
+    "The server survives every request.",
+    ("server.ready", "server.memory", "image.architecture", "parity.protocols"),
+)
+def alive(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
+    if not launch.ready:
+        return
+    if launch.exit is None:
+        yield passed(SERVER, "The server survived every request", LIVE)
+        return
+    subject = launch.fatal_call.subject if launch.fatal_call else SERVER
+    call = launch.fatal_call.call if launch.fatal_call else None
+    owner = next(
+        (fault.diagnosis.check for fault in facts.faults if fault.subject == subject), "server.alive"
+    )
+    if owner != "server.alive":
+        yield skipped(subject, f"The server died during {describe(call) if call else 'a request'}", owner)
+        return
+    yield problem(
+        FAIL,
+        subject,
+        "The server died during a request" if call else "The server died after it had started",
+        LIVE,
+        cause=f"It ended with {_ending(launch.exit)}."
+        + (" Any client can take it down with such a request." if call else ""),
+        fix="Try an image of a newer TF Serving release. If the model should refuse such a request, "
+        "add a check of its inputs in the export script.",
+        evidence=[call and describe(call), *_end_of_log(launch)],
+    )
+
+
+finished = Check(
+    "server.finished",
+    "The validation finished within --timeout.",
+    uses=Uses.REQUESTS,
+    silence_passes=once_answered,
+)

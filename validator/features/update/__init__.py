@@ -1,0 +1,1 @@
+"""What changes with a new version of the model, or with another image."""

@@ -1,0 +1,1 @@
+"""Whether the model's weights can give right answers."""

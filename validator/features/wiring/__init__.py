@@ -1,0 +1,1 @@
+"""The ports, health probes and mounts of a deployment file."""

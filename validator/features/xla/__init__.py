@@ -1,0 +1,1 @@
+"""Whether the server can compile what the model hands to XLA."""

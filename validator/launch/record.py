@@ -1,0 +1,46 @@
+"""What happened in one launch of the server."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from validator.calls.canary import Canary
+from validator.calls.trial import FatalCall, Trial
+from validator.core.findings import Subject
+from validator.diagnosis.diagnosis import Entry
+from validator.launch.memory import Memory
+from validator.runtimes.interface import Exit
+from validator.serving.gpu_log import GpuLog
+from validator.serving.markers import Marker
+
+
+@dataclass(frozen=True)
+class Ports:
+    """As the server sees them. None where the deployment turns a protocol off, or we cannot speak it."""
+
+    grpc: int | None
+    rest: int | None
+    metrics_path: str | None = None
+
+
+@dataclass(frozen=True)
+class LaunchRecord:
+    """One launch, up to the end of the requests that it was started for."""
+
+    ready: bool
+    ports: Ports
+    exit: Exit | None = None
+    log: tuple[Entry, ...] = ()
+    tail: tuple[str, ...] = ()
+    markers: Mapping[Marker, str] = field(default_factory=dict)  # the first line of each kind
+    has_rest: bool = False
+    server_logged: bool = True  # false if the log holds only the entrypoint's lines
+    load_seconds: float | None = None
+    load_errors: Mapping[Subject, str] = field(default_factory=dict)  # of versions, on a ready server
+    memory: Memory = field(default_factory=Memory)
+    trials: tuple[Trial, ...] = ()
+    fatal_call: FatalCall | None = None
+    canaries: tuple[Canary, ...] = ()
+    gpu_log: GpuLog = field(default_factory=GpuLog)
+
+    def entries(self, *rules: str) -> list[Entry]:
+        return [entry for entry in self.log if entry.diagnosis and entry.diagnosis.rule in rules]

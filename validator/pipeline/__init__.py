@@ -1,1 +1,0 @@
-"""The order of the stages, trying a fix, and putting the report together."""

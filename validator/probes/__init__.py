@@ -1,1 +1,0 @@
-"""Requests to send, canary models, the Python reference, and comparison."""

@@ -1,0 +1,1 @@
+"""A job, its validations, the loop that runs the steps, and the judge."""

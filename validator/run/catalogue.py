@@ -1,0 +1,51 @@
+"""Every check, in the order of the report."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from validator.core.errors import UsageError
+from validator.core.text import did_you_mean
+from validator.features.check import Check
+
+_MODULES = (
+    "model.checks",
+    "update.baseline",
+    "weights.checks",
+    "image.checks",
+    "image.ops",
+    "gpu.checks",
+    "gpu.simulation_checks",
+    "gpu.cuda_tools",
+    "xla.checks",
+    "flags.checks",
+    "flags.env",
+    "server.url",
+    "server.checks",
+    "batching.checks",
+    "wiring.checks",
+    "answers.checks",
+    "answers.changes",
+    "rows.checks",
+    "answers.parity",
+    "expected.checks",
+    "update.images",
+    "performance.checks",
+    "performance.warmup",
+    "log.checks",
+    "backends.checks",
+)
+
+CHECKS: tuple[Check, ...] = tuple(
+    value
+    for module in _MODULES
+    for value in vars(import_module(f"validator.features.{module}")).values()
+    if isinstance(value, Check)
+)
+
+
+def require_known(names: Iterable[str], option: str) -> None:
+    known = {name for check in CHECKS for name in (check.id, check.id.partition(".")[0])}
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or "--list-checks shows them."
+            raise UsageError(f"{option} names {name!r}, which is not a check or a family of checks.", hint)

@@ -1,0 +1,65 @@
+"""Trying the fixes that are changes of flags or environment, for any command."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from validator.core.deployment import Deployment
+from validator.core.findings import Finding, Status
+from validator.deployments.edits import apply_change
+
+
+@dataclass(frozen=True)
+class FixResult:
+    """What a run with a changed deployment found."""
+
+    findings: Sequence[Finding]
+    complete: bool  # it got far enough to show that a fix works
+
+
+Retry = Callable[[Deployment], FixResult | None]
+"""Runs a changed deployment. None if it could not be run."""
+
+
+def is_fixable(finding: Finding) -> bool:
+    return finding.status is Status.FAIL and finding.change is not None
+
+
+def try_fixes(
+    deployment: Deployment, findings: Sequence[Finding], retry: Retry, rounds: int, cmd: tuple[str, ...] = ()
+) -> tuple[Deployment, FixResult | None]:
+    """The deployment with the findings' changes, and its last run. One fix may uncover the need for another.
+
+    `cmd` is the image's CMD, which a flag would otherwise replace.
+    """
+    deployment = _changed(deployment, findings, cmd)
+    result = None
+    for round_ in range(1, rounds + 1):
+        result = retry(deployment)
+        if result is None or round_ == rounds:
+            break
+        further = _changed(deployment, list(filter(is_fixable, result.findings)), cmd)
+        if further == deployment:
+            break
+        deployment = further
+    return deployment, result
+
+
+def fix_worked(finding: Finding, before: Sequence[Finding], result: FixResult | None) -> bool | None:
+    """True if the finding is gone, and only failures with another cause remain. None if not known."""
+    if result is None:
+        return None
+    unrelated = {(old.id, old.subject) for old in before if old.status is Status.FAIL and not old.change}
+    for new in result.findings:
+        if new.id == finding.id and new.status is finding.status:
+            return False
+        if new.status is Status.FAIL and (new.id, new.subject) not in unrelated:
+            return False
+    return True if result.complete else None
+
+
+def _changed(deployment: Deployment, findings: Sequence[Finding], cmd: tuple[str, ...]) -> Deployment:
+    for change in filter(None, (finding.change for finding in findings)):
+        if change.add_flags and not deployment.flags:
+            deployment = replace(deployment, flags=cmd)
+        deployment = apply_change(change, deployment)
+    return deployment
