@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.gpu_images import pose_as
 from tests.support.running import XLA, assert_passes, finding, run, the_failure, words
+from validator.image.scan import Scan
 
 pytestmark = pytest.mark.engine
 
@@ -111,3 +112,14 @@ def test_without_a_simulation_the_release_fails_bart(image, recordings, monkeypa
         assert phrase in text
     assert (report.target.platform, report.platforms["cuda"].compiler) == ("cuda", "missing")
     assert row(report, XLA).effect == "inert"
+
+
+def test_the_canaries_are_remembered_only_where_they_cannot_change_the_verdict(image, tmp_path, monkeypatch):
+    monkeypatch.setenv("VALIDATE_SERVING_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("validator.features.image.steps.scan_server", lambda *_: Scan())
+    first, second = (run("affine", image).platforms["cpu"] for _ in range(2))
+    assert (second.compiler, second.enabled) == (first.compiler, first.enabled) == ("registered", False)
+    other_flags = run("affine", image, flags=["--max_num_load_retries=1"]).platforms["cpu"]
+    needs_xla = run("jit", image).platforms["cpu"]
+    rows = (first, second, other_flags, needs_xla)
+    assert ["earlier run" in " ".join(row.evidence) for row in rows] == [False, True, False, False]

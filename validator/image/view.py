@@ -61,6 +61,10 @@ class ImageView(contextlib.AbstractContextManager["ImageView"]):
                 self._known[key], self._learned = value, True
             return value
 
+    def recall(self, key: str) -> Any:
+        """What `remember` has kept, or None."""
+        return self._known.get(key)
+
     def remember_this_run(self, key: str, find: Callable[[], Any]) -> Any:
         """Like `remember`, for what depends on a mount and so may differ in the next run."""
         with self._lock:

@@ -21,6 +21,7 @@ from validator.features.update import answers as image_answers
 from validator.features.update import baseline
 from validator.features.weights import steps as weights
 from validator.features.wiring import probing as wiring
+from validator.features.xla import remembered
 from validator.features.xla import steps as xla
 
 STEPS: tuple[Step, ...] = (
@@ -65,6 +66,7 @@ STEPS: tuple[Step, ...] = (
     # Afterwards
     ops.ask_alone,
     xla.call_alone,
+    remembered.keep,
     xla.call_without_flags,
     reference.collect,
     simulation.collect,

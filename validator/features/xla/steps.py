@@ -13,6 +13,7 @@ from validator.core.errors import ValidatorError
 from validator.core.findings import Platform
 from validator.features.facts import Facts, XlaCanaries
 from validator.features.step import Step, When
+from validator.features.xla.remembered import recall
 from validator.image.facts import ImageFacts
 from validator.launch.record import LaunchRecord
 from validator.launch.start import Started
@@ -40,6 +41,8 @@ def write_canary(image: ImageFacts, workspace: Workspace) -> None:
 @Step(When.BEFORE_LAUNCH, in_retry=False)
 def call_for_all_models(facts: Facts, image: ImageFacts, workspace: Workspace) -> None:
     """The first of the models that are served side by side does this early, so that no other waits."""
+    if recall(facts, workspace.view):
+        return
     if facts.job.side_by_side and image.command.certain and workspace.is_first_to("launch the canaries"):
         with suppress(ValidatorError):  # `call_alone` tries again, and reports the error
             _launch_alone(workspace, image, facts)
@@ -47,6 +50,8 @@ def call_for_all_models(facts: Facts, image: ImageFacts, workspace: Workspace) -
 
 @Step(When.ON_LIVE_SERVER, in_retry=False)
 def call_beside(facts: Facts, started: Started, workspace: Workspace) -> XlaCanaries | None:
+    if started.ready and (remembered := recall(facts, workspace.view)):
+        return remembered
     if facts.job.several_models:  # they share one result, which must hold nothing of any one model
         return None
     workspace.progress("Running test models")
