@@ -35,6 +35,7 @@ def project(tmp_path, monkeypatch):
         "a.json": ANSWERS,
         "a.new.json": ANSWERS,
         "compose.yaml": COMPOSE,
+        "outer.yaml": "include: [compose.yaml]",
         "server.env": "A=1",
         ".env": "B=1",
         "own.toml": 'json = "own.toml"',
@@ -82,7 +83,8 @@ def contents():
         ("--deployment compose.yaml --write-expected compose.yaml", "replace --deployment"),
         ("--deployment compose.yaml --json server.env", "server.env"),
         ("--deployment compose.yaml --json .env", ".env"),
-        ("--deployment compose.yaml --json config/batching", "replace a file of the mount"),
+        ("--deployment outer.yaml --json compose.yaml", "compose.yaml"),
+        ("--deployment outer.yaml --json server.env", "server.env"),
         ("--definition Dockerfile --json vocab.txt", "the build context"),
         ("--model models --json out --write-expected ./out", "same place"),
         ("--model models --json out --write-warmup out", "same place"),
@@ -100,6 +102,11 @@ def test_an_output_that_would_destroy_a_file_is_misuse(command, reason, capsys):
     assert main(command.split()) == 2
     assert reason in capsys.readouterr().err
     assert contents() == before
+
+
+def test_a_compose_files_mount_is_an_input(compose, capsys):
+    assert main(["--deployment", "compose.yaml", "--json", "config/batching"]) == 2
+    assert "replace a file of the mount" in capsys.readouterr().err
 
 
 def test_the_python_api_refuses_it_too():

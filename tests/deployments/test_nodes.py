@@ -76,3 +76,8 @@ def test_a_file_that_is_no_deployment_is_refused(read, text, message):
 
 def test_a_key_may_be_repeated_with_the_same_value(container):
     assert container("image: x").image == "x"
+
+
+def test_json_may_escape_an_emoji(read):
+    pod = {"spec": {"containers": [{"name": "a", "image": "x", "args": ["\U0001f527"]}]}}
+    assert read(json.dumps(pod)).command == ("\U0001f527",)

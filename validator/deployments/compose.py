@@ -1,24 +1,30 @@
 """One service of a Compose project."""
 
 import json
+import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, reduce
+from pathlib import Path
 
 from validator.core.errors import UsageError
+from validator.core.outputs import protect
 from validator.deployments.compose_config import Compose, Config, shown
 from validator.deployments.compose_service import workload_of
 from validator.deployments.keys import COMPOSE_SERVICE
 from validator.deployments.nodes import Node
 from validator.deployments.workload import Candidate, Overrides, Workload, choose
-from validator.deployments.yaml_files import YamlFile
+from validator.deployments.yaml_files import YamlFile, read_yaml
 
 _EVERY_PROFILE = "--profile=*"
+_NAME_FILES = ("include", "extends", "env_file", "label_file", "file")
 
 
 def read_compose(files: Sequence[YamlFile], overrides: Overrides, where: str) -> Workload:
+    for file in files:
+        _protect_inputs(file, set())
     compose = Compose(files)
     config = compose.config()
     active = config.project.get("services", {})
@@ -67,6 +73,25 @@ def choose_service(services: Node, overrides: Overrides, where: str, active: Col
         for name, service in services.entries().items()
     ]
     return choose(candidates, overrides, where, "service")
+
+
+def _protect_inputs(file: YamlFile, seen: set[Path]) -> None:
+    """No output may replace a file that Compose reads, and it does not say which those are."""
+    named = [name for document in file.documents for name in _files_named(document)]
+    for path in (file.path.parent / name for name in (".env", *named)):
+        protect(path, "the Compose project's file")
+        if path.suffix in (".yaml", ".yml") and (real := Path(os.path.realpath(path))) not in seen:
+            seen.add(real)
+            with suppress(UsageError):  # Compose will say what is wrong with it
+                _protect_inputs(read_yaml(path), seen)
+
+
+def _files_named(node: Node, is_inside: bool = False) -> Iterator[str]:
+    if isinstance(node.value, str):
+        yield from [node.value] if is_inside and "\0" not in node.value else []
+        return
+    for child in node.items() if node.is_list else node.entries().values():
+        yield from _files_named(child, is_inside or child.name in _NAME_FILES)
 
 
 def _writable(written: Node, name: str) -> Iterator[str]:

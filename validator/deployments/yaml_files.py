@@ -4,6 +4,7 @@ PyYAML's own values will not do: they have no lines, and its rules for unquoted 
 are not those of Kubernetes.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from validator.deployments.nodes import Node, error_at
 _MAX_DEPTH = 64
 _MAX_VALUES = 1_000_000  # with every alias written out
 _NULLS = ("", "~", "null", "Null", "NULL")
+_SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)  # JSON only
 # libyaml, of which Compose and kubectl use a port, takes the tabs that PyYAML's own parser refuses.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -35,6 +37,8 @@ def read_yaml(path: Path) -> YamlFile:
     """The path `-` is standard input. Raises UsageError."""
     path = Path("/dev/stdin") if path == Path("-") else path
     text = read_text(path, "the deployment file")
+    if text.lstrip().startswith("{"):
+        text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
     try:
         return YamlFile(path, text, tuple(_Builder(path, yaml.parse(text, _LOADER)).documents()))
     except (yaml.YAMLError, UsageError) as error:
