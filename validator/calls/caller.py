@@ -66,11 +66,11 @@ class Caller:
         """The same call, not yet made, for any thread to make."""
         grpc, to = self.server.grpc, address or self.address
         if grpc is None:
-            return self._json_prediction(self._body(request), to)
+            return self._json_prediction(rest_body(request), to)
         return lambda timeout: grpc.predict(to, request.signature, request.inputs, timeout)
 
     def over_rest(self, request: Request) -> Call:
-        reply = self.server.call(self._json_prediction(self._body(request), self.address))
+        reply = self.server.call(self._json_prediction(rest_body(request), self.address))
         return self.record(Transport.REST, request, reply)
 
     def as_rows(self, request: Request) -> Call | None:
@@ -119,13 +119,14 @@ class Caller:
             raise ServerGoneError(call)
         return call
 
-    def _body(self, request: Request) -> bytes:
-        rows = request.row_format and rest.has_rows(request.inputs)
-        return rest.encode_request(request.signature, request.inputs, rows=rows)
-
     def _json_prediction(self, body: bytes, address: Address) -> Callable[[float], Reply]:
         client = self.server.rest
         if client is None:
             return lambda _: Reply(NO_CONNECTION, error="REST is off")
         dtypes = {name: spec.dtype for name, spec in self.signature.outputs.items()}
         return lambda timeout: client.predict(address, body, dtypes, timeout)
+
+
+def rest_body(request: Request) -> bytes:
+    rows = request.row_format and rest.has_rows(request.inputs)
+    return rest.encode_request(request.signature, request.inputs, rows=rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from validator.calls.trial import Exchange, Trial
 from validator.core.tensors import Tensor
-from validator.inputs.invent import invent
+from validator.inputs.invent import invent, invent_many
 from validator.inputs.request import NoRequestError, Origin, Request
 
 
@@ -28,6 +28,12 @@ def other_values(trial: Trial, request: Request) -> Request | None:
         if is_alike and not other.same_inputs(request):
             return other
     return None
+
+
+def fresh_values(trial: Trial) -> Iterator[Request]:
+    """Invented requests, no two alike, and like the chosen one if that was invented."""
+    if trial.chosen and not any(spec.unsendable for spec in trial.signature.inputs.values()):
+        yield from invent_many(trial.model, trial.signature, _position(trial, trial.chosen))
 
 
 def _rotated(request: Request) -> Iterator[Request]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from validator.calls.changes import changed_outputs, random_outputs
 from validator.calls.trial import Call, Trial
-from validator.core.compare import Mismatch, Tolerance, coarser, compare
+from validator.core.compare import Differ, Mismatch, Tolerance, coarser, compare
 from validator.core.findings import Basis, Finding, Platform, Status
 from validator.core.tensors import Tensors, dtype_of
 from validator.features.check import problem
@@ -105,6 +105,17 @@ def changes(facts: Facts, trial: Trial) -> dict[str, Mismatch]:
 def uncomparable(facts: Facts, trial: Trial) -> set[str]:
     """The outputs for which two answers to one request may rightly differ."""
     return {*random_outputs(trial), *changes(facts, trial)}
+
+
+def steady_differences(facts: Facts, trial: Trial) -> Differ:
+    """For answers under load: without the outputs that may change, or the padding that a batch may add."""
+    skip = uncomparable(facts, trial)
+    pads = any(served.batching and served.batching.pads for served in facts.models)
+
+    def differ(got: Tensors, expected: Tensors) -> list[Mismatch]:
+        return [each for each in differences(facts, trial, got, expected, skip) if not (pads and each.padded)]
+
+    return differ
 
 
 def training_cause(trial: Trial) -> str | None:

@@ -1,7 +1,8 @@
 """How much memory the server used, and what limit it needs."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from validator.core.report import MemoryMeasure
 from validator.runtimes.interface import Charge
@@ -14,6 +15,7 @@ _STEP = 64 << 20
 class Memory:
     charge: Charge | None = None
     resident: int | None = None  # the sum of the processes' peaks
+    reserves: Mapping[str, int] = field(default_factory=dict)  # further parts of the limit, as in `parts`
 
     @property
     def measure(self) -> MemoryMeasure | None:
@@ -36,9 +38,25 @@ class Memory:
         return self.charge.page_cache if self.charge and is_charged else None
 
     @property
-    def suggested_limit(self) -> int | None:
-        """The resident size counts too. It includes the server's code, for which a container is charged
-        only if it is the first on its machine to read that."""
+    def parts(self) -> dict[str, int]:
+        """The bytes that add up to the suggested limit, by the words that follow each in the report.
+
+        The resident size includes the server's code, for which a container is charged only if it is the
+        first on its machine to read that.
+        """
         charged = self.charge.total - (self.charge.page_cache or 0) if self.charge else 0
-        needed = max(charged, self.resident or 0)
-        return math.ceil(needed * _HEADROOM / _STEP) * _STEP or None
+        used = charged or self.resident
+        if not used:
+            return {}
+        parts = {"at the peak": used, "for the server's code": (self.resident or 0) - used, **self.reserves}
+        parts = {words: amount for words, amount in parts.items() if amount > 0}
+        needed = sum(parts.values())
+        return {**parts, "of headroom": with_headroom(needed) - needed}
+
+    @property
+    def suggested_limit(self) -> int | None:
+        return sum(self.parts.values()) or None
+
+
+def with_headroom(needed: float) -> int:
+    return math.ceil(needed * _HEADROOM / _STEP) * _STEP

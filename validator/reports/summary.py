@@ -3,7 +3,16 @@
 from collections import Counter
 
 from validator.core.findings import Finding, Platform, Status
-from validator.core.report import CommandName, Compiler, Latency, PlatformRow, Report, Source, describe_memory
+from validator.core.report import (
+    CommandName,
+    Compiler,
+    Latency,
+    Performance,
+    PlatformRow,
+    Report,
+    Source,
+    describe_memory,
+)
 from validator.core.text import listing, size
 from validator.reports import tables, wording
 
@@ -127,14 +136,24 @@ def _times(row: Latency) -> str:
 
 def costs(report: Report) -> Lines:
     performance = report.performance
-    seconds, limit = performance.load_seconds, performance.suggested_memory_limit_bytes
-    memory = [describe_memory(performance), f"suggested limit {limit >> 20} MiB" if limit else None]
+    seconds = performance.load_seconds
     on_gpu = performance.simulated_gpu_memory_bytes
     return _filled(
         ("Start-up", None if seconds is None else f"ready in {seconds:.1f} s"),
-        ("Memory", "; ".join(filter(None, memory))),
+        ("Memory", describe_memory(performance)),
+        ("Memory", _suggested_limit(performance)),
         ("Memory", f"at least {size(on_gpu)} on the GPU (simulated)" if on_gpu else None),
     )
+
+
+def _suggested_limit(performance: Performance) -> str | None:
+    if not (limit := performance.suggested_memory_limit_bytes):
+        return None
+    parts = {words: amount >> 20 for words, amount in performance.suggested_memory_parts.items()}
+    if parts:  # the last takes what was rounded off, so that they add up
+        parts[list(parts)[-1]] += (limit >> 20) - sum(parts.values())
+    explained = " + ".join(f"{amount} {words}" for words, amount in parts.items() if amount)
+    return f"suggested limit {limit >> 20} MiB" + (f" = {explained}" if explained else "")
 
 
 def _passed(report: Report) -> Lines:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from validator.core.tensors import Tensors
 
@@ -10,6 +9,7 @@ OK = "OK"
 NO_CONNECTION = "NO_CONNECTION"
 MALFORMED = "MALFORMED"  # the server claimed success, and we cannot read what it sent
 NOT_SENT = "NOT_SENT"  # the trouble is on our side
+CANCELLED = "CANCELLED"
 REST_TIMEOUT = "HTTP 504"
 
 _FIRST_ROOT = re.compile(r"root error\(s\) found\.\s+\(0\) [A-Z_]+: (.*?)(?=\n\s+\(1\) |\Z)", re.DOTALL)
@@ -45,12 +45,3 @@ class Reply:
 
     def __str__(self) -> str:
         return self.status if self.ok else f"{self.status}: {self.root_error}"
-
-
-class Sender(Protocol):
-    """One client's connection, for predictions that are already encoded."""
-
-    def send(self, body: bytes) -> bytes | Reply:
-        """The bytes of an answer, or else the reply that refuses. Waits until `close`, if it must."""
-
-    def close(self) -> None: ...

@@ -19,6 +19,8 @@ DTYPES = frozenset(
 )
 """The dtypes that the server's JSON layer can read and write."""
 
+MAX_REPLY_BYTES = 256 << 20
+
 _DECODER = json.JSONDecoder(strict=False)
 
 

@@ -1,15 +1,10 @@
 """Calling TF Serving's REST API."""
 
-import errno
-import http.client
 import json
-import socket
-import ssl
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 import requests
 
@@ -18,18 +13,24 @@ from validator.serving import metrics
 from validator.serving.access import OPEN, Access
 from validator.serving.metadata import Metadata, read_json_metadata
 from validator.serving.packed_json import Json
-from validator.serving.reply import MALFORMED, NO_CONNECTION, NOT_SENT, Address, Reply, Sender
-from validator.serving.rest import examples_body, path_of, read_outputs, read_reply, read_results
+from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
+from validator.serving.rest import (
+    MAX_REPLY_BYTES,
+    examples_body,
+    path_of,
+    read_outputs,
+    read_reply,
+    read_results,
+)
+from validator.serving.senders import RestSender, Sender
 from validator.serving.status import VersionStatus, read_json_statuses
-
-MAX_REPLY_BYTES = 256 << 20
 
 
 class RestClient:
     def __init__(self, host: str, port: int, access: Access = OPEN) -> None:
         place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         self._root = f"{'https' if access.is_secure else 'http'}://{place}{access.prefix}"
-        self._place, self._access = place, access
+        self._sender = partial(RestSender, host, port, access)
         self._session = requests.Session()
         self._session.verify = access.ca_file or True
         self._session.headers.update({"Content-Type": "application/json", **access.headers})
@@ -39,18 +40,7 @@ class RestClient:
         self._session.close()
 
     def sender(self, address: Address) -> Sender:
-        if self._access.is_secure:
-            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
-                self._place, context=self._tls
-            )
-        else:
-            connection = http.client.HTTPConnection(self._place)
-        headers = {"Content-Type": "application/json", **self._access.headers}
-        return _RestSender(connection, f"{self._access.prefix}{path_of(address)}:predict", headers)
-
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._access.ca_file or requests.certs.where())
+        return self._sender(f"{path_of(address)}:predict")
 
     def answers(self, model: str, timeout: float) -> bool:
         """Whether anything speaks HTTP here. An open port is no proof: Docker's proxy accepts early."""
@@ -124,33 +114,3 @@ class RestClient:
                 if len(content) > MAX_REPLY_BYTES:
                     raise ValueError(f"the reply is longer than {MAX_REPLY_BYTES >> 20} MiB")
             return response.status_code, bytes(content)
-
-
-class _RestSender:
-    """On `http.client`, since `requests` takes longer over a call than the server does over a small model."""
-
-    def __init__(self, connection: http.client.HTTPConnection, path: str, headers: Mapping[str, str]) -> None:
-        self._connection, self._path, self._headers = connection, path, headers
-        self._is_closed = False
-
-    def send(self, body: bytes) -> bytes | Reply:
-        was_open = self._connection.sock is not None
-        try:
-            self._connection.request("POST", self._path, body, self._headers)
-            response = self._connection.getresponse()
-            content = response.read(MAX_REPLY_BYTES)
-        except (OSError, http.client.HTTPException) as error:
-            self._connection.close()
-            if self._is_closed:
-                return Reply("CANCELLED", error="the connection was closed")
-            if was_open and isinstance(error, ConnectionError):  # servers close connections that are idle
-                return self.send(body)
-            is_ours = getattr(error, "errno", None) in (errno.EMFILE, errno.EADDRNOTAVAIL)
-            return Reply(NOT_SENT if is_ours else NO_CONNECTION, error=f"the connection failed ({error})")
-        return content if response.status == 200 else read_reply(response.status, content, lambda _: {})
-
-    def close(self) -> None:
-        self._is_closed = True
-        with suppress(OSError, AttributeError):  # it may have no socket
-            self._connection.sock.shutdown(socket.SHUT_RDWR)  # wakes a thread that waits for a reply
-            self._connection.sock.close()

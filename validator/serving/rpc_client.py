@@ -14,7 +14,7 @@ from validator.core.tensors import Tensor, Tensors
 from validator.serving.access import OPEN, Access
 from validator.serving.configs import ModelEntry, model_config
 from validator.serving.metadata import FIELD, Metadata, read_metadata
-from validator.serving.reply import NO_CONNECTION, OK, Address, Reply, Sender
+from validator.serving.reply import NO_CONNECTION, OK, Address, Reply
 from validator.serving.rpc import (
     aim,
     api_message,
@@ -25,6 +25,7 @@ from validator.serving.rpc import (
     read_reload,
     read_reply,
 )
+from validator.serving.rpc_sender import GrpcSender
 from validator.serving.status import VersionStatus, read_statuses
 
 _OPTIONS = (
@@ -45,13 +46,10 @@ class GrpcClient:
         self._headers = tuple((name.lower(), value) for name, value in access.headers.items())
         if access.is_secure:
             trusted = Path(access.ca_file).read_bytes() if access.ca_file else None
-            self._open = partial(grpc.secure_channel, target, grpc.ssl_channel_credentials(trusted))
+            self._channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(trusted), _OPTIONS)
         else:
-            self._open = partial(grpc.insecure_channel, target)
-        self._channel = self._open(_OPTIONS)
-
-    def sender(self) -> Sender:
-        return _GrpcSender(self._open(_OPTIONS), self._headers)
+            self._channel = grpc.insecure_channel(target, _OPTIONS)
+        self.sender = partial(GrpcSender, host, port, access, _PREDICTION + "Predict")
 
     def close(self) -> None:
         self._channel.close()
@@ -127,23 +125,6 @@ class GrpcClient:
             return replace(_refusal(error), seconds=time.perf_counter() - start)
         seconds = time.perf_counter() - start
         return replace(read_reply(read, content), seconds=seconds, size=len(content))
-
-
-class _GrpcSender:
-    def __init__(self, channel: grpc.Channel, headers: tuple[tuple[str, str], ...]) -> None:
-        self._channel, self._headers = channel, headers or None
-        self._predict = channel.unary_unary(_PREDICTION + "Predict")
-
-    def send(self, body: bytes) -> bytes | Reply:
-        try:
-            return bytes(self._predict(body, metadata=self._headers))
-        except grpc.RpcError as error:
-            return _refusal(error)
-        except ValueError as error:  # the channel has been closed
-            return Reply("CANCELLED", error=str(error))
-
-    def close(self) -> None:
-        self._channel.close()
 
 
 def _refusal(error: grpc.RpcError) -> Reply:

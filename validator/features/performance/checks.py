@@ -31,15 +31,15 @@ def latency_of(trial: Trial) -> Latency | None:
 
 
 def performance_of(launch: LaunchRecord) -> Performance:
+    parts = launch.memory.parts if launch.ready and not launch.exit else {}
     return Performance(
         launch.load_seconds,
         launch.memory.peak,
         tuple(filter(None, map(latency_of, launch.trials))),
         memory_measure=launch.memory.measure,
         page_cache_bytes=launch.memory.page_cache,
-        suggested_memory_limit_bytes=launch.memory.suggested_limit
-        if launch.ready and not launch.exit
-        else None,
+        suggested_memory_limit_bytes=sum(parts.values()) or None,
+        suggested_memory_parts=parts,
     )
 
 

@@ -1,9 +1,11 @@
 """Requests made from a model's graph alone."""
 
 import hashlib
+import itertools
 import math
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from validator.inputs.request import NoRequestError, Origin, Request
 from validator.savedmodel.model import Method, SavedModel, Signature
 
 _GIVE_INPUTS = "Give a request of your own with --inputs."
+_FIRST_UNUSED_SEED = 100
+_MOST_REPEATS = 8  # in a row
 _FALLBACK_VALUES = 4 << 20  # a later guess is not worth more than this, unless the first was as large
 
 
@@ -44,6 +48,21 @@ def invent(
             yield Request(signature.name, inputs, Origin.INVENTED, f"an invented request ({strategy.label})")
     except LimitError as error:
         raise NoRequestError(refusal, _GIVE_INPUTS, cause=f"{error}.") from error
+
+
+def invent_many(model: SavedModel, signature: Signature, position: int) -> Iterator[Request]:
+    """Different requests by the strategy at this position of `invent`, until it only repeats itself."""
+    with suppress(LimitError):
+        maker = _InputMaker(model, signature)
+        for strategy, usual in itertools.islice(_distinct(maker), position, position + 1):
+            seen, repeats, seeds = {_digest(usual)}, 0, itertools.count(_FIRST_UNUSED_SEED)
+            while repeats < _MOST_REPEATS:
+                inputs = maker.inputs(strategy, seed=next(seeds))
+                repeats += 1
+                if (digest := _digest(inputs)) not in seen:
+                    yield Request(signature.name, inputs, Origin.INVENTED, f"invented request {len(seen)}")
+                    seen.add(digest)
+                    repeats = 0
 
 
 class _InputMaker:

@@ -1,0 +1,1 @@
+"""Many requests at once: sending them, timing them, and checking every answer."""

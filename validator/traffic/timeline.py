@@ -1,0 +1,85 @@
+"""Latency, and the server's use of memory and processor, over the time of a load."""
+
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+
+from validator.core.background import in_background
+from validator.core.report import LoadSample
+from validator.runtimes.interface import Meter, Usage
+from validator.traffic.times import Times
+
+_FIRST_INTERVAL = 0.2
+_MOST_SAMPLES = 120  # then neighbours are merged, and the interval doubles
+
+
+class Timeline:
+    def __init__(self, meter: Meter | None) -> None:
+        self.samples: list[LoadSample] = []
+        self.latency = Times()  # up to the last sample
+        self._meter = meter or (lambda: None)
+        self._recent = Times()
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._sampler: Future[None] | None = None
+
+    def start(self) -> float:
+        """Returns the time from which the samples count."""
+        self._first = self._last = self._meter()
+        self._client_seconds = time.process_time()
+        self._start = self._metered_at = time.perf_counter()
+        self._sampler = in_background(self._sample_until_stopped)
+        return self._start
+
+    def add(self, seconds: float) -> None:
+        with self._lock:
+            self._recent.add(seconds)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def finish(self) -> tuple[float, float | None, float | None]:
+        """The cores that this process and the server used, and the seconds for which that was throttled."""
+        client_cores = (time.process_time() - self._client_seconds) / (time.perf_counter() - self._start)
+        self.stop()
+        assert self._sampler
+        self._sampler.result()
+        self._sample()
+        first, last = self._first, self._last
+        if first is None or last is None or last is first:
+            return client_cores, None, None
+        cores = (last.cpu_seconds - first.cpu_seconds) / (self._metered_at - self._start)
+        return client_cores, cores, _throttled(first, last)
+
+    def _sample_until_stopped(self) -> None:
+        interval = _FIRST_INTERVAL
+        while not self._stop.wait(interval):
+            self._sample()
+            if len(self.samples) == _MOST_SAMPLES:
+                self.samples = list(map(_merged, self.samples[::2], self.samples[1::2]))
+                interval *= 2
+
+    def _sample(self) -> None:
+        with self._lock:
+            recent, self._recent = self._recent, Times()
+        seconds = time.perf_counter() - self._start
+        if usage := self._meter():
+            self._last, self._metered_at = usage, time.perf_counter()
+        self.latency.counts.update(recent.counts)
+        median, slowest = (time and time * 1000 for time in (recent.estimate(50), recent.estimate(100)))
+        answered = self.latency.counts.total()
+        self.samples.append(LoadSample(seconds, answered, median, slowest, usage.memory if usage else None))
+
+
+def _throttled(first: Usage, last: Usage) -> float | None:
+    if first.throttled_seconds is None or last.throttled_seconds is None:
+        return None
+    return last.throttled_seconds - first.throttled_seconds
+
+
+def _merged(earlier: LoadSample, later: LoadSample) -> LoadSample:
+    """The later sample, with the larger of each measure."""
+    measures = ("p50_ms", "slowest_ms", "memory_bytes")
+    pairs = {name: (getattr(earlier, name), getattr(later, name)) for name in measures}
+    return replace(later, **{name: max(filter(None, pair), default=None) for name, pair in pairs.items()})
