@@ -19,15 +19,15 @@ STAGES = f"entrypoint: [sh, -c, 'cp {START} /stage/start && exec /stage/start']"
 COPIES = f"cp -r /models/model /dev/shm/model && exec {SERVE} --model_base_path=/dev/shm/model"
 # Each has its settings, and what the validator must name if it does not serve.
 CASES = {
-    "restricted": (
+    "built_and_restricted": (
         f"{STAGES}, tmpfs: ['/stage:exec', /tmp], read_only: true, working_dir: /srv, cap_drop: [ALL], "
-        "pids_limit: 500, security_opt: [no-new-privileges]",
+        "pids_limit: 500, security_opt: [no-new-privileges], "
+        "build: {context: ., dockerfile: docker/Dockerfile, target: good, args: [BASE]}",
         None,
     ),
     "copies_to_shm": (f"entrypoint: [sh, -c, '{COPIES}']", None),
-    "build_args": ("build: {context: ., dockerfile: docker/Dockerfile, target: good, args: [BASE]}", None),
     "read_only": (f"{WRITES}, read_only: true", "Read-only"),
-    "pids_limit": ("pids_limit: 3", ""),
+    "pids_limit": ("pids_limit: 3", "thread"),
     "working_dir": (f"working_dir: /srv, entrypoint: [{START[1:]}]", START[1:]),
     "tmpfs_noexec": (f"{STAGES}, tmpfs: [/stage]", "Permission denied"),
     "misspelt_key": ("restrat: always", "restrat"),

@@ -24,7 +24,8 @@ _NAME_FILES = ("include", "extends", "env_file", "label_file", "file")
 
 def read_compose(files: Sequence[YamlFile], overrides: Overrides, where: str) -> Workload:
     for file in files:
-        _protect_inputs(file, set())
+        for path in _inputs(file, set()):
+            protect(path, "the Compose project's file")
     compose = Compose(files)
     config = compose.config()
     active = config.project.get("services", {})
@@ -75,15 +76,15 @@ def choose_service(services: Node, overrides: Overrides, where: str, active: Col
     return choose(candidates, overrides, where, "service")
 
 
-def _protect_inputs(file: YamlFile, seen: set[Path]) -> None:
-    """No output may replace a file that Compose reads, and it does not say which those are."""
+def _inputs(file: YamlFile, seen: set[str]) -> Iterator[Path]:
+    """The other files that Compose reads. It does not say which those are."""
     named = [name for document in file.documents for name in _files_named(document)]
     for path in (file.path.parent / name for name in (".env", *named)):
-        protect(path, "the Compose project's file")
-        if path.suffix in (".yaml", ".yml") and (real := Path(os.path.realpath(path))) not in seen:
-            seen.add(real)
+        yield path
+        if path.suffix in (".yaml", ".yml") and os.path.realpath(path) not in seen:
+            seen.add(os.path.realpath(path))
             with suppress(UsageError):  # Compose will say what is wrong with it
-                _protect_inputs(read_yaml(path), seen)
+                yield from _inputs(read_yaml(path), seen)
 
 
 def _files_named(node: Node, is_inside: bool = False) -> Iterator[str]:

@@ -154,10 +154,11 @@ class _FindingTable:
         return [finding for finding in self.about(check, subject) if finding.status is Status.FAIL]
 
     def blocker(self, check: str, subject: Subject) -> str | None:
-        """The first prerequisite that failed for this subject, or was blocked for the whole server."""
+        """The first prerequisite that failed for this subject, or that another check blocked."""
         for required in self._requires.get(check, ()):
             for finding in self.about(required, subject):
-                if finding.status is Status.FAIL or (finding.blocked_by and finding.scope == SERVER):
+                is_blocked = finding.blocked_by not in (None, check) and finding.scope == SERVER
+                if finding.status is Status.FAIL or is_blocked:
                     return required
         return None
 
