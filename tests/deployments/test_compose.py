@@ -1,5 +1,6 @@
 """Compose reads the files, and its answer becomes a workload."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -263,3 +264,13 @@ def test_a_folder_is_read_as_its_dot_env_says(write, dot_env, flag):
     write("app/compose.yaml", "services: {s: {image: x, command: --a}}")
     write("app/prod.yaml", "services: {s: {command: --b}}")
     assert read_workload([Path("app")], Overrides()).command == (flag,)
+
+
+def test_a_piped_file_has_the_working_folder_as_its_project(write):
+    write(".env", "TAG=2")
+    reading, writing = os.pipe()
+    os.write(writing, b"services: {s: {image: 'x:$TAG', volumes: ['.:/m:ro']}}")
+    os.close(writing)
+    workload = read_workload([Path(f"/dev/fd/{reading}")], Overrides())
+    os.close(reading)
+    assert (workload.image, workload.mounts) == ("x:2", (Mount(Path.cwd(), "/m"),))

@@ -79,7 +79,7 @@ def choose_service(services: Node, overrides: Overrides, where: str, active: Col
 def _inputs(file: YamlFile, seen: set[str]) -> Iterator[Path]:
     """The other files that Compose reads. It does not say which those are."""
     named = [name for document in file.documents for name in _files_named(document)]
-    for path in (file.path.parent / name for name in (".env", *named)):
+    for path in (file.folder / name for name in (".env", *named)):
         yield path
         if path.suffix in (".yaml", ".yml") and os.path.realpath(path) not in seen:
             seen.add(os.path.realpath(path))

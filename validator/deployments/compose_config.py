@@ -33,16 +33,14 @@ class Compose:
 
     def config(self, *options: str, env: Mapping[str, str] | None = None) -> Config:
         """Raises UsageError with Compose's reason."""
-        piped = [file for file in self._files if not file.path.is_file() or file.path.is_relative_to("/dev")]
-        files = [f"--file={'-' if file in piped else file.path}" for file in self._files]
-        return self._run([*files, *options], "\n---\n".join(file.text for file in piped), env or {})
+        files = [f"--file={'-' if file.is_piped else file.path}" for file in self._files]
+        piped = "\n---\n".join(file.text for file in self._files if file.is_piped)
+        return self._run([*files, *options], piped, env or {})
 
     def variable(self, name: str) -> str | None:
         """From the environment, or else from the project's `.env`."""
         project = json.dumps({"services": {"one": {"image": "none", "environment": [name]}}})
-        first = self._files[0].path
-        folder = os.curdir if first.is_relative_to("/dev") else first.parent
-        config = self._run([f"--project-directory={folder}", "--file=-"], project, {})
+        config = self._run([f"--project-directory={self._files[0].folder}", "--file=-"], project, {})
         value: str | None = config.project["services"]["one"]["environment"].get(name)
         return value
 

@@ -18,6 +18,7 @@ from validator.core.errors import UsageError
 from validator.core.text import read_text, shorten
 from validator.deployments.nodes import Node, error_at
 
+_STANDARD_INPUT = Path("/dev/stdin")
 _MAX_DEPTH = 64
 _MAX_VALUES = 1_000_000  # with every alias written out
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -32,10 +33,20 @@ class YamlFile:
     text: str = field(repr=False)
     documents: tuple[Node, ...]
 
+    @property
+    def is_piped(self) -> bool:
+        """Then it cannot be read again."""
+        return self.path == _STANDARD_INPUT or not self.path.is_file()
+
+    @property
+    def folder(self) -> Path:
+        """That its relative paths start from."""
+        return Path() if self.is_piped else self.path.parent
+
 
 def read_yaml(path: Path) -> YamlFile:
     """The path `-` is standard input. Raises UsageError."""
-    path = Path("/dev/stdin") if path == Path("-") else path
+    path = _STANDARD_INPUT if path == Path("-") else path
     text = read_text(path, "the deployment file")
     if text.lstrip().startswith("{"):
         text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), text)
