@@ -49,6 +49,8 @@ def validate(
     expect: PathLike | Iterable[PathLike] = (),
     write_expected: PathLike | None = None,
     baseline: PathLike | None = None,
+    max_drift: float | None = None,
+    live_update: bool | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     max_latency: float | None = None,

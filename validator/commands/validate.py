@@ -156,6 +156,8 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         may_be_remote = option in ("--model", "--baseline")
         if path is not None and not os.path.lexists(path) and not (may_be_remote and url_of(path)):
             raise UsageError(f"{option} {path} does not exist.")
+    if options.max_drift is not None and options.baseline is None:
+        raise UsageError("--max-drift needs --baseline.", "Name the model that is deployed now.")
     if deployment.url is None and (deployment.headers or deployment.ca_file):
         raise UsageError("--header and --ca-file apply only to --url.")
     if deployment.definition and (deployment.image is not None or deployment.server_binary):

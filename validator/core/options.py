@@ -40,6 +40,8 @@ class Options:
     expect: tuple[Path, ...] = ()
     write_expected: Path | None = None
     baseline: Path | None = None
+    max_drift: float | None = None
+    live_update: bool | None = None  # None: with a baseline, if new versions arrive in a running server
     rtol: float | None = None
     atol: float | None = None
     max_latency_ms: float | None = None

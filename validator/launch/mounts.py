@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from validator.core.deployment import Mount
@@ -25,7 +26,10 @@ def mount_model(
     files, layout = workspace.files, placement.layout
     target = posixpath.normpath(placement.target)
     if layout.base and not warmups.keys() & layout.versions.values():
-        return layout.base.resolve(), plain_mounts(files, placement)
+        mounts = tuple(
+            replace(one, read_only=not placement.writable) for one in plain_mounts(files, placement)
+        )
+        return layout.base.resolve(), mounts
     # A folder of mount points hides any version that the image has.
     base = workspace.new_folder()
     mounts = files.mounts_for(base, target)

@@ -32,6 +32,7 @@ class Placement:
     supplied: bool  # by us; otherwise the image or the user's mounts have it at the base path
     taken_from: str | None = None  # the folder from which the entrypoint copies or links it to the base path
     made_at_start: bool = False  # by the entrypoint
+    writable: bool = False  # its base folder, which must then be one of ours
 
     @property
     def target(self) -> str:

@@ -36,6 +36,7 @@ def options_by_model(
             given_name=_name(model),
             baseline=baseline.path if baseline else None,
             baseline_name=_name(baseline),
+            max_drift=options.max_drift if baseline else None,
         )
 
     if len(models) == 1:

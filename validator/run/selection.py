@@ -39,8 +39,13 @@ def with_gaps(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
 
 
 def _option_that_asks(check: Check, options: Options) -> str | None:
-    given = [name for name in check.asked_by if getattr(options, name)]
+    given = [name for name in check.asked_by if _is_set(getattr(options, name))]
     return f"--{given[0].replace('_', '-')}" if given and options.counts(check.id) else None
+
+
+def _is_set(value: object) -> bool:
+    """A limit of zero is a limit."""
+    return bool(value) or (value == 0 and value is not False)
 
 
 def _has_selected_result(findings: Sequence[Finding], options: Options) -> bool:

@@ -12,6 +12,7 @@ from validator.serving.rpc import api_message
 class VersionStatus:
     is_loading: bool  # or waiting for its turn
     error: str | None = None  # why it could not be loaded
+    has_ended: bool = False  # it was unloaded, or could not be loaded
 
 
 def read_statuses(content: bytes) -> dict[int, VersionStatus]:
@@ -36,6 +37,7 @@ def _statuses(response: protos.Message) -> dict[int, VersionStatus]:
         each.version: VersionStatus(
             is_loading=each.state in (each.START, each.LOADING),
             error=each.status.error_message if each.state == each.END and each.status.error_code else None,
+            has_ended=each.state == each.END,
         )
         for each in response.model_version_status
     }

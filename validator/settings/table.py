@@ -170,6 +170,18 @@ PROBES = (
         "the model that is deployed now; fail if its clients would break on the new one",
         path,
     ),
+    Setting(
+        "max-drift",
+        "X",
+        "with --baseline, fail if an output drifts further: the share of labels that change, "
+        "or the mean change of floats in standard deviations",
+        number,
+    ),
+    Setting(
+        "live-update",
+        None,
+        "publish the model as a new version into a running server, under traffic (default: with --baseline)",
+    ),
     Setting("rtol", "X", "relative tolerance for answers (default: by dtype)", number),
     Setting("atol", "X", "absolute tolerance for answers (default: by dtype)", number),
     Setting(
