@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import replay
 from tests.support.running import XLA, finding, found, words
-from validator.features.flags.table import flag_table
+from validator.features.flags.judging import judged_settings
 from validator.features.gpu.platform_table import platform_table
 from validator.run.judge import judge
 from validator.savedmodel.reader import read_model
@@ -72,7 +72,7 @@ OLDER_OTHERS = OTHERS | {
 
 
 def users_effects(facts):
-    return [judged.effect for judged in flag_table(facts) if judged.argument.source == "user"]
+    return [judged.effect for judged in judged_settings(facts) if judged.argument.source == "user"]
 
 
 def test_no_flag_env_or_xla_recording_is_left_out(recordings):

@@ -16,6 +16,7 @@ from validator.savedmodel import gpu_ops
 from validator.savedmodel.gpu_work import Kernel
 
 INPUT: Tensor = np.array([[0.25, 0.5, 0.75, 1.0]], np.float32)
+NEVER_ANSWERS, UNKNOWN_METHOD = "never_answers", "unknown_method"  # signatures of the flags canary
 
 _FLOAT, _INT32 = dtype_number("float32"), dtype_number("int32")
 _CPU = "/device:CPU:0"
@@ -67,6 +68,13 @@ def write_ops_canary(base: Path, tags: Iterable[str], ops: Sequence[str]) -> Non
         function.node_def.add(name="asked", op=op, input=["absent:output:0"])
         function.ret["y"] = "asked:output:0"
         model.call(f"op_{index}", _CPU)
+    model.write(base)
+
+
+def write_flags_canary(base: Path, tags: Iterable[str]) -> None:
+    model = _Model(tags)
+    model.empty_queue(NEVER_ANSWERS)
+    model.identity(UNKNOWN_METHOD, method="unknown")
     model.write(base)
 
 
@@ -124,9 +132,21 @@ class _Model:
         self._graph.node.add(name=name, op=kernel.op, input=inputs).attr["T"].type = dtype
         self._sign(name)
 
-    def _sign(self, name: str) -> None:
+    def empty_queue(self, name: str) -> None:
+        """A request waits for an item, without using the processor, until its time is up."""
+        queue = self._graph.node.add(name=f"{name}/queue", op="FIFOQueueV2", device=_CPU)
+        take = self._graph.node.add(name=name, op="QueueDequeueV2", input=[queue.name], device=_CPU)
+        for node in (queue, take):
+            node.attr["component_types"].list.type.append(_FLOAT)
+        self._sign(name)
+
+    def identity(self, name: str, method: str) -> None:
+        self._graph.node.add(name=name, op="Identity", input=["x"], device=_CPU).attr["T"].type = _FLOAT
+        self._sign(name, method)
+
+    def _sign(self, name: str, method: str = "tensorflow/serving/predict") -> None:
         signature = self._meta.signature_def[name]
-        signature.method_name = "tensorflow/serving/predict"
+        signature.method_name = method
         for info, tensor in ((signature.inputs["x"], "x:0"), (signature.outputs["y"], f"{name}:0")):
             info.name, info.dtype, info.tensor_shape.unknown_rank = tensor, _FLOAT, True
 

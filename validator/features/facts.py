@@ -24,6 +24,7 @@ from validator.serving.environment import Clustering, clustering
 from validator.serving.flags import CommandLine
 from validator.serving.markers import Marker
 from validator.serving.reply import Address
+from validator.serving.settings import Settings
 from validator.storage.store import GivenModel
 
 T = TypeVar("T")
@@ -143,6 +144,18 @@ class Facts:
     @property
     def env(self) -> Mapping[str, str]:
         return self.image.command.env if self.image else self.deployment.env
+
+    @cached_property
+    def settings(self) -> Settings:
+        """With the circumstances that the launch showed."""
+        known = {}
+        if launch := self.launch:
+            known = {f"log.{entry.diagnosis.rule}": entry.line for entry in launch.log if entry.diagnosis}
+            lacks_rest = launch.ready and launch.ports.rest and not (launch.has_rest or launch.exit)
+            known["rest.silent"] = str(bool(lacks_rest) and "log.rest-bind-failed" not in known)
+            known["rest.metrics_path"] = launch.ports.metrics_path or ""
+        line = self.command_line or CommandLine()
+        return Settings(line, self.config.texts, self.env, self.deployment.env, known)
 
     @property
     def clustering(self) -> Clustering:

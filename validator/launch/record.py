@@ -41,6 +41,7 @@ class LaunchRecord:
     fatal_call: FatalCall | None = None
     canaries: tuple[Canary, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)
+    signs: Mapping[tuple[str, str], int] = field(default_factory=dict)  # a count of `signs_in` the log
 
     def entries(self, *rules: str) -> list[Entry]:
         return [entry for entry in self.log if entry.diagnosis and entry.diagnosis.rule in rules]

@@ -13,6 +13,7 @@ from validator.diagnosis.triage import Triage
 from validator.launch.process import ProcessWatch
 from validator.launch.record import Ports
 from validator.runtimes.interface import UNSEEN_EXIT, Exit, Instance
+from validator.serving.flag_table import signs_in
 from validator.serving.gpu_log import GpuLog
 from validator.serving.markers import Marker, find_marker
 from validator.serving.metrics import Metrics
@@ -29,7 +30,6 @@ _POLL = 0.02
 _CONNECT_GAP = 0.2  # seconds between attempts to connect, until the log shows an open port
 _VERSION_POLL = 0.05
 _CHECK_GAP = 2  # seconds between attempts to read the server's command line
-_REST_GRACE = 10  # seconds that REST may open after gRPC
 _EXIT_GRACE = 0.5  # seconds that a server gets to exit, once its log shows that it cannot start
 _TAIL_LINES = 40
 _OWN_LINE = re.compile(r"tensorflow_serving/[\w/]+\.cc:\d+\]")
@@ -47,6 +47,8 @@ class Server:
         self.triage = Triage()
         self.tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
         self.markers: dict[Marker, str] = {}
+        self.signs: collections.Counter[tuple[str, str]] = collections.Counter()
+        self.rest_grace: float = 10  # seconds that REST may open after gRPC
         self.gpu_log = GpuLog()
         self.load_seconds: float | None = None
         self.has_logged = False  # the server itself, as opposed to the entrypoint
@@ -72,7 +74,10 @@ class Server:
             self.gpu_log = self.gpu_log.with_line(line)
             if found := find_marker(line):
                 self.markers.setdefault(*found)
-            self.has_logged |= bool(found) or self._cannot_start or _OWN_LINE.search(line) is not None
+            self.signs.update(signs_in(line))
+            self.has_logged |= (
+                bool(found or self.signs) or self._cannot_start or _OWN_LINE.search(line) is not None
+            )
 
     def wait_until_ready(self, model: str, is_worth_waiting: Callable[[], bool | None]) -> bool:
         """False as soon as it exits, logs that it never will be ready, or `is_worth_waiting` says no.
@@ -159,7 +164,7 @@ class Server:
         return self.rest is not None
 
     def _wait_for_rest(self, model: str) -> None:
-        end = time.monotonic() + _REST_GRACE
+        end = time.monotonic() + self.rest_grace
         while self.ports.rest and not self.rest and not self._no_rest and time.monotonic() < end:
             if not self._connect_rest(model) and self.wait_for_exit(_POLL):
                 return

@@ -6,7 +6,8 @@ from their `start` to their `collect`.
 
 from validator.features.answers import probing, samples
 from validator.features.expected import writing as expected
-from validator.features.flags import effects as flag_effects
+from validator.features.flags import experiments as flag_experiments
+from validator.features.flags import observing as flags
 from validator.features.gpu import steps as simulation
 from validator.features.gpu import target
 from validator.features.image import ops
@@ -56,7 +57,7 @@ STEPS: tuple[Step, ...] = (
     server.observed_command_line,
     weights.collect,
     probing.call_signatures,
-    flag_effects.observe,
+    flags.observe,
     reference.submit,
     simulation.submit,
     wiring.try_ports,
@@ -68,6 +69,7 @@ STEPS: tuple[Step, ...] = (
     xla.call_alone,
     remembered.keep,
     xla.call_without_flags,
+    flag_experiments.run,
     reference.collect,
     simulation.collect,
     warmup.write,

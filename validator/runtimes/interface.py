@@ -118,6 +118,14 @@ class Surroundings:
     env: Mapping[str, str] | None = None
 
 
+@dataclass(frozen=True)
+class Threads:
+    """Of one process."""
+
+    count: int  # of those with the process's own name. gRPC names its threads, which come and go
+    cores: int  # that it may run on
+
+
 class Instance(ABC):
     """A started program. Methods raise UnavailableError if the engine goes away."""
 
@@ -155,6 +163,10 @@ class Instance(ABC):
     @abstractmethod
     def meter(self) -> Meter:
         """For the processes that run now."""
+
+    def threads(self, pid: int) -> Threads | None:
+        """None where they cannot be read, as on a remote daemon."""
+        return None
 
     def charged_memory(self) -> Charge | None:
         """None unless the program has a control group of its own that we can read."""

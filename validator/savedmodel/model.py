@@ -183,6 +183,8 @@ class SavedModel:
     graph: Graph = field(repr=False, compare=False)
     restored: Mapping[str, str] = field(default_factory=dict, repr=False)  # variable -> key in the checkpoint
     reassigned: Mapping[str, Site] = field(default_factory=dict)  # those that the init op then writes to
+    stray_warmup: str | None = None  # a warmup file that is not where the server looks, from `path`
+    has_tflite: bool = False
 
     @property
     def has_graph(self) -> bool:

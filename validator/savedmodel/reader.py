@@ -16,7 +16,7 @@ from validator.savedmodel.needs import NeedsFinder, variables_read
 from validator.savedmodel.parsing import load_meta_graph
 from validator.savedmodel.producers import UNKNOWN
 from validator.savedmodel.reach import Reach, Reachability
-from validator.savedmodel.warmup import WARMUP_FILE
+from validator.savedmodel.warmup import WARMUP_FILE, stray_warmup
 
 _METHODS = {"tensorflow/serving/classify": Method.CLASSIFY, "tensorflow/serving/regress": Method.REGRESS}
 _ENCODINGS = {"coo_sparse": Encoding.SPARSE, "composite_tensor": Encoding.COMPOSITE}
@@ -79,6 +79,8 @@ def _read(folder: Path, tags: frozenset[str]) -> SavedModel:
         graph=graph,
         restored=finder.restored(),
         reassigned=finder.reassigned(),
+        stray_warmup=stray_warmup(folder),
+        has_tflite=(folder / "model.tflite").exists(),
     )
 
 

@@ -113,3 +113,12 @@ def calls_in(log: protos.Message) -> list[tuple[str, protos.Message]] | None:
 def masked_checksum(data: bytes) -> int:
     crc: int = google_crc32c.value(data)  # type: ignore[no-untyped-call,unused-ignore]
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def stray_warmup(folder: Path) -> str | None:
+    """If a version has no warmup file: one in the wrong folder, or with an extension."""
+    if (folder / WARMUP_FILE).exists():
+        return None
+    patterns = (f"{place}{WARMUP_FILE.stem.removesuffix('s')}*" for place in ("", "*/", "assets/*/"))
+    found = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+    return next((str(path.relative_to(folder)) for path in found), None)

@@ -12,9 +12,10 @@ from google.protobuf import text_format
 
 from validator.core import protos
 from validator.serving import metrics
+from validator.serving.flag_table import is_on
 
 _MODEL_CONFIG = ("tensorflow_serving.config.model_server_config_pb2", "ModelServerConfig")
-_TRUE = r"(true|True|t|1)\b"
+_VALUE = r"""(?:[\s:]*[{<]\s*value)?\s*:\s*("[^"\n]*"|'[^'\n]*'|\[[^\]]{0,500}\]|[\w.+-]{1,30})"""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def model_entries(text: str) -> list[ModelEntry]:
 
 
 def names_a_model(text: str) -> bool:
-    return _field(text, r"(base_path)\s*:") is not None
+    return bool(field_in(text, "base_path"))
 
 
 def _entry(model: protos.Message) -> ModelEntry:
@@ -104,20 +105,23 @@ def with_base_paths(text: str, moved: Mapping[str, str]) -> str:
     return text
 
 
-# tensorflow-serving-api ships neither of the next two messages, and we need only two fields of each.
+def field_in(text: str, name: str) -> str:
+    """The value of a field at any depth, without its wrapper or quotes. Empty if it is not set.
+
+    This needs no message type, and tensorflow-serving-api ships only that of the model config.
+    """
+    found = re.findall(rf"\b{name}\b{_VALUE}", re.sub(r"#.*", "", text))
+    return ", ".join(" ".join(value.strip("\"'[]").split()) for value in found)
 
 
 def batching(text: str) -> Batching:
-    size = _field(text, r"max_batch_size[\s:]*[{<]\s*value\s*:\s*(\d{1,9})")
-    pads = _field(text, rf"pad_variable_length_inputs\s*:\s*{_TRUE}")
-    return Batching(int(size or Batching.max_batch_size), bool(pads))
+    size = field_in(text, "max_batch_size")
+    pads = is_on(field_in(text, "pad_variable_length_inputs"))
+    return Batching(int(size) if size.isdecimal() else Batching.max_batch_size, pads)
 
 
 def metrics_path(text: str) -> str | None:
-    path = _field(text, r"""path\s*:\s*["'](/[^"'\n]*)""")
-    return path or metrics.DEFAULT_PATH if _field(text, rf"enable\s*:\s*{_TRUE}") else None
-
-
-def _field(text: str, pattern: str) -> str | None:
-    match = re.search(rf"\b{pattern}", re.sub(r"#.*", "", text))
-    return match[1] if match else None
+    path = field_in(text, "path")
+    if not is_on(field_in(text, "enable")):
+        return None
+    return path if path.startswith("/") else metrics.DEFAULT_PATH

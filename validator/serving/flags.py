@@ -12,40 +12,18 @@ from difflib import SequenceMatcher
 from validator.core.report import Effect, Source
 from validator.core.text import nearest
 from validator.serving import releases
+from validator.serving.flag_table import Kind, Outcome, rows, rows_of
 
 CPU_XLA = "xla_cpu_compilation_enabled"
 GPU_XLA = "xla_gpu_compilation_enabled"
 XLA_FLAGS = (CPU_XLA, GPU_XLA)
-FILE_FLAGS = (
-    "model_config_file",
-    "batching_parameters_file",
-    "monitoring_config_file",
-    "tensorflow_session_config_file",
-    "platform_config_file",
-    "ssl_config_file",
-    "thread_pool_factory_config_file",
-)
+FILE_FLAGS = tuple(row.name for row in rows_of(Kind.FLAG) if row.holds)
 
-_DEFAULTS = {
-    "port": "8500",
-    "model_name": "default",
-    "saved_model_tags": "serve",
-    "enable_model_warmup": "true",
-    "rest_api_timeout_in_ms": "30000",
-    "file_system_poll_wait_seconds": "1",
-}
 _BOOLS = {"true": "true", "1": "true", "false": "false", "0": "false"}
 _MEANT = _BOOLS | {"yes": "true", "on": "true", "y": "true", "no": "false", "off": "false", "n": "false"}
 _INTEGER = re.compile(r"\s*[+-]?\d{1,30}", re.ASCII)
 _FLOAT = re.compile(r"\s*[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,4})?", re.ASCII)
 _DASHES = "-\N{EN DASH}\N{EM DASH}"  # word processors turn two hyphens into one of the others
-_SESSION_FLAGS = frozenset(
-    """enable_batching batching_parameters_file enable_per_model_batching_parameters
-    tensorflow_session_config_file tensorflow_session_parallelism tensorflow_intra_op_parallelism
-    tensorflow_inter_op_parallelism per_process_gpu_memory_fraction saved_model_tags enable_model_warmup
-    num_request_iterations_for_warmup remove_unused_fields_from_bundle_metagraph prefer_tflite_model
-    num_tflite_pools num_tflite_interpreters_per_pool mixed_precision""".split()  # noqa: SIM905
-)
 
 
 @dataclass(frozen=True)
@@ -82,11 +60,11 @@ class CommandLine:
 
     def given(self, name: str) -> str:
         argument = self.last(name)
-        return argument.value or "" if argument else _DEFAULTS.get(name, "")
+        return argument.value or "" if argument else _default(name)
 
     def text(self, name: str) -> str:
         """The value that the server acts on."""
-        return _DEFAULTS.get(name, "") if self.cancelled(name) else self.given(name)
+        return _default(name) if self.cancelled(name) else self.given(name)
 
     def on(self, name: str) -> bool:
         return self.text(name) == "true"
@@ -105,28 +83,13 @@ class CommandLine:
 
     def cancelled(self, name: str) -> str | None:
         """Why the server silently pays this flag no heed, if another setting makes it so."""
-        if name in _SESSION_FLAGS and self.given("platform_config_file"):
-            return "--platform_config_file replaces the session settings that this flag belongs to"
-        if name in ("model_name", "model_base_path") and self.given("model_config_file"):
-            return "--model_config_file names the models instead"
-        if name == "model_config_file_poll_wait_seconds" and not self.given("model_config_file"):
-            return "there is no --model_config_file to poll"
-        if name == "enable_per_model_batching_parameters" and not self.on("enable_batching"):
-            return "--enable_batching is off"
-        if name == "num_request_iterations_for_warmup" and not self.on("enable_model_warmup"):
-            return "--enable_model_warmup is off"
-        if name == "tensorflow_session_parallelism" and any(
-            self.number(f"tensorflow_{kind}_op_parallelism") > 0 for kind in ("intra", "inter")
-        ):
-            return "--tensorflow_intra_op_parallelism and --tensorflow_inter_op_parallelism replace it"
-        if name == "mixed_precision" and self.given(name) not in ("", "bfloat16"):
-            return "the only value that the server acts on is bfloat16"
-        if name == "rest_api_port":
-            same = _integer(self.given(name)) == self.number("port") != 0
-            return "it is the same as the gRPC port, so the server starts without REST" if same else None
-        if name.startswith(("rest_api_", "monitoring_")) and not self.number("rest_api_port"):
-            return "REST is off, as there is no --rest_api_port"
-        return None
+        row = rows().get(name)
+        rule = row.rule_for(self.given(name), self._flag_value) if row else None
+        return rule.why if rule and rule.kind is Outcome.CANCELLED else None
+
+    def _flag_value(self, name: str) -> str | None:
+        row = rows().get(name)
+        return self.text(name) if row and row.kind is Kind.FLAG else None
 
 
 def parse(words: Sequence[tuple[str, Source]], known: Mapping[str, str]) -> CommandLine:
@@ -217,3 +180,7 @@ def _ignored(text: str, source: Source, known: Mapping[str, str]) -> Argument:
 
 def _integer(text: str) -> int:
     return int(text) if _INTEGER.fullmatch(text) else 0
+
+
+def _default(name: str) -> str:
+    return rows()[name].default if name in rows() else ""

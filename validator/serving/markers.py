@@ -1,4 +1,4 @@
-"""Lines of the server's log that prove a setting or a device."""
+"""Lines of the server's log that show what it has done."""
 
 import re
 from enum import Enum
@@ -13,33 +13,9 @@ class Marker(Enum):
     XLA_ON_CPU = r"XLA service \S{1,20} initialized for platform Host"
     XLA_ON_CUDA = r"XLA service \S{1,20} initialized for platform CUDA"
     XLA_COMPILED = r"Compiled cluster using XLA"
-    BATCHING = r"Wrapping session to perform batch processing"
     WARMUP_READ = r"Number of warmup records read: \d+"
-    WARMUP_ITERATIONS = r"num_request_iterations"
-    SINGLE_MODEL = r"Building single TensorFlow model file config"
-    TAGS = r"SavedModel load for tags \{[^}]{0,200}\}"
-    MIXED_PRECISION = r"Running inference with bfloat16 auto mixed precision"
-    PROFILER = r"Profiler service is enabled"
-    SSL = r"Using SSL credentials"
-    ALTS = r"Using ALTS credentials"
-    UNIX_SOCKET = r"Running gRPC ModelServer at UNIX socket"
     LISTENING = r"Running gRPC ModelServer at \S{1,60}:\d|Exporting HTTP/REST API"
 
-
-FLAG_MARKERS = {
-    "model_name": Marker.SINGLE_MODEL,
-    "model_base_path": Marker.SINGLE_MODEL,
-    "enable_batching": Marker.BATCHING,
-    "enable_model_warmup": Marker.WARMUP_READ,
-    "num_request_iterations_for_warmup": Marker.WARMUP_ITERATIONS,
-    "saved_model_tags": Marker.TAGS,
-    "mixed_precision": Marker.MIXED_PRECISION,
-    "enable_profiler": Marker.PROFILER,
-    "ssl_config_file": Marker.SSL,
-    "use_alts_credentials": Marker.ALTS,
-    "grpc_socket_path": Marker.UNIX_SOCKET,
-}
-"""The line that shows a flag at work."""
 
 _ANY = re.compile("|".join(marker.value for marker in Marker))
 

@@ -1,24 +1,28 @@
 """Whether the server's flags, and the files that they name, do what their author meant."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from validator.core.deployment import Change
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import Compiler, Effect, Source
 from validator.core.text import size
-from validator.features.check import Check, failed_load, passed, problem, skipped
+from validator.features.check import Check, failed_load, once_answered, passed, problem, skipped
 from validator.features.facts import Facts
 from validator.features.faults import Fault
-from validator.features.flags.table import Judged, flag_named_in, flag_table
+from validator.features.flags.judging import Judged, flag_named_in, judged_settings
+from validator.features.flags.observing import Observed
 from validator.features.gpu.platform_table import platform_table
 from validator.image.view import MAX_TEXT_BYTES
 from validator.serving import configs
+from validator.serving.flag_table import Kind, is_on, rows_of
 from validator.serving.flags import XLA_FLAGS
 
 _SUMMARIES = {
     Effect.IGNORED: "The server ignores {}",
     Effect.MISPARSED: "The server reads {} as its opposite",
-    Effect.REJECTED: "The server does not start with {}",
+    Effect.REJECTED: "The server does not work with {}",
     Effect.INERT: "{} has no effect",
     Effect.OVERRIDDEN: "{} is overridden",
 }
@@ -26,19 +30,24 @@ _ALLOW_LABELS = "allow_version_labels_for_unavailable_models"
 
 
 def _rejected_flag(fault: Fault, facts: Facts) -> bool:
-    """The server reports some flags that it will not start with as a fault in their file."""
-    about_a_file = fault.at_start and fault.diagnosis.check == "flags.config"
-    return about_a_file and any(judged.effect is Effect.REJECTED for judged in flag_table(facts))
+    """The server reports some flags that it will not start with as a fault in their file, or in general."""
+    fits = fault.at_start and fault.diagnosis.check in ("flags.config", "server.ready", "log.errors")
+    return fits and any(judged.effect is Effect.REJECTED for judged in judged_settings(facts))
+
+
+def _is_variable(judged: Judged) -> bool:
+    return judged.argument.name in {row.name for row in rows_of(Kind.VARIABLE)}
 
 
 @Check(
     "flags.effect",
-    "Every flag takes effect, including those that the image sets.",
+    "Every flag, and each field of the files that flags name, takes effect. The image's count too.",
     ("image.server", "image.entrypoint"),
     explains=_rejected_flag,
 )
 def effect(facts: Facts) -> Iterator[Finding]:
-    table = [judged for judged in flag_table(facts) if judged.argument.source is not Source.VALIDATOR]
+    own = (judged for judged in judged_settings(facts) if judged.argument.source is not Source.VALIDATOR)
+    table = [judged for judged in own if not _is_variable(judged)]
     problems = {f.subject: f for judged in table if (f := _problem(judged, facts))}
     for entry in facts.launch.entries("flag-not-implemented") if facts.launch else ():
         name = flag_named_in(entry)
@@ -57,8 +66,24 @@ def effect(facts: Facts) -> Iterator[Finding]:
         yield passed(SERVER, "The server accepts every flag", Basis.LIVE if facts.launches else Basis.BINARY)
 
 
+@Check("env.effect", "Each variable that the server reads takes effect.", silence_passes=once_answered)
+def variables(facts: Facts) -> Iterator[Finding]:
+    for judged in filter(_is_variable, judged_settings(facts)):
+        if finding := _problem(judged, facts):
+            yield replace(finding, subject=judged.argument.name or "")
+
+
+def _sentence(reason: str) -> str:
+    return f"{reason[:1].upper()}{reason[1:]}." if not reason.startswith("gRPC") else f"{reason}."
+
+
 def _problem(judged: Judged, facts: Facts) -> Finding | None:
     argument = judged.argument
+    if harm := judged.harm:
+        summary = f"{argument.text} slows the server down"
+        return problem(
+            Status.WARN, argument.text, summary, Basis.LIVE, cause=_sentence(harm.why), fix=harm.fix
+        )
     broken = judged.effect in (Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED)
     # The stock entrypoint always names a model, so a config file cancelling that is nobody's slip.
     stock = argument.source is Source.IMAGE and argument.name in ("model_name", "model_base_path")
@@ -74,14 +99,16 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
     reason, *seen = judged.evidence
     fix = judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
     if argument.source is Source.IMAGE:
-        fix += " It comes from the image's entrypoint or CMD."
+        fix += (
+            " The image sets it." if _is_variable(judged) else " It comes from the image's entrypoint or CMD."
+        )
     predicted_from = Basis.BINARY if facts.image and facts.image.server.flags else Basis.RELEASE
     return problem(
         Status.FAIL if broken else Status.WARN,
         text,
         _SUMMARIES[judged.effect].format(text),
         Basis.LIVE if seen else predicted_from,
-        cause=f"{reason[:1].upper()}{reason[1:]}."
+        cause=_sentence(reason)
         + (" This does not stop the server from starting." if judged.effect is Effect.IGNORED else ""),
         fix=fix,
         evidence=seen,
@@ -93,6 +120,43 @@ def _compiler_is_the_finding(facts: Facts) -> bool:
     if facts.platform is None or platform_table(facts)[facts.platform].compiler is not Compiler.MISSING:
         return False
     return any(signature.needs.xla for _, _, signature in facts.signatures())
+
+
+@Check("flags.threads", "Under a CPU limit, the thread pools that run the model are sized to fit it.")
+def threads(facts: Facts, observed: Observed) -> Iterator[Finding]:
+    limit = facts.deployment.resources.cpus or (facts.image and facts.image.info.resources.cpus)
+    if not limit:
+        return
+    settings = facts.settings
+    sized = {
+        pool
+        for each in settings
+        if not settings.rule_for(each) and is_on(each.value)
+        for pool in each.row.pools
+    }
+    pools = [pool for pool in ("intra-op", "inter-op") if pool not in sized]
+    if not pools or (
+        settings.value("session.intra_op_parallelism_threads") and settings.value("platform_config_file")
+    ):
+        yield passed(SERVER, "The deployment sets the size of its thread pools", Basis.LIVE)
+        return
+    fitting = math.ceil(limit)
+    flags = tuple(f"--tensorflow_{pool.replace('-', '_')}_parallelism={fitting}" for pool in pools)
+    summary = f"Thread pools are sized by the host's cores, and not by the CPU limit of {limit:g}"
+    if observed.cores is None or observed.cores <= fitting:
+        advice = f"on a host with more cores, add {' '.join(flags)}"
+        yield passed(SERVER, f"{summary}: {advice}", Basis.LIVE)
+        return
+    yield problem(
+        Status.WARN,
+        SERVER,
+        summary,
+        Basis.LIVE,
+        cause=f"This host has {observed.cores} cores, so each pool gets {observed.cores} threads. "
+        "They can use up the limit early in each 100 ms, and requests then wait for the rest of it.",
+        fix=f"Add {' '.join(flags)}.",
+        change=Change(flags),
+    )
 
 
 @Check("flags.config", "The server accepts the files that its flags name.", explains=failed_load)

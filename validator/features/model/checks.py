@@ -8,6 +8,7 @@ from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.text import listing
 from validator.features.check import Check, Uses, failed_load, once_read, passed, problem, skipped
 from validator.features.facts import Facts
+from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.releases import name_of, release_of
 
 FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
@@ -206,6 +207,17 @@ def assets(facts: Facts) -> Iterator[Finding]:
 def warmup(facts: Facts) -> Iterator[Finding]:
     if facts.command_line is None or facts.command_line.on("enable_model_warmup"):
         yield from _file_faults(facts, "model.warmup", "The warmup file stops the model from loading")
+    if facts.command_line and facts.command_line.last("enable_model_warmup"):  # `flags.effect` judges it
+        return
+    for served in (served for served in facts.models if served.model.stray_warmup):
+        yield problem(
+            WARN,
+            served.subject,
+            f"The server does not read {served.model.stray_warmup}",
+            MODEL,
+            cause="It looks for a warmup file under one name only, and so does not warm the model up.",
+            fix=f"Move that file to {WARMUP_FILE} in the version's folder.",
+        )
 
 
 @FileCheck("model.python", "No signature calls back into Python.")

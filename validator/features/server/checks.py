@@ -68,6 +68,8 @@ def ready(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
         yield passed(SERVER, "The model is loaded", LIVE)
     elif launch.ready:
         yield passed(SERVER, f"Ready after {launch.load_seconds or 0:.1f} s", LIVE)
+    elif facts.settings.break_the_server:
+        yield skipped(SERVER, "The server did not start", "flags.effect")
     elif owner and owner != "server.ready":
         yield skipped(SERVER, "The server did not start", owner)
     elif not owner and any(facts.comes_from_lack_of_gpu(entry.diagnosis) for entry in launch.log):
@@ -113,6 +115,8 @@ def ports(facts: Facts) -> Iterator[Finding]:
         yield passed("REST", "REST answers", LIVE)
     elif not launch.ports.rest:
         yield skipped("REST", "The deployment has no REST port")
+    elif facts.settings.break_the_server:
+        yield skipped("REST", "REST does not answer", "flags.effect")
     elif launch.exit is None:
         yield problem(
             FAIL,

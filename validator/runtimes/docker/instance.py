@@ -29,6 +29,7 @@ from validator.runtimes.interface import (
     Launch,
     Meter,
     Surroundings,
+    Threads,
     Usage,
 )
 from validator.runtimes.launches import KILLED
@@ -147,6 +148,9 @@ class ContainerInstance(Instance):
 
     def surroundings(self, pid: int) -> Surroundings:
         return procfs.surroundings(pid) if pid in self._visible_pids() else Surroundings()
+
+    def threads(self, pid: int) -> Threads | None:
+        return procfs.threads(pid) if pid in self._visible_pids() else None
 
     def files(self) -> AbstractContextManager[ImageFiles]:
         in_memory = ["/dev/shm", *((self._details or self._inspect())["HostConfig"].get("Tmpfs") or ())]

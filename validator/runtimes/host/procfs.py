@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.runtimes.interface import Surroundings
+from validator.runtimes.interface import Surroundings, Threads
 
 PROC = Path("/proc")
 _LISTENING = "0A"
@@ -74,6 +74,19 @@ def surroundings(pid: int) -> Surroundings:
         return Surroundings()
     pairs = (word.partition("=") for word in read(pid, "environ").split("\0") if word)
     return Surroundings(workdir, {name: value for name, _, value in pairs} or None)
+
+
+def threads(pid: int) -> Threads | None:
+    names = (read(pid, f"task/{task.name}/comm") for task in PROC.glob(f"{pid}/task/*"))
+    return threads_in(read(pid, "status") + "".join(names))
+
+
+def threads_in(text: str) -> Threads | None:
+    """`text` is a process's `status`, followed by the `comm` of each of its threads."""
+    found = re.match(r"Name:\t(.*)\n(?s:.*)\nCpus_allowed:\t(\S+)", text)
+    if found is None:
+        return None
+    return Threads(text.splitlines().count(found[1]), int(found[2].replace(",", ""), 16).bit_count())
 
 
 def peak_memory(pids: Iterable[int]) -> int | None:

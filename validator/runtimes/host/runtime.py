@@ -18,7 +18,16 @@ from validator.runtimes.gpus import visible_devices
 from validator.runtimes.host import machine, procfs
 from validator.runtimes.host.child import Child, python_module, start_child
 from validator.runtimes.host.scratch import record_group, scratch_folder, sweep
-from validator.runtimes.interface import Exit, ImageFiles, ImageInfo, Instance, Launch, Meter, Surroundings
+from validator.runtimes.interface import (
+    Exit,
+    ImageFiles,
+    ImageInfo,
+    Instance,
+    Launch,
+    Meter,
+    Surroundings,
+    Threads,
+)
 from validator.runtimes.launches import check_launch, command_of
 from validator.runtimes.output import Output
 from validator.runtimes.streaming import StreamingRuntime
@@ -57,6 +66,9 @@ class HostInstance(Instance):
 
     def surroundings(self, pid: int) -> Surroundings:
         return procfs.surroundings(pid)
+
+    def threads(self, pid: int) -> Threads | None:
+        return procfs.threads(pid)
 
     @contextmanager
     def files(self) -> Iterator[ImageFiles]:

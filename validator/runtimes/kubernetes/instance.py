@@ -9,6 +9,7 @@ from functools import partial
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, DeadlineError, UnavailableError
 from validator.runtimes import cgroup
+from validator.runtimes.host.procfs import threads_in
 from validator.runtimes.interface import (
     NOT_FOUND,
     Charge,
@@ -18,6 +19,7 @@ from validator.runtimes.interface import (
     Instance,
     Meter,
     Surroundings,
+    Threads,
     Usage,
 )
 from validator.runtimes.kubernetes import status
@@ -106,6 +108,12 @@ class PodInstance(Instance):
             env = self._shell.environment(pid, self._deadline)
             return Surroundings(workdir.decode(errors="surrogateescape") or None, env or None)
         return Surroundings()
+
+    def threads(self, pid: int) -> Threads | None:
+        with suppress(UnavailableError):  # it has just ended
+            printed = self._shell.ask(f"cat /proc/{pid}/status /proc/{pid}/task/*/comm", self._deadline)
+            return threads_in(printed.decode(errors="replace"))
+        return None
 
     def files(self) -> AbstractContextManager[ImageFiles]:
         return closing(PodFiles(self._pod, self._container, self._deadline))

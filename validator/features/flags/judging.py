@@ -1,6 +1,5 @@
-"""The effect of each word on the server's command line, with the evidence."""
+"""The effect of each word on the server's command line, and of each field and variable, with the evidence."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from validator.core.deployment import Change
@@ -8,48 +7,108 @@ from validator.core.findings import Basis, Platform
 from validator.core.report import Compiler, Effect, FlagRow, Source
 from validator.diagnosis.diagnosis import Entry
 from validator.features.facts import Facts
-from validator.features.flags.effects import FlagEffects
+from validator.features.flags.circumstances import settings_of
+from validator.features.flags.experiments import Experiments, is_default, under_test, why_too_slow
+from validator.features.flags.proofs import EXPERIMENTS, Result, signs
+from validator.features.flags.undoing import NO_FLAGS_OF_OURS, cores_of, default_of
 from validator.features.gpu.platform_table import platform_table
 from validator.features.xla.steps import WithoutXlaFlags
-from validator.launch.record import LaunchRecord
+from validator.serving.flag_table import Kind, Outcome, Rule
 from validator.serving.flags import CPU_XLA, GPU_XLA, XLA_FLAGS, Argument, CommandLine
-from validator.serving.markers import FLAG_MARKERS
-from validator.serving.reply import REST_TIMEOUT
-
-_PARALLELISM = tuple(f"tensorflow_{kind}_parallelism" for kind in ("session", "intra_op", "inter_op"))
+from validator.serving.settings import Setting, Settings
 
 
 @dataclass(frozen=True)
 class Judged:
-    argument: Argument
+    argument: Argument  # for a field or a variable, one that stands for it
     effect: Effect
     evidence: tuple[str, ...]
     fix: str | None = None
     change: Change | None = None
     repeat_of_own: bool = False  # the user overrode it with another value
+    harm: Rule | None = None  # that it does by working
 
     @property
     def row(self) -> FlagRow:
         return FlagRow(self.argument.text, self.argument.source, self.effect, self.evidence)
 
 
-def flag_table(facts: Facts) -> list[Judged]:
-    line = facts.command_line
-    return [_judge(argument, line, facts) for argument in line.arguments] if line else []
-
-
-def _judge(argument: Argument, line: CommandLine, facts: Facts) -> Judged:
-    for rule in (_mistaken, _refused, _cancelled, _xla):
-        if judged := rule(argument, line, facts):
-            return judged
-    proof = tuple(
-        dict.fromkeys(
-            proof
-            for launch in facts.launches[:1]
-            for proof in _proofs(argument, line, launch, facts.get(FlagEffects))
+def judged_settings(facts: Facts) -> list[Judged]:
+    """A field or a variable that another check judges is left out."""
+    line, settings = facts.command_line, settings_of(facts)
+    if line is None:
+        return []
+    flags = {each.row.name: each for each in settings if each.row.kind is Kind.FLAG}
+    others = [each for each in settings if each.row.kind is not Kind.FLAG and not each.row.checked_by]
+    found = []
+    rest = [_by_the_table(_as_argument(each), each, settings, facts) for each in others]
+    at_work = [
+        each.argument for each, judged in zip(others, rest, strict=True) if judged.effect is Effect.EFFECTIVE
+    ]
+    for argument in line.arguments:
+        judged = _mistaken(argument, facts) or _refused(argument, line, facts) or _overridden(argument, line)
+        judged = judged or _xla(argument, line, facts)
+        if not judged and (setting := flags.get(argument.name or "")):
+            judged = _by_the_table(argument, setting, settings, facts)
+        if judged and judged.effect is Effect.ACCEPTED and argument in at_work:
+            judged = Judged(argument, Effect.EFFECTIVE, ("a field of its file is effective",))
+        found.append(
+            judged or Judged(argument, Effect.ACCEPTED, ("validate-serving does not know what it does",))
         )
-    )
-    return Judged(argument, Effect.EFFECTIVE if proof else Effect.ACCEPTED, proof)
+    return found + rest
+
+
+def _as_argument(setting: Setting) -> Argument:
+    return Argument(setting.text, setting.source, setting.row.name, setting.value)
+
+
+def _by_the_table(argument: Argument, setting: Setting, settings: Settings, facts: Facts) -> Judged:
+    rule = settings.rule_for(setting)
+    if rule is None or rule.kind is Outcome.HARMS:
+        proof = _proof(setting, facts)
+        return Judged(
+            argument, Effect.EFFECTIVE if proof.proves else Effect.ACCEPTED, (proof.text,), harm=rule
+        )
+    logged = (settings.value(name) or "" for name in rule.when if name.startswith("log."))
+    evidence = (rule.why, *logged)
+    if rule.kind is Outcome.UNSEEN:
+        return Judged(argument, Effect.ACCEPTED, evidence)
+    if rule.kind is Outcome.BREAKS:
+        fix = rule.fix or f"Remove {setting.text}."
+        return Judged(argument, Effect.REJECTED, evidence, fix, _change(rule, setting, facts))
+    fix = rule.fix or "Remove it, or change the setting that makes the server ignore it."
+    return Judged(argument, Effect.INERT, evidence, fix)
+
+
+def _change(rule: Rule, setting: Setting, facts: Facts) -> Change | None:
+    flag = setting.argument
+    if rule.add or flag is None:
+        return Change(tuple(rule.add)) if rule.add else None
+    if flag.source is Source.USER:
+        return Change((f"--{flag.name}={rule.set}",) if rule.set else (), (flag.text,))
+    return Change((f"--{flag.name}={rule.set or default_of(setting.row, cores_of(facts))}",))
+
+
+def _proof(setting: Setting, facts: Facts) -> Result:
+    """What was seen of the setting, or else why nothing was."""
+    row, launch = setting.row, next(iter(facts.launches), None)
+    if launch and _logged(facts, "flag-not-implemented", row.name):
+        return Result(False, "this server does not implement it")
+    if launch and (seen := list(dict.fromkeys(signs(setting, facts, launch)))):
+        return Result(True, "; ".join(seen))
+    if setting.source is Source.VALIDATOR:
+        return Result(False, "validate-serving added it, and does not test it")
+    if is_default(setting, cores_of(facts)):
+        return Result(False, f"it is the default{' on this machine' if row.per_core else ''}")
+    if not (facts.launch and facts.launch.ready):
+        return Result(False, "no server with a model was running")
+    if row.experiment is None or setting not in under_test(facts):
+        return Result(False, why_too_slow(setting, facts) or row.unseen)
+    if (experiments := facts.get(Experiments)) is None:
+        takes_flags = facts.image and facts.image.command.takes_our_flags
+        return Result(False, "its test did not run" if takes_flags else NO_FLAGS_OF_OURS)
+    result = EXPERIMENTS[row.experiment](setting, facts, experiments)
+    return result or Result(False, "its test with a test model could not be measured on this runtime")
 
 
 def _logged(facts: Facts, rule: str, *names: str | None) -> tuple[str, ...]:
@@ -63,7 +122,7 @@ def flag_named_in(entry: Entry) -> str:
     return entry.diagnosis.details.get("flag", "").lstrip("-") if entry.diagnosis else ""
 
 
-def _mistaken(argument: Argument, _line: CommandLine, facts: Facts) -> Judged | None:
+def _mistaken(argument: Argument, facts: Facts) -> Judged | None:
     if argument.mistake is None:
         return None
     name = argument.text.partition("=")[0]
@@ -105,49 +164,18 @@ def _refused(argument: Argument, line: CommandLine, facts: Facts) -> Judged | No
             return Judged(argument, Effect.REJECTED, rejections)
         change = Change((better,), (argument.text,))
         return Judged(argument, Effect.REJECTED, rejections, f"Write {better}.", change)
-    if line.given("platform_config_file"):
-        return None
-    if name == "batching_parameters_file" and argument.value and not line.on("enable_batching"):
-        why = "the server does not start with it unless --enable_batching is on"
-        return Judged(
-            argument,
-            Effect.REJECTED,
-            (why,),
-            "Add --enable_batching=true.",
-            Change(("--enable_batching=true",)),
-        )
-    if name == _PARALLELISM[0] and all(int(line.given(flag) or 0) > 0 for flag in _PARALLELISM):
-        why = "the server does not start with all three parallelism flags"
-        return Judged(
-            argument, Effect.REJECTED, (why,), f"Remove {argument.text}.", Change(drop_flags=(argument.text,))
-        )
     return None
 
 
-def _cancelled(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
+def _overridden(argument: Argument, line: CommandLine) -> Judged | None:
     winner = line.last(argument.name or "")
-    if winner is not None and winner is not argument:
-        conflict = argument.source is Source.USER and winner.value != argument.value
-        why = f"{winner.text} comes later, and the server uses the last value"
-        if conflict and winner.source is Source.IMAGE:
-            why += ", and the image adds it after yours"
-        return Judged(argument, Effect.OVERRIDDEN, (why,), "Give the flag once.", repeat_of_own=conflict)
-    unbatched = (
-        facts.models and line.on("enable_batching") and not any(served.batching for served in facts.models)
-    )
-    if unbatched and argument.name == "enable_per_model_batching_parameters":
-        why = "no model has a batching_params.pbtxt, so with this flag nothing is batched at all"
-        return Judged(
-            argument, Effect.INERT, (why,), "Put that file in each version's folder, or remove the flag."
-        )
-    if why_not := line.cancelled(argument.name or ""):
-        return Judged(
-            argument,
-            Effect.INERT,
-            (why_not,),
-            "Remove the flag, or change the setting that makes the server ignore it.",
-        )
-    return None
+    if winner is None or winner is argument:
+        return None
+    conflict = argument.source is Source.USER and winner.value != argument.value
+    why = f"{winner.text} comes later, and the server uses the last value"
+    if conflict and winner.source is Source.IMAGE:
+        why += ", and the image adds it after yours"
+    return Judged(argument, Effect.OVERRIDDEN, (why,), "Give the flag once.", repeat_of_own=conflict)
 
 
 def _xla(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
@@ -183,35 +211,3 @@ def _xla(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
     if any(canary.works for canary in control):
         evidence.append("a test model compiles without it too")
     return Judged(argument, Effect.ACCEPTED, tuple(evidence))
-
-
-def _proofs(
-    argument: Argument, line: CommandLine, launch: LaunchRecord, effects: FlagEffects | None
-) -> Iterator[str]:
-    name = argument.name or ""
-    replies = (call.reply for trial in launch.trials for call in trial.calls())
-    if (
-        argument.value != "false"
-        and name in FLAG_MARKERS
-        and (logged := launch.markers.get(FLAG_MARKERS[name]))
-    ):
-        yield f"log: {logged}"
-    if effects and (seen := effects.seen.get(name)):
-        yield seen
-    match name:
-        case "model_name" | "model_base_path" | "model_config_file":
-            yield from (f"it answers as {trial.address.model}" for trial in launch.trials if trial.answered)
-        case "port" if launch.ready and launch.ports.grpc:
-            yield "gRPC answered on this port"
-        case "rest_api_port" if launch.has_rest:
-            yield "REST answered on this port"
-        case "enable_serialization_as_tensor_content" if any(reply.packed for reply in replies):
-            yield "gRPC replies hold tensor_content"
-        case "rest_api_timeout_in_ms" if any(reply.status == REST_TIMEOUT for reply in replies):
-            yield "a slower request got HTTP 504"
-        case "allow_version_labels_for_unavailable_models" if line.on(name):
-            if any(trial.labels for trial in launch.trials):
-                yield "the server started with version labels"
-        case "enable_batching" | "batching_parameters_file":
-            if any(trial.batching and trial.batching.merged for trial in launch.trials):
-                yield "concurrent requests ran in fewer batches"
