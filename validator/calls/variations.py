@@ -36,6 +36,28 @@ def fresh_values(trial: Trial) -> Iterator[Request]:
         yield from invent_many(trial.model, trial.signature, _position(trial, trial.chosen))
 
 
+def fresh_shapes(trial: Trial, count: int) -> Iterator[Request]:
+    """Invented requests that are longer than the chosen one, or else have more rows. The largest is first."""
+    if (chosen := trial.chosen) is None:
+        return
+    position, lengths = _position(trial, chosen), _free_lengths(trial, chosen.request)
+    rows = max((len(value) for value in chosen.request.inputs.values() if value.ndim), default=1)
+    for extra in range(count, 0, -1):
+        batch, length = (1, max(lengths) + extra) if lengths else (rows + extra, None)
+        with contextlib.suppress(NoRequestError):
+            others = invent(trial.model, trial.signature, batch=batch, length=length)
+            yield from itertools.islice(others, position, position + 1)
+
+
+def _free_lengths(trial: Trial, request: Request) -> list[int]:
+    return [
+        request.inputs[name].shape[axis]
+        for name, spec in trial.signature.inputs.items()
+        for axis, size in enumerate(spec.shape or ())
+        if axis and size is None and name in request.inputs
+    ]
+
+
 def _rotated(request: Request) -> Iterator[Request]:
     inputs = {name: np.roll(value, 1) if value.ndim else value for name, value in request.inputs.items()}
     yield replace(request, inputs=inputs, origin=Origin.INVENTED, label=f"{request.label}, rotated")
@@ -64,12 +86,7 @@ def other_shapes(trial: Trial, sizes: Sequence[int], *, longer: bool) -> list[Re
 
 def _reinvented(trial: Trial, chosen: Exchange, sizes: Sequence[int], longer: bool) -> list[Request]:
     position = _position(trial, chosen)
-    free = [
-        chosen.request.inputs[name].shape[axis]
-        for name, spec in trial.signature.inputs.items()
-        for axis, size in enumerate(spec.shape or ())
-        if axis and size is None
-    ]
+    free = _free_lengths(trial, chosen.request)
     lengths = [None, max(free) + 3] if free and longer else [None]
     requests = []
     for seed, (length, size) in enumerate(itertools.product(lengths, sizes), 1):

@@ -172,6 +172,10 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         raise UsageError(
             "--model-claim needs --model too.", "Give a local copy of the model, to read its signatures from."
         )
+    if options.load and options.load.seconds >= options.timeout:
+        raise UsageError(f"--timeout leaves no time for a load of {options.load.seconds:g} s.", "Raise it.")
+    if (url := deployment.url) and options.load.protocol not in (None, "grpc" if url.is_grpc else "rest"):
+        raise UsageError("--protocol is not that of --url.", "Leave it out: the URL gives the protocol.")
     if options.write_expected:
         require_json_name(options.write_expected)
     _protect_files(deployment)

@@ -117,6 +117,7 @@ class Deployment:
     mounts: tuple[Mount, ...] = ()
     resources: Resources = Resources()
     restrictions: tuple[Restriction, ...] = ()
+    config_texts: Mapping[str, str] = field(default_factory=dict, repr=False)  # as in Change
     cluster: Cluster = Cluster()
     deployment_files: tuple[Path, ...] = ()  # Compose files or manifests
     service: str | None = None
@@ -127,13 +128,24 @@ class Deployment:
 
 @dataclass(frozen=True)
 class Change:
-    """A fix that can be tried: other flags or another environment."""
+    """A fix that can be tried: other flags, variables, limits or config files."""
 
     add_flags: tuple[str, ...] = ()
     drop_flags: tuple[str, ...] = ()  # whole arguments, as the user wrote them
     set_env: Mapping[str, str] = field(default_factory=dict)
+    memory: int | None = None
+    cpus: float | None = None
+    config_texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the new content of its file
+    try_for_warning: bool = False  # otherwise only a failure is worth another launch
 
     def apply(self, deployment: Deployment) -> Deployment:
         gone = {*self.drop_flags, *self.add_flags}
         kept = (flag for flag in deployment.flags if flag not in gone)
-        return replace(deployment, flags=(*kept, *self.add_flags), env={**deployment.env, **self.set_env})
+        old = deployment.resources
+        return replace(
+            deployment,
+            flags=(*kept, *self.add_flags),
+            env={**deployment.env, **self.set_env},
+            resources=replace(old, memory=self.memory or old.memory, cpus=self.cpus or old.cpus),
+            config_texts={**deployment.config_texts, **self.config_texts},
+        )

@@ -133,6 +133,8 @@ class LoadRow:
     throttled_seconds: float | None
     peak_memory_bytes: int | None  # of the samples
     timeline: tuple[LoadSample, ...]
+    memory_by_new_requests: tuple[tuple[int, int], ...] = ()  # sent afterwards: how many so far, and bytes
+    caveat: str | None = None  # why the server could do better than these figures
 
 
 class MemoryMeasure(Word):

@@ -14,7 +14,7 @@ from validator.deployments.workload import SERVER_PROGRAM, script_in
 def apply_change(change: Change, deployment: Deployment) -> Deployment:
     """Where the command holds a script that starts the server, the flags go into that script."""
     script = script_in((*(deployment.entrypoint or ()), *deployment.flags))
-    if script is None:
+    if script is None or not (change.add_flags or change.drop_flags):
         return change.apply(deployment)
     edited = _with_flags(script, change)
 
@@ -23,7 +23,7 @@ def apply_change(change: Change, deployment: Deployment) -> Deployment:
 
     entrypoint = deployment.entrypoint and swapped(deployment.entrypoint)
     deployment = replace(deployment, entrypoint=entrypoint, flags=swapped(deployment.flags))
-    return Change(set_env=change.set_env).apply(deployment)
+    return replace(change, add_flags=(), drop_flags=()).apply(deployment)
 
 
 def _with_flags(script: str, change: Change) -> str:
@@ -52,3 +52,5 @@ def _edits(change: Change, declared: Declared) -> Iterator[str]:
     for key, todo in ((declared.flags, steps), (declared.env, variables)):
         if todo:
             yield f"In `{key.name}` of {declared.name} ({key.place}), {listing(todo, 20)}."
+    if change.memory or change.cpus:
+        yield f"The limit belongs to {declared.name} ({declared.place})."

@@ -129,7 +129,13 @@ class Facts:
     @property
     def is_timed(self) -> bool:
         """Whether timings count, so that nothing else should use the processor while they are taken."""
-        return self.options.max_latency_ms is not None or self.job.several_images
+        options = self.options
+        return options.max_latency_ms is not None or bool(options.load) or self.job.several_images
+
+    @property
+    def max_latency_alone(self) -> float | None:
+        """With a load, `--max-latency` applies under that, and not to single requests."""
+        return None if self.options.load else self.options.max_latency_ms
 
     @property
     def platform(self) -> Platform | None:

@@ -19,7 +19,7 @@ _NVIDIA_DEVICE = Path("/dev/nvidiactl")
 def servers_at_once(workspace: Workspace, models: Sequence[Facts]) -> int:
     """`models` has each model's facts, with those of the image and the target."""
     facts = models[0]
-    if facts.target.gpus_requested or facts.options.max_latency_ms is not None:
+    if facts.target.gpus_requested or facts.options.max_latency_ms is not None or facts.options.load:
         return 1
     if workspace.runtime.name == "kubernetes":
         return _ON_A_CLUSTER
@@ -35,7 +35,7 @@ def fit_on_this_machine(workspace: Workspace, facts: Facts, servers: int) -> boo
     writes_to_a_mount = any(not mount.read_only for mount in facts.deployment.mounts)
     if facts.is_timed or writes_to_a_mount or _has_fixed_ports(workspace, facts.image):
         return False
-    return (servers - 1) * _bytes_of(facts) <= _SPARE_BYTES
+    return (servers - 1) * bytes_of_models(facts) <= _SPARE_BYTES
 
 
 def _has_fixed_ports(workspace: Workspace, image: ImageFacts | None) -> bool:
@@ -47,7 +47,7 @@ def _has_fixed_ports(workspace: Workspace, image: ImageFacts | None) -> bool:
     return from_user or bool(image.command_line.text("grpc_socket_path")) or not image.command.takes_our_flags
 
 
-def _bytes_of(facts: Facts) -> int:
+def bytes_of_models(facts: Facts) -> int:
     total = 0
     for served in facts.models:
         with suppress(OSError):  # the checks of the model report that

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from validator.core.report import Comparison, Report
 from validator.core.version import __version__
-from validator.reports import runs, summary, tables, wording
+from validator.reports import load, runs, summary, tables, wording
 from validator.reports.chart import chart_of
 from validator.reports.text import command, plain
 
@@ -20,7 +20,7 @@ def render(result: Report | Comparison) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(runs=runs, summary=summary, tables=tables, wording=wording)
+    environment.globals.update(load=load, runs=runs, summary=summary, tables=tables, wording=wording)
     environment.globals.update(chart_of=chart_of, command=command)
     page = environment.get_template("report.html.jinja")
     return page.render(result=result, is_comparison=isinstance(result, Comparison), version=__version__)

@@ -1,11 +1,14 @@
-"""Trying the fixes that are changes of flags or environment, for any command."""
+"""Trying the fixes that are changes to the deployment, for any command."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from validator.core.deployment import Deployment
+from validator.core.deployment import Change, Deployment
+from validator.core.files import open_to_all
 from validator.core.findings import Finding, Status
 from validator.deployments.edits import apply_change
+from validator.serving.flags import CommandLine
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,8 @@ Retry = Callable[[Deployment], FixResult | None]
 
 
 def is_fixable(finding: Finding) -> bool:
-    return finding.status is Status.FAIL and finding.change is not None
+    change = finding.change
+    return change is not None and (finding.status is Status.FAIL or change.try_for_warning)
 
 
 def try_fixes(
@@ -54,11 +58,29 @@ def fix_worked(finding: Finding, before: Sequence[Finding], result: FixResult | 
             return False
         if new.status is Status.FAIL and (new.id, new.subject) not in unrelated:
             return False
-    return True if result.complete else None
+    is_in_doubt = any(new.id == finding.id and new.status is Status.UNVERIFIED for new in result.findings)
+    return True if result.complete and not is_in_doubt else None
+
+
+def with_edited_files(
+    deployment: Deployment, line: CommandLine, folder: Path, cmd: tuple[str, ...]
+) -> Deployment:
+    """Where a fix edits a config file, its flag names an edited copy in `folder`."""
+    changes = []
+    for flag, text in deployment.config_texts.items():
+        copy, old = folder / flag, line.last(flag)
+        copy.write_text(text, errors="surrogateescape")
+        open_to_all(copy)
+        changes.append(Change((f"--{flag}={copy}",), (old.text,) if old else ()))
+    return _applied(deployment, changes, cmd)
 
 
 def _changed(deployment: Deployment, findings: Sequence[Finding], cmd: tuple[str, ...]) -> Deployment:
-    for change in filter(None, (finding.change for finding in findings)):
+    return _applied(deployment, filter(None, (finding.change for finding in findings)), cmd)
+
+
+def _applied(deployment: Deployment, changes: Iterable[Change], cmd: tuple[str, ...]) -> Deployment:
+    for change in changes:
         if change.add_flags and not deployment.flags:
             deployment = replace(deployment, flags=cmd)
         deployment = apply_change(change, deployment)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from validator.core.findings import SERVER, Finding, Status
 from validator.core.options import Options, covering
@@ -39,7 +40,7 @@ def with_gaps(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
 
 
 def _option_that_asks(check: Check, options: Options) -> str | None:
-    given = [name for name in check.asked_by if _is_set(getattr(options, name))]
+    given = [path.rpartition(".")[2] for path in check.asked_by if _is_set(attrgetter(path)(options))]
     return f"--{given[0].replace('_', '-')}" if given and options.counts(check.id) else None
 
 

@@ -1,5 +1,6 @@
 """What every runtime offers: one image, and ways to run it and to read it."""
 
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -68,6 +69,13 @@ class Launch:
 class Exit:
     code: int  # 128 + N for signal N
     out_of_memory: bool = False
+
+    def __str__(self) -> str:
+        if self == UNSEEN_EXIT:
+            return "an unknown exit code (the container is still running)"
+        number = self.code - 128
+        named = f" ({signal.Signals(number).name})" if number in set(signal.Signals) else ""
+        return f"exit code {self.code}{named}"
 
 
 UNSEEN_EXIT = Exit(-1)

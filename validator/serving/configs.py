@@ -39,6 +39,8 @@ class ModelEntry:
 class Batching:
     max_batch_size: int = 1000
     pads: bool = False
+    timeout_seconds: float = 0
+    max_enqueued_batches: int = 10
 
 
 def model_entries(text: str) -> list[ModelEntry]:
@@ -115,9 +117,21 @@ def field_in(text: str, name: str) -> str:
 
 
 def batching(text: str) -> Batching:
-    size = field_in(text, "max_batch_size")
-    pads = is_on(field_in(text, "pad_variable_length_inputs"))
-    return Batching(int(size) if size.isdecimal() else Batching.max_batch_size, pads)
+    def number(name: str, default: int) -> int:
+        return int(value) if (value := field_in(text, name)).isdecimal() else default
+
+    return Batching(
+        number("max_batch_size", Batching.max_batch_size),
+        is_on(field_in(text, "pad_variable_length_inputs")),
+        number("batch_timeout_micros", 0) / 1e6,
+        number("max_enqueued_batches", Batching.max_enqueued_batches),
+    )
+
+
+def with_number(text: str, name: str, value: int) -> str:
+    """Batching parameters in which one field has another value."""
+    others = re.sub(rf"\b{name}[\s:]*[{{<][^}}>]*[}}>]\s*[,;]?", "", re.sub(r"#.*", "", text))
+    return f"{others}\n{name} {{ value: {value} }}\n"
 
 
 def metrics_path(text: str) -> str | None:

@@ -15,6 +15,10 @@ _MOST_INVENTED_BYTES = MAX_HELD_BYTES // 8
 _MOST_REJECTED = 4  # invented requests
 
 
+class NoCasesError(Exception):
+    """No request was answered over the route, even alone."""
+
+
 def cases_for(route: Route, trial: Trial, count: int, seconds: float) -> list[Case]:
     """All of the user's requests that were answered. Without any, up to `count` different ones of ours."""
     given = [exchange.request for exchange in trial.answered if exchange.request.origin is Origin.GIVEN]
@@ -43,16 +47,23 @@ def different_cases(route: Route, trial: Trial, count: int, seconds: float) -> l
 
 
 def _answered(route: Route, trial: Trial, requests: Iterator[Request]) -> Generator[Case, None, None]:
-    """A request is sent now unless the trial has its answer over this protocol."""
+    """A request is sent now, unless the trial has its answer over this protocol and nothing has changed."""
     transport = Transport.GRPC if route.protocol == "grpc" else Transport.REST
     replies = {
         call.request: call.reply for call in trial.calls() if call.transport is transport and call.reply.ok
     }
-    rejected = 0
+    if any(signature.needs.writes for signature in trial.model.signatures.values()):
+        replies = {}
+    answered, rejected = 0, []
     with closing(route.connect()) as sender:
         for request in requests:
             reply = replies.get(request) or route.ask(sender, request)
             if reply.ok:
+                answered += 1
                 yield Case(request, (reply.outputs,))
-            elif request.origin is not Origin.GIVEN and (rejected := rejected + 1) == _MOST_REJECTED:
-                return
+            else:
+                rejected.append(reply)
+            if len(rejected) >= _MOST_REJECTED and request.origin is not Origin.GIVEN:
+                break
+    if not answered:
+        raise NoCasesError(f"even alone, the request now gets {rejected[0]}")

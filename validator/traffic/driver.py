@@ -35,14 +35,23 @@ class Traffic:
     """
 
     def __init__(
-        self, route: Route, cases: Sequence[Case], load: Load, differ: Differ, meter: Meter | None = None
+        self,
+        route: Route,
+        cases: Sequence[Case],
+        load: Load,
+        differ: Differ,
+        meter: Meter | None = None,
+        at_least: int = 0,
     ) -> None:
-        """Of `load`, only the concurrency and the rate count. `differ` leaves out what may change."""
+        """Of `load`, only the concurrency and the rate count. `differ` leaves out what may change.
+
+        Each client sends `at_least` so many requests, however soon it is stopped.
+        """
         self.answered = 0
         self.refusals: dict[str, Refusal] = {}
         self.checker = AnswerChecker(route, cases, differ)
         self.timeline = Timeline(meter)
-        self._route, self._rate = route, load.rate
+        self._route, self._rate, self._at_least = route, load.rate, at_least
         self._most_clients = load.concurrency or MOST_IN_FLIGHT
         self._bodies = itertools.cycle(enumerate([route.encode(case.request) for case in cases]))
         self._lock = threading.Lock()
@@ -51,7 +60,7 @@ class Traffic:
         self._senders: list[Sender] = []
         self._in_flight = self._most_in_flight = 0
         self._lateness = Times()
-        self._slowest = (0.0, 0.0)
+        self._slowest = self._slowest_at = 0.0
         self._start = self._all_busy_at = 0.0
         self._end = math.inf
 
@@ -69,6 +78,7 @@ class Traffic:
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
+            self._at_least = 0
             self._stop.set()
         self._go.set()
         self.timeline.stop()
@@ -79,14 +89,15 @@ class Traffic:
     def seconds(self) -> float:
         return time.perf_counter() - self._start
 
-    def flow(self, seconds: float, until: Callable[[], object] = lambda: False) -> None:
-        """Wait so long, or until the condition holds or the server is gone. Raises DeadlineError."""
+    def flow(self, seconds: float, until: Callable[[], object] = lambda: False) -> bool:
+        """Wait so long, or until the condition holds. False if the server is gone. Raises DeadlineError."""
         end, server = time.perf_counter() + seconds, self._route.server
         while (left := end - time.perf_counter()) > 0 and not until():
             server.deadline.sleep(min(left, _POLL))
             server.read_log()
             if NO_CONNECTION in self.refusals and server.wait_for_exit(0):
-                return
+                return False
+        return True
 
     def finish(self, patience: float = _LAST_REPLIES) -> Outcome:
         """Send no more, and wait for the replies that are still to come. Raises DeadlineError."""
@@ -101,21 +112,27 @@ class Traffic:
                 self.__exit__()
         for client in self._clients:
             client.result()
-        seconds, usage = self.seconds, self.timeline.finish()
+        seconds = self.seconds
+        self.timeline.finish()
         unsent = itertools.takewhile(lambda due: due < self._end, self._arrivals) if self._rate else ()
         return Outcome(
-            self._route.protocol,
-            seconds,
-            self.answered,
-            dict(self.refusals),
-            dict(self.checker.wrong),
-            self.timeline.latency,
-            self._lateness,
-            sum(1 for _ in unsent),
-            self._most_in_flight,
-            *self._slowest,
-            tuple(self.timeline.samples),
-            *usage,
+            protocol=self._route.protocol,
+            seconds=seconds,
+            last_wait=self._start + seconds - self._end,
+            answered=self.answered,
+            refusals=dict(self.refusals),
+            wrong=dict(self.checker.wrong),
+            latency=self.timeline.latency,
+            lateness=self._lateness,
+            unsent=sum(1 for _ in unsent),
+            most_in_flight=self._most_in_flight,
+            slowest=self._slowest,
+            slowest_at=self._slowest_at,
+            timeline=tuple(self.timeline.samples),
+            client_cores=self.timeline.client_cores,
+            idle_cores=self.timeline.idle_cores,
+            server_cores=self.timeline.server_cores,
+            throttled_seconds=self.timeline.throttled_seconds,
         )
 
     def _add_client(self) -> None:
@@ -125,9 +142,11 @@ class Traffic:
 
     def _send_until_stopped(self, sender: Sender) -> None:
         self._go.wait()
-        while not self._stop.is_set():
+        for sent in itertools.count():
+            if self._stop.is_set() and sent >= self._at_least:
+                return
             due = self._wait_for_arrival() if self._rate else time.perf_counter()
-            if due > self._end:
+            if due == math.inf:
                 return
             index, body = self._depart(due)
             got = sender.send(body)
@@ -163,8 +182,8 @@ class Traffic:
             if refusal is None:
                 self.answered += 1
                 self.timeline.add(seconds)
-                if seconds > self._slowest[0]:
-                    self._slowest = (seconds, due - self._start)
+                if seconds > self._slowest:
+                    self._slowest, self._slowest_at = seconds, due - self._start
             elif earlier := self.refusals.get(refusal.status):
                 self.refusals[refusal.status] = replace(earlier, count=earlier.count + 1)
             else:

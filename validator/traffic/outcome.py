@@ -32,6 +32,7 @@ class WrongOutput:
 class Outcome:
     protocol: str
     seconds: float  # until the last reply
+    last_wait: float  # seconds from the end of sending to the last reply
     answered: int  # rightly or wrongly
     refusals: Mapping[str, Refusal]  # by status
     wrong: Mapping[str, WrongOutput]  # by output
@@ -43,6 +44,7 @@ class Outcome:
     slowest_at: float  # seconds from the start to when that request was due
     timeline: tuple[LoadSample, ...]
     client_cores: float  # used by this process
+    idle_cores: float | None  # of this machine
     server_cores: float | None
     throttled_seconds: float | None
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from validator.core.background import in_background
 from validator.core.report import LoadSample
-from validator.runtimes.interface import Meter, Usage
+from validator.runtimes.host import procfs
+from validator.runtimes.interface import Meter
 from validator.traffic.times import Times
 
 _FIRST_INTERVAL = 0.2
@@ -18,6 +19,9 @@ class Timeline:
     def __init__(self, meter: Meter | None) -> None:
         self.samples: list[LoadSample] = []
         self.latency = Times()  # up to the last sample
+        self.memory_gained = 0  # this and the next two are the server's, up to the last sample too
+        self.server_cores: float | None = None
+        self.throttled_seconds: float | None = None
         self._meter = meter or (lambda: None)
         self._recent = Times()
         self._lock = threading.Lock()
@@ -26,9 +30,9 @@ class Timeline:
 
     def start(self) -> float:
         """Returns the time from which the samples count."""
-        self._first = self._last = self._meter()
-        self._client_seconds = time.process_time()
-        self._start = self._metered_at = time.perf_counter()
+        self._first = self._meter()
+        self._client_seconds, self._idle_seconds = time.process_time(), procfs.idle_seconds()
+        self._start = time.perf_counter()
         self._sampler = in_background(self._sample_until_stopped)
         return self._start
 
@@ -39,18 +43,14 @@ class Timeline:
     def stop(self) -> None:
         self._stop.set()
 
-    def finish(self) -> tuple[float, float | None, float | None]:
-        """The cores that this process and the server used, and the seconds for which that was throttled."""
-        client_cores = (time.process_time() - self._client_seconds) / (time.perf_counter() - self._start)
+    def finish(self) -> None:
+        seconds, idle = time.perf_counter() - self._start, procfs.idle_seconds()
+        self.client_cores = (time.process_time() - self._client_seconds) / seconds
+        self.idle_cores = (idle - self._idle_seconds) / seconds if idle and self._idle_seconds else None
         self.stop()
         assert self._sampler
         self._sampler.result()
         self._sample()
-        first, last = self._first, self._last
-        if first is None or last is None or last is first:
-            return client_cores, None, None
-        cores = (last.cpu_seconds - first.cpu_seconds) / (self._metered_at - self._start)
-        return client_cores, cores, _throttled(first, last)
 
     def _sample_until_stopped(self) -> None:
         interval = _FIRST_INTERVAL
@@ -64,18 +64,15 @@ class Timeline:
         with self._lock:
             recent, self._recent = self._recent, Times()
         seconds = time.perf_counter() - self._start
-        if usage := self._meter():
-            self._last, self._metered_at = usage, time.perf_counter()
+        if (usage := self._meter()) and (first := self._first):
+            self.memory_gained = usage.memory - first.memory
+            self.server_cores = (usage.cpu_seconds - first.cpu_seconds) / seconds
+            if usage.throttled_seconds is not None:
+                self.throttled_seconds = usage.throttled_seconds - (first.throttled_seconds or 0)
         self.latency.counts.update(recent.counts)
         median, slowest = (time and time * 1000 for time in (recent.estimate(50), recent.estimate(100)))
         answered = self.latency.counts.total()
         self.samples.append(LoadSample(seconds, answered, median, slowest, usage.memory if usage else None))
-
-
-def _throttled(first: Usage, last: Usage) -> float | None:
-    if first.throttled_seconds is None or last.throttled_seconds is None:
-        return None
-    return last.throttled_seconds - first.throttled_seconds
 
 
 def _merged(earlier: LoadSample, later: LoadSample) -> LoadSample:

@@ -54,7 +54,7 @@ def call_signatures(facts: Facts, serving: Started | RunningServer, progress: Pr
 def _probers(facts: Facts, serving: Started | RunningServer) -> Iterator[tuple[ServedModel, Prober]]:
     """Signatures that write go last, so that the others see the model as it was saved."""
     signatures = sorted(facts.signatures(), key=lambda item: bool(item[2].needs.writes))
-    is_gated = facts.options.max_latency_ms is not None
+    is_gated = facts.max_latency_alone is not None
     for subject, served, signature in signatures:
         if not_dense(signature):
             continue

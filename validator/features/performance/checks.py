@@ -50,7 +50,7 @@ def performance_of(launch: LaunchRecord) -> Performance:
     uses=Uses.REQUESTS,
 )
 def latency(facts: Facts) -> Iterator[Finding]:
-    if (limit := facts.options.max_latency_ms) is None:
+    if (limit := facts.max_latency_alone) is None:
         return
     for trial in facts.trials:
         if (measured := latency_of(trial)) is None:

@@ -1,6 +1,5 @@
 """Whether the server starts, and stays up."""
 
-import signal
 from collections.abc import Iterator
 
 from validator.core.findings import SERVER, Basis, Finding, Status
@@ -11,7 +10,6 @@ from validator.features.comparing import describe
 from validator.features.facts import Facts
 from validator.features.performance.checks import performance_of
 from validator.launch.record import LaunchRecord
-from validator.runtimes.interface import UNSEEN_EXIT, Exit
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
 _BEFORE_START = (
@@ -29,15 +27,7 @@ _BEFORE_START = (
 )
 
 
-def _ending(exit: Exit) -> str:
-    if exit == UNSEEN_EXIT:
-        return "an unknown exit code (the container is still running)"
-    number = exit.code - 128
-    named = f" ({signal.Signals(number).name})" if number in set(signal.Signals) else ""
-    return f"exit code {exit.code}{named}"
-
-
-@Check("server.memory", "The server fits in its memory limit.")
+@Check("server.memory", "The server fits in its memory limit.", ("load.memory",))
 def memory(facts: Facts) -> Iterator[Finding]:
     launch, limit = facts.launch, facts.deployment.resources.memory
     if launch and launch.exit and launch.exit.out_of_memory:
@@ -49,7 +39,7 @@ def memory(facts: Facts) -> Iterator[Finding]:
             cause=f"It needs more than {size(limit) if limit else 'the available memory'} to "
             f"{'answer' if launch.ready else 'load the model'}.",
             fix="Raise the memory limit. To see how much it needs, run again without --memory.",
-            evidence=[_ending(launch.exit), launch.fatal_call and describe(launch.fatal_call.call)],
+            evidence=[launch.exit, launch.fatal_call and describe(launch.fatal_call.call)],
         )
     elif launch and launch.ready and limit and (used := describe_memory(performance_of(launch))):
         yield passed(SERVER, f"Within its limit of {size(limit)}: {used}", LIVE)
@@ -80,8 +70,7 @@ def ready(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
             SERVER,
             "The server exited before it was ready",
             LIVE,
-            cause=f"It ended with {_ending(launch.exit)}, "
-            "and logged no error that validate-serving recognizes.",
+            cause=f"It ended with {launch.exit}, and logged no error that validate-serving recognizes.",
             fix="Read the end of its log below. If the log is empty, set TF_CPP_MIN_LOG_LEVEL=0.",
             evidence=_end_of_log(launch),
         )
@@ -133,7 +122,7 @@ def ports(facts: Facts) -> Iterator[Finding]:
 @Check(
     "server.alive",
     "The server survives every request.",
-    ("server.ready", "server.memory", "image.architecture", "parity.protocols"),
+    ("server.ready", "server.memory", "load.alive", "image.architecture", "parity.protocols"),
 )
 def alive(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     if not launch.ready:
@@ -154,7 +143,7 @@ def alive(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
         subject,
         "The server died during a request" if call else "The server died after it had started",
         LIVE,
-        cause=f"It ended with {_ending(launch.exit)}."
+        cause=f"It ended with {launch.exit}."
         + (" Any client can take it down with such a request." if call else ""),
         fix="Try an image of a newer TF Serving release. If the model should refuse such a request, "
         "add a check of its inputs in the export script.",

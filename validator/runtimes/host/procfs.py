@@ -100,6 +100,12 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
+def idle_seconds() -> float | None:
+    """Of all of this machine's cores together, since it started."""
+    ticks = read(".", "stat").split()[4:6]  # idle, and waiting for a disk
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") if ticks else None
+
+
 def private_memory(pid: int) -> int:
     """Its resident size without files, in bytes."""
     sizes = re.findall(r"^Rss(?:Anon|Shmem):\s*(\d+) kB", read(pid, "status"), re.MULTILINE)

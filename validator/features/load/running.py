@@ -1,0 +1,79 @@
+"""Putting one signature under a load."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from validator.calls.trial import Trial
+from validator.core.compare import Differ
+from validator.core.options import Load
+from validator.core.progress import Progress
+from validator.features.comparing import steady_differences
+from validator.features.facts import Facts
+from validator.features.load.facts import LoadRun, seconds_alone
+from validator.features.load.growth import MOST_GROWTH
+from validator.features.load.settings import limits
+from validator.runtimes.interface import Meter
+from validator.serving.reply import NO_CONNECTION
+from validator.traffic.answers import Case
+from validator.traffic.cases import cases_for, different_cases
+from validator.traffic.driver import Traffic
+from validator.traffic.route import Route
+
+_INVENTED = 64  # requests, of which so many are made as take this share of the load's time
+_INVENTING_SHARE = 0.25
+_QUICK = 0.05  # seconds for a request
+_BURST_SECONDS = 0.02  # for all signatures together
+_RACE_SECONDS, _RACE_ROUNDS = 0.3, 10  # for a signature whose answer comes from state that requests change
+_RECHECKED = 8
+_EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
+_PROGRESS_SECONDS = 0.5
+
+
+def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun:
+    """Long enough to fill the memory, and longer only where the graph shows that requests could mix."""
+    is_quick, may_mix = seconds_alone(trial) < _QUICK, bool(trial.signature.needs.stateful_outputs)
+    cases = different_cases(route, trial, clients, seconds=10 if is_quick or may_mix else 0)
+    if may_mix:
+        seconds, rounds = _RACE_SECONDS, _RACE_ROUNDS if is_quick else 2
+    else:
+        seconds, rounds = _BURST_SECONDS / len(facts.trials), 1
+    load, differ = Load(concurrency=clients), steady_differences(facts, trial)
+    with Traffic(route, cases, load, differ, at_least=rounds) as traffic:
+        traffic.flow(seconds)
+        run = LoadRun(trial, load, True, len(cases), traffic.finish())
+    return _with_aftermath(run, route, cases, differ)
+
+
+def run_load(
+    facts: Facts, route: Route, trial: Trial, load: Load, meter: Meter | None, progress: Progress
+) -> LoadRun:
+    progress(f"Preparing requests for {trial.subject}")
+    cases = cases_for(route, trial, _INVENTED, seconds=max(1, load.seconds * _INVENTING_SHARE))
+    differ = steady_differences(facts, trial)
+    may_fill_the_machine = bool(trial.signature.needs.writes) and limits(facts).memory is None
+    with Traffic(route, cases, load, differ, meter) as traffic:
+        while (left := load.seconds - traffic.seconds) > 0 and traffic.flow(min(left, _PROGRESS_SECONDS)):
+            refused = sum(refusal.count for refusal in list(traffic.refusals.values()))
+            progress(
+                f"Load on {trial.subject}: {traffic.seconds:.0f} of {load.seconds:g} s, "
+                f"{traffic.answered:,} answered, {refused:,} refused"
+            )
+            if may_fill_the_machine and traffic.timeline.memory_gained > MOST_GROWTH:
+                break
+        run = LoadRun(trial, load, False, len(cases), traffic.finish())
+    return _with_aftermath(run, route, cases, differ)
+
+
+def _with_aftermath(run: LoadRun, route: Route, cases: list[Case], differ: Differ) -> LoadRun:
+    """Whether the server has died, and whether an answer that seemed wrong has changed for good."""
+    if exited := route.server.wait_for_exit(_EXIT_GRACE if NO_CONNECTION in run.outcome.refusals else 0):
+        return replace(run, exit=exited)
+    suspects = {each.request for each in run.outcome.wrong.values()}
+    if not suspects:
+        return run
+    changed: set[str] = set()
+    with closing(route.connect()) as sender:
+        for case in sorted(cases[::-1], key=lambda case: case.request not in suspects)[:_RECHECKED]:
+            if (reply := route.ask(sender, case.request)).ok:
+                changed.update(mismatch.output for mismatch in differ(reply.outputs, case.answers[0]))
+    return replace(run, changed_alone=frozenset(changed))
