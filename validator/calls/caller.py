@@ -104,6 +104,8 @@ class Caller:
         specs = (*self.signature.inputs.values(), *self.signature.outputs.values())
         if unsupported := {spec.dtype for spec in specs} - rest.DTYPES:
             return RestLimit(f"REST cannot carry {' or '.join(sorted(unsupported))}", of_dtypes=True)
+        if any(spec.declared_dtype for spec in specs):
+            return RestLimit("REST Predict reads an input as its declared dtype, which is wrong")
         if not request.inputs:
             return RestLimit("REST cannot call a signature that has no inputs")
         if any(tensor.size == 0 for tensor in request.inputs.values()):

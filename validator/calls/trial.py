@@ -1,6 +1,6 @@
 """What happened when one signature was called."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -11,6 +11,7 @@ from validator.core.compare import has_nan
 from validator.core.findings import Subject, Word
 from validator.core.tensors import dtype_of
 from validator.diagnosis.diagnosis import Diagnosis, Kind
+from validator.inputs.invent.edges import Edge
 from validator.inputs.request import Origin, Request
 from validator.savedmodel.model import SavedModel, Signature
 from validator.savedmodel.precision import output_precisions
@@ -145,6 +146,7 @@ class Trial:
     compilations: tuple[int, ...] = ()  # the counter: at first, after the usual shape, after a new one
     rows: RowTrial | None = None
     others: tuple[Call, ...] = ()  # of other values, to see whether the answer changes with them
+    edges: Mapping[Exchange, Sequence[Edge]] = field(default_factory=dict)  # with the edges in each request
     batching: BatchingTrial | None = None
     labels: Mapping[str, Call] = field(default_factory=dict)
     finished: bool = False
@@ -164,6 +166,11 @@ class Trial:
         first = self.answered[0] if self.answered else None
         return next((exchange for exchange in self.answered if exchange.good), first)
 
+    @property
+    def comparable_edges(self) -> list[Exchange]:
+        """Those whose answer does not depend on the requests that came before."""
+        return [] if self.signature.needs.writes else [each for each in self.edges if each.first.reply.ok]
+
     def different_requests(self) -> list[Call]:
         """Answered calls, all but the first with other values than the first."""
         calls = [exchange.first for exchange in self.answered]
@@ -180,6 +187,7 @@ class Trial:
             None, (self.as_rows, *self.api, *self.repeats, self.reshaped, *self.labels.values())
         )
         yield from self.others
+        yield from (exchange.first for exchange in self.edges)
         if self.rows:
             yield from self.rows.calls()
         if self.batching:

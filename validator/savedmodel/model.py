@@ -51,6 +51,7 @@ class TensorSpec:
     dtype: str
     shape: tuple[int | None, ...] | None  # None: unknown rank
     encoding: Encoding = Encoding.DENSE
+    declared_dtype: str | None = None  # of an input, if the signature gives another dtype than its node
     shape_is_sure: bool = True  # False for an input whose node does not bear the declared shape out
 
     @property

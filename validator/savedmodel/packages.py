@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 from validator.diagnosis.match import diagnose_missing_op
+from validator.savedmodel.model import SavedModel
 
+_MODULES = {"horovod": "horovod.tensorflow"}  # where the package's name does not give the module
 _XLA_OPS = "compiler/tf2xla/ops/gen_xla_ops.py"
 _PUBLIC_OPS = ("_api/v2/raw_ops/__init__.py", "_api/v2/compat/v1/raw_ops/__init__.py")
 
@@ -14,6 +16,13 @@ _PUBLIC_OPS = ("_api/v2/raw_ops/__init__.py", "_api/v2/compat/v1/raw_ops/__init_
 def package_of(op: str) -> str | None:
     """The name to install with pip; None for TensorFlow's own ops and for ops that we do not know."""
     return diagnose_missing_op(op).details.get("package")
+
+
+def modules_for(model: SavedModel) -> list[str]:
+    """The modules that Python must import, to register the model's ops."""
+    needs = (model.loading, *(signature.needs for signature in model.signatures.values()))
+    packages = {package_of(op) for each in needs for op in each.ops}
+    return sorted(_MODULES.get(package, package.replace("-", "_")) for package in packages if package)
 
 
 def is_core_op(op: str) -> bool:

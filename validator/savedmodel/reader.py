@@ -116,8 +116,10 @@ def _input_spec(info: protos.Message, graph: Graph) -> TensorSpec:
     node = graph.main.nodes.get(Ref.parse(info.name).node)
     if node is None or not node.op.startswith("Placeholder"):
         return replace(spec, shape_is_sure=False)
-    dtype = dtype_name(attribute(node, "dtype").type) if spec.dtype == "invalid" else spec.dtype
+    dtype = dtype_name(attribute(node, "dtype").type) if "dtype" in node.attr else spec.dtype
     own = shape_from(node.attr["shape"].shape) if "shape" in node.attr else None
+    if spec.dtype not in (dtype, "invalid"):  # then the declared shape is another tensor's too
+        return replace(spec, dtype=dtype, shape=own or None, declared_dtype=spec.dtype, shape_is_sure=False)
     shape = spec.shape if info.HasField("tensor_shape") else own or None
     return replace(spec, dtype=dtype, shape=shape, shape_is_sure=shape == own)
 

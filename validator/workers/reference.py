@@ -1,10 +1,11 @@
-"""Answer requests with `tf.saved_model.load`, as the model's author would in Python.
+"""Answer requests with `tf.saved_model.load`, as the model's author would, or else with a graph Session.
 
 Usage: python reference.py FOLDER [FIRST]
 
-The parent writes one file in FOLDER for each N = 0, 1, ... N.load holds a model's path and tags as JSON,
-and that model replaces the last. N.request holds a PredictRequest. We answer it with N.response, a
-PredictResponse, or with the reason in N.error, or in N.unloadable if the model did not load.
+The parent writes one file in FOLDER for each N = 0, 1, ... N.load holds JSON: a model's path, its tags,
+and the modules that register its ops. That model replaces the last. N.request holds a PredictRequest.
+We answer it with a PredictResponse in N.response, or in N.session if a Session gave it. Otherwise the
+reason is in N.error, or in N.unloadable if the model did not load.
 
 Only TensorFlow's loader is imported at first, which saves nearly half of the time. That is no public API, so
 whenever it fails, this program starts again at file FIRST with all of TensorFlow, and that result counts.
@@ -64,17 +65,60 @@ def import_loader() -> Any:
     )
 
 
-def answer(tf: Any, model: Any, data: bytes) -> bytes:
+class Model:
+    """With all of TensorFlow, a Session does what `tf.saved_model.load` cannot."""
+
+    def __init__(self, tf: Any, whole: bool, export_dir: str, tags: list[str], modules: list[str]) -> None:
+        self._tf, self._whole, self._files = tf, whole, (tags, export_dir)
+        self._loaded = self._session = None
+        if modules and not whole:
+            raise ImportError("these modules need all of TensorFlow")
+        for module in modules:
+            importlib.import_module(module)
+        try:
+            self._loaded = tf.load(export_dir, tags)
+        except Exception:
+            self._open_session()
+
+    def call(self, signature: str, inputs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """For TensorProtos, the suffix of the answer's file, and each output with its dtype."""
+        tf = self._tf
+        arrays = {name: tf.make_ndarray(value) for name, value in inputs.items()}
+        if self._loaded is not None:
+            try:
+                tensors = {name: tf.constant(arrays[name], value.dtype) for name, value in inputs.items()}
+                outputs = self._loaded.signatures[signature](**tensors)
+                return ".response", {name: (value.numpy(), value.dtype) for name, value in outputs.items()}
+            except (KeyError, TypeError):  # Python cannot bind the request, so no op has run
+                self._open_session()
+        assert self._session
+        definition = self._definitions[signature]
+        feeds = {definition.inputs[name].name: value for name, value in arrays.items()}
+        fetches = {
+            name: self._session.graph.as_graph_element(info.name) for name, info in definition.outputs.items()
+        }
+        values = self._session.run(fetches, feeds)
+        return ".session", {name: (values[name], fetch.dtype) for name, fetch in fetches.items()}
+
+    def _open_session(self) -> None:
+        if not self._whole:
+            raise ImportError("a Session needs all of TensorFlow")
+        if self._session is None:
+            v1 = importlib.import_module("tensorflow").compat.v1
+            with v1.Graph().as_default():
+                session = v1.Session(config=v1.ConfigProto(allow_soft_placement=True))
+                self._definitions = v1.saved_model.load(session, *self._files).signature_def
+            self._session = session
+
+
+def answer(tf: Any, model: Model, file: Path) -> None:
     from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
 
-    request, response = PredictRequest.FromString(data), PredictResponse()
-    function = model.signatures[request.model_spec.signature_name]
-    inputs = {
-        name: tf.constant(tf.make_ndarray(value), value.dtype) for name, value in request.inputs.items()
-    }
-    for name, value in function(**inputs).items():
-        response.outputs[name].CopyFrom(tf.make_tensor_proto(value.numpy(), value.dtype))
-    return bytes(response.SerializeToString())
+    request, response = PredictRequest.FromString(file.read_bytes()), PredictResponse()
+    suffix, outputs = model.call(request.model_spec.signature_name, request.inputs)
+    for name, (value, dtype) in outputs.items():
+        response.outputs[name].CopyFrom(tf.make_tensor_proto(value, dtype))
+    write(file.with_suffix(suffix), response.SerializeToString())
 
 
 def start_again(first: int) -> NoReturn:
@@ -102,11 +146,11 @@ def main(folder: Path, first: int | None = None) -> None:
                     model = None
                     gc.collect()  # a loaded model is full of cycles, and holds all its weights
                 loaded_at = number
-                model = tf.load(**json.loads(load.read_bytes()))
+                model = Model(tf, whole, **json.loads(load.read_bytes()))
             elif model is None:
                 write(request.with_suffix(".unloadable"), load_error)
             elif not request.with_suffix(".response").exists():
-                write(request.with_suffix(".response"), answer(tf, model, request.read_bytes()))
+                answer(tf, model, request)
         except Exception as error:
             if not whole:
                 start_again(loaded_at)

@@ -193,7 +193,6 @@ def sound_values(path):
         "serving_default": lambda x: x @ w + bias,
         "version": lambda x: {"y": x @ w, "version": tf.fill([tf.shape(x)[0]], 1.5)},
         "only_constants": lambda x: tf.ones_like(x),
-        "saturated": lambda x: tf.sigmoid((x @ w) ** 2 + 1e3),
         "saturated_inside": lambda x: tf.tanh(x - 1e6) @ w,
         "threshold": lambda x: tf.nn.relu(x - 1e6),
         "large_values_only": lambda x: tf.nn.relu(x - 50) @ w,

@@ -19,6 +19,7 @@ from validator.features.reference.facts import reference_for
 from validator.features.weights.influence import LAYERS
 from validator.features.weights.steps import weights_of
 from validator.inputs.invent.flow import Flow
+from validator.inputs.invent.uses import final_uses
 from validator.savedmodel.graph import attribute
 from validator.savedmodel.influence import outputs_from_inputs, outputs_from_variables
 from validator.savedmodel.model import Site
@@ -37,6 +38,8 @@ _STEPS = re.compile(  # ops that give one value for a wide range of inputs
     re.VERBOSE,
 )
 _SATURATED = 1e-6  # from 0 or from 1
+_PROOF_OF_SATURATION = 6  # different requests, which then include zeros and large values
+_LARGEST_USUAL_INPUT = 100
 _LOAD_THE_WEIGHTS = "Export the model after its trained weights have been loaded."
 
 
@@ -208,6 +211,12 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
             "In the export script, make the function use its arguments, and not a sample input defined "
             "outside it."
         )
+    elif from_inputs & floats and count >= _PROOF_OF_SATURATION and _is_saturated(trial, names):
+        cause = "The last op, a sigmoid or a softmax, is saturated: it gives exactly 0 or 1 for every input."
+        fix = (
+            "Check whether training diverged, or had only one class. "
+            "If the model needs particular inputs, pass them with --inputs."
+        )
     elif from_inputs & floats and not _may_saturate(trial, names, has_layers):
         cause = (
             "With these weights the input has no effect, for example because every ReLU of a layer outputs "
@@ -226,11 +235,26 @@ def _is_softmax_of_one(trial: Trial, name: str) -> bool:
     return maker is not None and maker.type == "Softmax" and (spec.shape or ())[-1:] == (1,)
 
 
+def _is_saturated(trial: Trial, names: Sequence[str]) -> bool:
+    """Not if the model centres an input on a mean that our values may all be far from."""
+    signature, flow = trial.signature, Flow(trial.model.graph)
+    for spec in signature.inputs.values():
+        for (op, slot), _ in final_uses(flow, flow.place(spec.tensor)):
+            mean = flow.constant(op.input(1 - slot)) if op.type == "Sub" else 0
+            if mean is None or np.abs(mean).max(initial=0) > _LARGEST_USUAL_INPUT:
+                return False
+    makers = (flow.maker(flow.place(signature.outputs[name].tensor)) for name in names)
+    return all(op and op.type in ("Sigmoid", "Softmax") for op in makers) and _is_at_the_ends(trial, names)
+
+
 def _may_saturate(trial: Trial, names: Sequence[str], has_layers: bool) -> bool:
     ops = trial.signature.needs.ops
     if any(map(_STEPS.match, ops)) or ("Relu" in ops and not has_layers):
         return True
+    return _is_at_the_ends(trial, names) and not ops.keys().isdisjoint({"Sigmoid", "Softmax", "Exp"})
+
+
+def _is_at_the_ends(trial: Trial, names: Sequence[str]) -> bool:
     outputs = trial.answered[0].first.reply.outputs
     numbers = np.abs(np.concatenate([outputs[name].astype(complex).ravel() for name in names]))
-    at_the_ends = np.minimum(numbers, np.abs(numbers - 1)).max() < _SATURATED
-    return bool(at_the_ends) and not ops.keys().isdisjoint({"Sigmoid", "Softmax", "Exp"})
+    return bool(np.minimum(numbers, np.abs(numbers - 1)).max() < _SATURATED)

@@ -12,6 +12,7 @@ from validator.core.text import listing, size
 from validator.features.answers.samples import SampleRequests
 from validator.features.check import Check, Uses, passed, problem, skipped
 from validator.features.comparing import describe
+from validator.features.edges.checks import lacking_row, models_fault
 from validator.features.facts import Facts
 from validator.features.reference.facts import reference_for
 from validator.features.rows.effects import selects_rows
@@ -95,8 +96,11 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
             fix="Check that the port is TF Serving's own, and read the server's log.",
             evidence=broken[:1],
         )
+    lacks_rows = all(lacking_row(trial, exchange.first) for exchange in theirs or refused[:1])
+    if (theirs or not chosen) and refused and lacks_rows and facts.options.counts("probe.edges"):
+        return skipped(subject, "The request failed", "probe.edges")
     if theirs or (python_takes and not chosen):
-        return _refusal(facts, subject, (theirs or python_takes)[0], len(theirs))
+        return _refusal(facts, trial, (theirs or python_takes)[0], len(theirs))
     if failed := [
         call for call in (*trial.repeats, *trial.timed, *trial.labels.values()) if not call.reply.ok
     ]:
@@ -161,7 +165,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     )
 
 
-def _refusal(facts: Facts, subject: Subject, exchange: Exchange, given: int) -> Finding:
+def _refusal(facts: Facts, trial: Trial, exchange: Exchange, given: int) -> Finding:
     python, diagnosis = reference_for(facts, exchange), exchange.first.diagnosis
     cause, fix = "", "Correct the request, or the model."
     if python.outputs is not None:
@@ -171,12 +175,13 @@ def _refusal(facts: Facts, subject: Subject, exchange: Exchange, given: int) -> 
         cause = "TensorFlow in Python refuses it too, so the request or the model is at fault."
     if diagnosis:
         cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix or fix
+    cause, fix = models_fault(trial, exchange.first) or (cause, fix)
     summary = (
         f"The server refuses {given} of your requests" if given else "The server refuses a valid request"
     )
     return problem(
         FAIL,
-        subject,
+        trial.subject,
         summary,
         LIVE,
         cause=cause or "The model rejects its inputs.",

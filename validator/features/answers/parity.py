@@ -25,6 +25,7 @@ from validator.features.reference.facts import NOT_ASKED, reference_for
 from validator.serving.flags import Argument
 from validator.serving.reply import MALFORMED
 
+_SESSION = "a graph Session, since tf.saved_model.load could not"
 _CONTENT = "enable_serialization_as_tensor_content"
 
 
@@ -119,11 +120,17 @@ def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list
     turned_off=lambda options: not options.reference,
 )
 def reference(facts: Facts) -> Iterator[Finding]:
-    return (_against_reference(facts, trial) for trial in facts.trials if trial.answered)
+    for trial in (trial for trial in facts.trials if trial.answered):
+        finding = _against_reference(facts, trial)
+        if answers := [each for e in trial.answered if (each := reference_for(facts, e)).outputs is not None]:
+            loader = _SESSION if answers[0].by_session else "tf.saved_model.load"
+            finding = replace(finding, evidence=(*finding.evidence, f"Python ran the model with {loader}"))
+        yield finding
 
 
 def _against_reference(facts: Facts, trial: Trial) -> Finding:
-    asked = ((exchange, reference_for(facts, exchange)) for exchange in trial.answered)
+    exchanges = (*trial.answered, *trial.comparable_edges)
+    asked = ((exchange, reference_for(facts, exchange)) for exchange in exchanges)
     answers = {exchange: answer for exchange, answer in asked if answer is not NOT_ASKED}
     steady = {name for answer in answers.values() for name in answer.steady}
     skip = uncomparable(facts, trial) - steady
@@ -142,7 +149,8 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
     for exchange, answer in answers.items():
         if answer.outputs is not None:
             against_python = partial(differences, facts, trial, exchange.first.reply.outputs, answer.outputs)
-            wrong += against_python(skip)
+            about = "" if exchange is trial.chosen else f", for {exchange.request.label}"
+            wrong += [replace(each, text=each.text + about) for each in against_python(skip)]
             doubts += against_python(skip, strict=True)
             if answer.steady:
                 wrong += _in_repeats(facts, trial, {name: answer.outputs[name] for name in answer.steady})

@@ -13,6 +13,7 @@ from validator.calls.variations import invented_requests, other_shapes, other_va
 from validator.core.compare import Mismatch, Tolerance, compare, has_nan
 from validator.core.tensors import Tensors, is_inexact
 from validator.features.batching.probing import probe_batching
+from validator.features.edges.probing import probe_edges
 from validator.features.rows.probing import RowProber
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError, Origin, Request
@@ -93,6 +94,7 @@ class Prober:
         if served.batching:
             batching = probe_batching(caller, self.trial, served.batching, quick=quick)
             self.trial = replace(self.trial, batching=batching)
+        self.trial = replace(self.trial, edges=probe_edges(caller, self.trial, request))
 
     def _keep(self, exchanges: Iterable[Exchange]) -> None:
         kept = []

@@ -8,6 +8,7 @@ from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.text import listing
 from validator.features.check import Check, Uses, failed_load, once_read, passed, problem, skipped
 from validator.features.facts import Facts
+from validator.savedmodel.model import Method
 from validator.savedmodel.warmup import WARMUP_FILE
 from validator.serving.releases import name_of, release_of
 
@@ -92,6 +93,18 @@ def signatures(facts: Facts) -> Iterator[Finding]:
                 cause="TF Serving refuses to return the same tensor that it was given, "
                 "so every request fails. TensorFlow in Python allows it.",
                 fix="In the export script, wrap that output in tf.identity().",
+            )
+        elif wrong := {name: spec for name, spec in signature.inputs.items() if spec.declared_dtype}:
+            name, spec = next(iter(wrong.items()))
+            api = "" if signature.method is Method.PREDICT else f"the {signature.method} API, or "
+            yield problem(
+                WARN,
+                subject,
+                f"The signature declares {spec.declared_dtype} for {name}, and the graph takes {spec.dtype}",
+                MODEL,
+                cause="REST Predict uses the declared type, and so do clients written from the metadata.",
+                fix="In the export script, build the signature from the tensor itself. "
+                f"Until then, call it through {api}gRPC Predict with {spec.dtype} values.",
             )
 
 

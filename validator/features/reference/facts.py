@@ -13,6 +13,7 @@ class ReferenceAnswer:
     """What TensorFlow in Python made of a request. With no field set, it was not asked."""
 
     outputs: Tensors | None = None
+    by_session: bool = False  # tf.saved_model.load could not, so a graph Session gave the outputs
     refusal: str | None = None
     unavailable: str | None = None  # why it could not run
     steady: frozenset[str] = frozenset()  # outputs that changed on the server, and not in a repeat here

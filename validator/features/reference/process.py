@@ -16,6 +16,7 @@ from validator.inputs.request import Request
 from validator.runtimes.host.child import Child, python_module, start_child
 from validator.runtimes.host.scratch import scratch_folder
 from validator.savedmodel.model import SavedModel
+from validator.savedmodel.packages import modules_for
 from validator.serving.environment import XLA_VARIABLES
 from validator.serving.rpc import read_prediction
 
@@ -45,7 +46,8 @@ class Reference:
 
     def load(self, model: SavedModel) -> None:
         self.models_loaded += 1
-        self._send("load", json.dumps({"export_dir": str(model.path), "tags": sorted(model.tags)}).encode())
+        what = {"export_dir": str(model.path), "tags": sorted(model.tags), "modules": modules_for(model)}
+        self._send("load", json.dumps(what).encode())
 
     def submit(self, request: Request) -> int:
         message = protos.message("tensorflow_serving.apis.predict_pb2", "PredictRequest")()
@@ -80,8 +82,9 @@ class Reference:
         return self._sent - 1
 
     def _answer(self, number: int) -> ReferenceAnswer | None:
-        if (response := self._folder / f"{number}.response").exists():
-            return ReferenceAnswer(outputs=read_prediction(response.read_bytes()).outputs)
+        for kind in ("response", "session"):
+            if (response := self._folder / f"{number}.{kind}").exists():
+                return ReferenceAnswer(read_prediction(response.read_bytes()).outputs, kind == "session")
         if (error := self._folder / f"{number}.error").exists():
             return ReferenceAnswer(refusal=shorten(error.read_text()))
         if (error := self._folder / f"{number}.unloadable").exists():

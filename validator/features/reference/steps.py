@@ -174,4 +174,5 @@ def _worth_asking(trial: Trial) -> list[Exchange]:
             return bool(comparable) and (given or exchange is trial.chosen)
         return (given or not trial.answered) and not exchange.first.fault
 
-    return [exchange for exchange in trial.exchanges if wanted(exchange)]
+    edges = trial.comparable_edges if comparable and trial.chosen else ()
+    return [*filter(wanted, trial.exchanges), *edges]

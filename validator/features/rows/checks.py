@@ -5,11 +5,15 @@ from functools import partial
 
 from validator.calls.trial import RowTrial, Trial
 from validator.core.findings import Basis, Finding, Status
+from validator.core.tensors import dtype_name, is_inexact
 from validator.core.text import listing
 from validator.features.check import Check, Uses, passed, problem, skipped
 from validator.features.comparing import TRAINING_FIX, differences, training_cause, uncomparable
 from validator.features.facts import Facts
 from validator.features.rows.effects import RowEffect, RowResult, judge_rows
+from validator.inputs.invent.flow import Flow, Frame, Op
+from validator.savedmodel.graph import attribute
+from validator.savedmodel.model import Site
 from validator.savedmodel.ops import CONDITIONALS
 
 _NO_BATCH = "Rows were not compared, because the first axis does not seem to be a batch"
@@ -19,6 +23,9 @@ _REASONS = {
     RowEffect.POOLED: "Rows were not compared: no output that can be compared has one result for each input "
     "row",
 }
+_REDUCTIONS = ("Mean", "Sum", "Max", "Min", "Prod", "Cumsum", "Cumprod", "EuclideanNorm", "ArgMax", "ArgMin")
+_PADDING = ("RaggedTensorToTensor", "SparseToDense")
+_SOFTMAX = ("Softmax", "LogSoftmax")
 _MIXED = "A row's answer depends on the other rows in the request"
 
 
@@ -88,14 +95,43 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
         )
     else:
         summary = _MIXED
-        cause = "An op, such as a mean or a softmax, runs along the first axis."
-        fix = (
-            "In the export script, run that op along the axis of the features, most often axis=-1. "
-            "If the first axis is not a batch, pass --ignore probe.rows."
-        )
+        causes, fixes = zip(*_ways_to_mix(trial), strict=True)
+        cause = " ".join(causes)
+        fix = f"In the export script, {'; '.join(fixes)}. "
+        fix += "If the first axis is not a batch, pass --ignore probe.rows."
     return problem(
         Status.WARN, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=[result.evidence]
     )
+
+
+def _ways_to_mix(trial: Trial) -> list[tuple[str, str]]:
+    """Each cause that the graph has, with its fix."""
+    used, ways = trial.signature.needs.ops, []
+    on_features = "run that op along the axis of the features, most often axis=-1"
+    if site := next(_reductions_of_rows(trial), None):
+        ways.append((f"{site} runs along the first axis.", on_features))
+    if site := next((used[op] for op in _PADDING if op in used), None):
+        cause = f"{site} pads short rows to the longest in the request, and the padding may count as data."
+        ways.append((cause, "mask the padding, or pad every row to one fixed length"))
+    if not ways and (site := next((used[op] for op in _SOFTMAX if op in used), None)):
+        ways.append((f"{site} may run along the first axis.", on_features))
+    return ways or [("The graph combines values from different rows.", "compute each row by itself")]
+
+
+def _reductions_of_rows(trial: Trial) -> Iterator[Site]:
+    """Of floats: whole numbers are reduced to compute shapes."""
+    graph, used = trial.model.graph, trial.signature.needs.ops
+    flow = Flow(graph)
+    for body in (graph.main, *graph.functions.values()):
+        for node in body.nodes.values():
+            if (
+                node.op in _REDUCTIONS
+                and node.op in used
+                and is_inexact(dtype_name(attribute(node, "T").type))
+            ):
+                axes = flow.integers(Op(Frame(body), node.name).input(1))
+                if axes and 0 in axes:
+                    yield Site.of(body, node)
 
 
 def _from_graph(trial: Trial) -> Finding | None:

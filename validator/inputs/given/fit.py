@@ -163,7 +163,15 @@ def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:
     if spec.shape is None or not spec.shape_is_sure or _fits(shape, spec.shape):
         return
     fix = None
-    if _fits((1, *shape), spec.shape):
+    lacks_first = _fits((1, *shape), spec.shape)
+    if (
+        shape
+        and spec.shape[-1:] == (1,)
+        and _fits(shape, spec.shape[:-1])
+        and not (lacks_first and shape[1:])
+    ):
+        fix = "The last axis is missing: put each value in brackets of its own, or use array[..., None]."
+    elif lacks_first:
         fix = "Add the batch dimension: one more pair of brackets, or array[None]."
     elif shape and _fits(shape[1:], spec.shape):
         fix = 'Leave out the first dimension. "instances" adds one; "inputs" does not.'

@@ -19,6 +19,7 @@ class Feature:
     size: int  # values in it, or in each item if it repeats
     repeats: bool  # any number of items will do
     in_list: bool  # a feature list of a SequenceExample
+    required: bool = False  # a record without it is refused
 
 
 class _Storage(Word):
@@ -85,6 +86,7 @@ def features_of(flow: Flow, op: Op) -> Iterator[Feature]:
         keys = [key for number in range(inputs) for key in flow.texts(op.input(slot + number))]
         keys = keys or list(attribute(node, f"{group.name}_keys").list.s)
         before = outputs + (len(dtypes) if group.kind is _Storage.SPARSE else 0)  # its indices come first
+        has_defaults = group.kind is _Storage.DENSE and group.prefix != _LIST
         for number, (key, dtype) in enumerate(zip(keys, dtypes, strict=False)):
             shape = (shape_from(shapes[number]) or ()) if number < len(shapes) else (None,)
             yield Feature(
@@ -94,5 +96,12 @@ def features_of(flow: Flow, op: Op) -> Iterator[Feature]:
                 size=math.prod(size for size in shape if size is not None),
                 repeats=None in shape,
                 in_list=group.prefix == _LIST,
+                required=has_defaults and None not in shape and _is_empty(flow, op, number - len(dtypes)),
             )
         slot, outputs = slot + inputs, outputs + group.outputs * len(dtypes)
+
+
+def _is_empty(flow: Flow, op: Op, from_the_end: int) -> bool:
+    """Whether a dense feature has no default. The defaults are a parser's last inputs, but for one's name."""
+    default = flow.constant(op.input(from_the_end - (op.type == "ParseSingleSequenceExample")))
+    return default is not None and default.size == 0

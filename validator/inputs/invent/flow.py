@@ -1,6 +1,6 @@
 """Following a tensor through calls, branches and loops, to the ops that use it and the op that made it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from validator.savedmodel.graph import (
 Shape = tuple[int | None, ...]
 
 _MOST_HOPS = 2000  # through aliases and calls, for one tensor
+_MOST_UNUSED = 80  # tensors that are computed, and that nothing needs
 _MAX_CONSTANT_BYTES = 8 << 20
 _ALIASES = ops.ALIASES | {"Exit", "NextIteration", "CheckNumerics", "PlaceholderWithDefault"}
 _ALIASES -= {"EnsureShape"}  # it is a use, since it demands a shape
@@ -118,6 +119,26 @@ class Flow:
                         places.append(step)
             self._uses[start] = found
         return self._uses[start]
+
+    def may_matter(self, start: Place, fetched: Collection[Place]) -> bool:
+        """False only if all that is computed from a tensor is thrown away, within a few ops."""
+        places = [start]
+        for place in places:
+            readers = self._leaving(place.frame.body, place.ref.node).get(place.ref, ())
+            for node in (place.frame.body.nodes[name] for name, _ in readers):
+                call = self._graph.call(node)
+                if ops.Trait.WRITES in ops.traits(node.op) or (call and call.style is not CallStyle.PLAIN):
+                    return True
+            for step in self._forward(place):
+                later = self.outputs(step.op) if isinstance(step, Use) else [step]
+                if isinstance(step, Use) and any(
+                    Op(each.frame, each.ref.node) == step.op for each in fetched
+                ):
+                    return True
+                places += [each for each in later if each not in places]
+            if place in fetched or len(places) > _MOST_UNUSED:
+                return True
+        return False
 
     def maker(self, place: Place) -> Op | None:
         """The op behind a tensor. A variable's value counts as made by the variable."""

@@ -112,7 +112,7 @@ def numbers_for(name: str, dtype: str, uses: Iterable[Use], flow: Flow, tables: 
     keys: list[bytes] = []
     square = False
     for use in uses:
-        limits.append(_limit(use, flow, whole=not is_inexact(dtype)))
+        limits.append(limit_of(use, flow, whole=not is_inexact(dtype)))
         square |= use.op.type in SQUARE_OPS and use.slot == 0
         keys = keys or tables.keys(use)
         if use.op.type == "ReverseSequence" and use.slot == 1:
@@ -122,7 +122,7 @@ def numbers_for(name: str, dtype: str, uses: Iterable[Use], flow: Flow, tables: 
     return Numbers(dtype, role, below, whole_keys, square)
 
 
-def _limit(use: Use, flow: Flow, whole: bool) -> int | None:
+def limit_of(use: Use, flow: Flow, whole: bool) -> int | None:
     """The number that this use needs the values to stay below."""
     op, slot = use
     if slot == 1 and op.type.startswith(("Gather", "ResourceGather", "SparseSegment")):

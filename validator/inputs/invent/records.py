@@ -15,7 +15,7 @@ from validator.inputs.invent.uses import final_uses
 
 EXAMPLE_MODULE = "tensorflow.core.example.example_pb2"
 
-_LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
+LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
 def example_writer(contents: ContentMaker, place: Place) -> Writer:
@@ -24,7 +24,7 @@ def example_writer(contents: ContentMaker, place: Place) -> Writer:
     for (op, slot), _ in reversed(list(final_uses(contents.flow, place))):  # so that the nearest parser wins
         if op.type in PARSERS and slot == 0:
             found.update({(each.in_list, each.key): each for each in features_of(contents.flow, op)})
-    features = [(each, _values(contents, each)) for each in found.values() if each.dtype in _LISTS]
+    features = [(each, _values(contents, each)) for each in found.values() if each.dtype in LISTS]
 
     def write(draw: Draw) -> bytes:
         # With no feature lists, this is byte for byte an Example.
@@ -32,11 +32,12 @@ def example_writer(contents: ContentMaker, place: Place) -> Writer:
         for feature, values in features:
             if feature.in_list:
                 steps = record.feature_lists.feature_list[feature.key].feature
-                targets = [steps.add() for _ in range(draw.length or draw.strategy.items + 1)]
+                count = draw.strategy.steps or draw.length or draw.strategy.items + 1
+                targets = [steps.add() for _ in range(count)]
             else:
                 targets = [record.context.feature[feature.key]]
             for target in targets:
-                getattr(target, _LISTS[feature.dtype]).value.extend(values(draw).tolist())
+                getattr(target, LISTS[feature.dtype]).value.extend(values(draw).tolist())
         return bytes(record.SerializeToString(deterministic=True))
 
     return write

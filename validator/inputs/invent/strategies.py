@@ -32,6 +32,7 @@ class Strategy:
     samples: int = 16000  # of sound
     rows: int = 1  # times the batch size asked for
     items: int = 1  # in a feature of variable length
+    steps: int | None = None  # in a SequenceExample; by default one more than `items`
     rank: int = 2  # of an input whose rank is neither declared nor implied
     variant: int = 0  # picks among readings of a string, and among kinds of free text
     alternative: bool = False  # take the other reading of what names and declarations suggest
@@ -41,6 +42,7 @@ class Strategy:
 STRATEGIES = (
     Strategy("varied values"),
     Strategy("signed values", Values.SIGNED, length=16, side=64, items=2, rank=1, variant=1),
+    Strategy("a sequence of one step", steps=1),
     Strategy("ones", Values.ONES, length=4, side=256, items=3, rank=0, variant=2, alternative=True),
     Strategy("larger values, several rows", Values.LARGE, length=32, side=128, rows=4, items=4, variant=3),
     Strategy("zeros", Values.ZEROS, length=1, side=32, rank=1, variant=4),

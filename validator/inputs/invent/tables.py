@@ -10,18 +10,22 @@ from validator.savedmodel.loading import asset_tensors
 
 _MOST_KEYS = 200
 _MOST_BYTES = 64 << 10
+_MOST_BYTES_OF_ALL_KEYS = 64 << 20
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 
 
 class LookupTables:
-    def __init__(self, flow: Flow, folder: Path, meta_graph: protos.Message) -> None:
+    def __init__(self, flow: Flow, folder: Path, meta_graph: protos.Message, *, whole: bool = False) -> None:
+        """Unless `whole`, only the first few keys of each table are read."""
+        self._most_keys = None if whole else _MOST_KEYS
+        self._most_bytes = _MOST_BYTES_OF_ALL_KEYS if whole else _MOST_BYTES
         self._flow = flow
         self._assets_folder = folder / "assets"
         self._assets = asset_tensors(meta_graph)
         self._keys: dict[Op, list[bytes]] = {}
 
     def keys(self, use: Use) -> list[bytes]:
-        """The first few of the table in which this use looks a key up, with numbers as their digits.
+        """Those of the table in which this use looks a key up, with numbers as their digits.
 
         There are none if it is no lookup, or if the checkpoint fills the table.
         """
@@ -42,7 +46,10 @@ class LookupTables:
         if not op.type.startswith(("InitializeTable", "LookupTableImport")):
             return []
         keys = self._flow.constant(op.input(1))
-        first = [] if keys is None else keys.ravel()[:_MOST_KEYS].tolist()
+        ids = self._flow.constant(op.input(2)) if self._most_keys is None else None
+        if keys is not None and ids is not None and ids.shape == keys.shape and ids.dtype.kind == "i":
+            keys = keys.ravel()[ids.ravel().argsort()]  # so that the last key has the highest id
+        first = [] if keys is None else keys.ravel()[: self._most_keys].tolist()
         return [key if isinstance(key, bytes) else str(key).encode() for key in first]
 
     def _keys_in_file(self, op: Op) -> list[bytes]:
@@ -67,11 +74,11 @@ class LookupTables:
             if not file.is_relative_to(self._assets_folder.parent.resolve()) or not file.is_file():
                 return []
             with file.open("rb") as stream:
-                data = stream.read(_MOST_BYTES)
+                data = stream.read(self._most_bytes)
         except (OSError, ValueError):
             return []
         lines = data.splitlines()
-        return (lines[:-1] if len(data) == _MOST_BYTES else lines)[:_MOST_KEYS]
+        return (lines[:-1] if len(data) == self._most_bytes else lines)[: self._most_keys]
 
     def _asset_name(self, path: Place) -> str | None:
         maker = self._flow.maker(path)

@@ -1,6 +1,6 @@
 """The ops that a tensor's values reach, however they are rearranged on the way."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from validator.inputs.invent.flow import Flow, Place, Use
 
@@ -25,8 +25,11 @@ _SLOTS = {
 }  # none listed: every input
 
 
-def final_uses(flow: Flow, start: Place) -> Iterator[tuple[Use, bytes | None]]:
-    """Each comes with the separator at which a string was split on the way, if it was. Nearest first."""
+def final_uses(flow: Flow, start: Place, through: Container[str] = ()) -> Iterator[tuple[Use, bytes | None]]:
+    """Each comes with the separator at which a string was split on the way, if it was. Nearest first.
+
+    `through` names more ops to look beyond.
+    """
     todo: list[tuple[Place, bytes | None]] = [(start, None)]
     seen, budget = {start}, _BUDGET
     for place, separator in todo:
@@ -34,7 +37,7 @@ def final_uses(flow: Flow, start: Place) -> Iterator[tuple[Use, bytes | None]]:
             budget -= 1
             if budget < 0:
                 return
-            slots = _SLOTS.get(use.op.type)
+            slots = () if use.op.type in through else _SLOTS.get(use.op.type)
             if slots is None or (slots and use.slot not in slots):
                 yield use, separator
                 continue

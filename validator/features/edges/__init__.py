@@ -1,0 +1,1 @@
+"""Requests at the edges that the model declares."""
