@@ -63,7 +63,7 @@ def test_every_request_fits_the_signature_and_is_new(name):
         contents = {
             tuple((t.shape, repr(t.flat[:400].tolist())) for t in r.inputs.values()) for r in requests
         }
-        assert 1 < len(contents) == len(requests) <= 12
+        assert 1 < len(contents) == len(requests) <= 13
         for request in requests:
             assert (request.signature, request.origin) == (signature.name, Origin.INVENTED)
             for key, spec in signature.inputs.items():

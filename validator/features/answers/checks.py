@@ -12,7 +12,7 @@ from validator.core.text import listing, size
 from validator.features.answers.samples import SampleRequests
 from validator.features.check import Check, Uses, passed, problem, skipped
 from validator.features.comparing import describe
-from validator.features.edges.checks import lacking_row, models_fault
+from validator.features.edges.checks import edges, features, lacking_row, models_fault  # noqa: F401
 from validator.features.facts import Facts
 from validator.features.reference.facts import reference_for
 from validator.features.rows.effects import selects_rows
