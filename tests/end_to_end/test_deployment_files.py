@@ -65,7 +65,7 @@ spec:
       startupProbe: {{grpc: {{port: 8500}}}}
 """)
     report = run("affine", deployment=manifest)
-    assert (found(report, "fail"), report.exit_code) == (["wiring.health", "wiring.ports", "wiring.user"], 1)
+    assert found(report, "fail") == ["wiring.health", "wiring.model", "wiring.ports", "wiring.user"]
     readiness = finding(report, "wiring.health", "readinessProbe")
     assert "HTTP 404" in words(readiness) and "line 17" in readiness.fix and "/v1/models/m`" in readiness.fix
     assert "--monitoring_config_file" in finding(report, "wiring.health", "livenessProbe").cause
@@ -194,4 +194,23 @@ spec:
 def test_a_command_that_the_fix_adds_keeps_the_cmd_of_the_image(derive):
     image = derive('CMD ["--enable_batching=true"]')
     report = run("jit", deployment=write(f"services:\n  s:\n    image: {image}\n"))
-    assert f"add --enable_batching=true {XLA}." in the_failure(report, "xla.enabled").fix
+    assert f"add --enable_batching=true {XLA}." in finding(report, "xla.enabled").fix
+
+
+def test_a_failure_that_no_restriction_causes_keeps_its_own_name(image):
+    settings = "read_only: true, entrypoint: [/no/such/program], cap_add: [SYS_ADMIN]"
+    path = write(f"services: {{s: {{image: '{image}', {settings}}}}}")
+    assert found(run("affine", deployment=path, pull="never"), "fail") == ["image.server"]
+
+
+def test_an_empty_model_config_is_filled_through_reload_config(image):
+    flags = [f"--model_config_file={write('model_config_list {}', 'models.config')}"]
+    report = run("affine", image, flags=flags)
+    assert (report.exit_code, found(report, "warn")) == (0, ["flags.config"])
+    without_model = run(None, image, flags=flags)
+    assert (without_model.exit_code, found(without_model, "unverified")) == (3, ["flags.config"])
+
+
+def test_a_flag_whose_variable_is_not_set_names_it(derive):
+    image = derive("ENTRYPOINT tensorflow_model_server --rest_api_port=$PORT --model_base_path=/models/model")
+    assert "variable PORT, which is not set" in the_failure(run("affine", image), "flags.effect").fix

@@ -163,3 +163,19 @@ def test_a_version_in_another_format_and_a_dead_link_are_broken_models():
     lay_out(f"a/1/{PB}", f"b/1/{PB}", "c/1/model.keras", "logs/1/events")
     Path("top/d").symlink_to("gone")
     assert found("top") == ["top/a", "top/b", "top/c", "top/d"]
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        [f"1/{PB}", "code/inference.py"],
+        [f"ranker/1/{PB}", "code/inference.py"],
+        [f"model/1/{PB}", "model/code/inference.py"],
+        [f"1/{PB}", "code/other.py"],
+    ],
+)
+def test_a_sagemaker_archives_script_is_said_not_to_have_been_run(paths):
+    lay_out(*paths)
+    with Store(silent) as store:
+        (model,) = store.find([Path(shutil.make_archive("model", "gztar", "top"))]).separate
+    assert any("code/inference.py was not run" in note for note in model.notes) == ("inference" in paths[1])

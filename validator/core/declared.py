@@ -88,6 +88,34 @@ class HealthProbe:
 
 
 @dataclass(frozen=True)
+class StrayService:
+    """A Service that is meant for the Pod, and does not select it."""
+
+    name: str
+    place: Place
+    selector: Mapping[str, str]
+    labels: Mapping[str, str]  # the Pod's
+
+
+@dataclass(frozen=True)
+class Scrape:
+    """The page that the `prometheus.io` annotations name."""
+
+    port: int | None
+    path: str
+    place: Place
+
+
+@dataclass(frozen=True)
+class RemovedApi:
+    kind: str
+    version: str
+    place: Place
+    release: str  # of Kubernetes, that removed it
+    successor: str
+
+
+@dataclass(frozen=True)
 class File:
     content: bytes = field(repr=False)
     mode: int = 0o644
@@ -116,6 +144,10 @@ class Declared:
     non_root: Place | None = None  # of a runAsNonRoot that leaves the user to the image
     ports: tuple[Port, ...] = ()
     health_probes: tuple[HealthProbe, ...] = ()
+    stray_services: tuple[StrayService, ...] = ()
+    scrapes: tuple[Scrape, ...] = ()
+    removed_apis: tuple[RemovedApi, ...] = ()
+    memory_request: int = 0  # bytes
     volumes: tuple[Volume, ...] = ()
     unreachable: Mapping[str, str] = field(default_factory=dict)  # mount target -> what production has there
     unknown_env: tuple[str, ...] = ()  # variables that production sets and we cannot; `*` stands for any

@@ -13,6 +13,7 @@ from validator.deployments.kinds import pods_in
 from validator.deployments.manifest_env import Environment, amount, environment_of
 from validator.deployments.manifest_mounts import mounts_of
 from validator.deployments.manifest_objects import Pod, name_of, objects_in, string
+from validator.deployments.manifest_traffic import removed_apis, scrapes, stray_services
 from validator.deployments.manifest_wiring import wiring_of
 from validator.deployments.mounts import Mounts
 from validator.deployments.nodes import Node, error_at
@@ -47,6 +48,10 @@ def read_manifest(documents: Sequence[Node], overrides: Overrides, where: str) -
         non_root=None if overrides.on_cluster else _non_root(pod, container),
         ports=tuple(wiring.ports),
         health_probes=tuple(wiring.health_probes),
+        stray_services=tuple(stray_services(pod)),
+        scrapes=tuple(scrapes(pod)),
+        removed_apis=tuple(removed_apis(pod)),
+        memory_request=int(amount(container.get("resources", "requests", "memory"))),
         volumes=tuple(mounts.volumes),
         unreachable=mounts.unreachable,
         unknown_env=() if overrides.on_cluster else (*env.unknown, *(["*"] if env.lacks_config_map else [])),

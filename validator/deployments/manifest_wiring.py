@@ -1,6 +1,5 @@
 """A container's ports and health probes, and the Services that send traffic to it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from validator.core.declared import (
@@ -15,6 +14,7 @@ from validator.core.declared import (
     TcpConnect,
 )
 from validator.deployments.manifest_objects import Pod, name_of, string
+from validator.deployments.manifest_traffic import services_of
 from validator.deployments.nodes import Node
 from validator.runtimes.kubernetes.spec import expand
 
@@ -42,7 +42,7 @@ def wiring_of(pod: Pod, container: Node) -> Wiring:
 
 
 def _add_ports(wiring: Wiring, pod: Pod, container: Node, sidecar_ports: dict[int | str, str]) -> None:
-    services = list(_services(pod))
+    services = services_of(pod)
     routed = [port for service in services for port in service.get("spec", "ports").items()]
     own = container.get("ports").items()
     if not all(map(_is_tcp, (*routed, *own))):
@@ -67,14 +67,6 @@ def _add_ports(wiring: Wiring, pod: Pod, container: Node, sidecar_ports: dict[in
         if by_name or _number(node) not in ports:
             ports[_number(node)] = Port(_number(node), PortKind.CONTAINER, node.place, unused)
     wiring.ports += ports.values()
-
-
-def _services(pod: Pod) -> Iterator[Node]:
-    labels = {key: node.text() for key, node in pod.template.get("metadata", "labels").entries().items()}
-    for service in pod.neighbours("Service"):
-        selector = {key: node.text() for key, node in service.get("spec", "selector").entries().items()}
-        if selector and selector.items() <= labels.items():
-            yield service
 
 
 def _add_probe(

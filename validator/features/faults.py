@@ -1,7 +1,7 @@
 """The server's own errors that say that the deployment is broken."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from validator.calls.served import ServedModel
 from validator.calls.trial import Trial
@@ -30,7 +30,14 @@ def faults_of(launch: LaunchRecord, models: Sequence[ServedModel]) -> list[Fault
         found += by_model
     elif logged := _logged_fault(launch, known={fault.diagnosis.rule for fault in found}):
         found.append(logged)
-    return found
+    return list(map(_with_owner, found))
+
+
+def _with_owner(fault: Fault) -> Fault:
+    """A server that dies before it is ready fails `server.ready`, on which `server.alive` depends."""
+    if fault.at_start and fault.diagnosis.check == "server.alive":
+        return replace(fault, diagnosis=replace(fault.diagnosis, check="server.ready"))
+    return fault
 
 
 def _request_fault(trial: Trial) -> Fault | None:

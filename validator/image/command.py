@@ -74,6 +74,12 @@ class ServerCommand:
     def is_known(self) -> bool:
         return self.certain or self.startup is not None
 
+    @property
+    def repeats_server(self) -> bool:
+        """Whether the second command only names what the entrypoint starts anyway."""
+        names = [posixpath.basename(word) for word in self.second_command[:1]]
+        return names in ([SERVER], ["tf_serving_entrypoint.sh"])
+
     def as_observed(self, arguments: Sequence[str], passed: Sequence[str]) -> "ServerCommand":
         """Corrected by the arguments that the server really got when we passed it `passed`."""
         arguments = tuple(filter(None, arguments))  # an empty one, as from "$UNSET", sets nothing

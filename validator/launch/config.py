@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from validator.core.declared import Declared
 from validator.core.deployment import Mount
 from validator.core.errors import BrokenError, UnavailableError, UsageError
 from validator.core.files import open_to_all
@@ -31,6 +32,7 @@ from validator.serving.configs import ModelEntry
 from validator.serving.flags import FILE_FLAGS, CommandLine
 
 DEFAULT_NAME, _DEFAULT_BASE = "model", "/models/model"
+_EMPTY_LIST = re.compile(r"model_config_list[\s:]*[{<]\s*[}>]")
 _SHELL_SYNTAX = re.compile(r"""\$[{(A-Z]|(["']).*\1$|\s--""")
 
 
@@ -41,13 +43,17 @@ class ServerConfig:
     entries: tuple[ModelEntry, ...]
     placements: tuple[Placement, ...]  # of the entries that were found
     errors: tuple[StepError, ...]
+    by_reload: bool = False  # the config file lists no model, and the entries are to be sent by ReloadConfig
 
 
 def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> ServerConfig:
     line, startup = image.command_line, image.command.startup
     texts, mounts = config_files(workspace, image, model)
     listed = bool(line.text("model_config_file"))
-    if listed:
+    by_reload = bool(model and is_filled_later(workspace.declared, image, texts) and _keeps_a_reload(line))
+    if by_reload:
+        entries = [ModelEntry(DEFAULT_NAME, _DEFAULT_BASE)]
+    elif listed:
         entries = configs.model_entries(texts.get("model_config_file", ""))
     else:
         entries = [_single_entry(workspace, line, model)]
@@ -79,7 +85,23 @@ def read_config(workspace: Workspace, image: ImageFacts, model: Path | None) -> 
             f"{listing(entry.name for entry in entries)}.",
             "Name its folder like one of them, or give the folder that holds them all.",
         )
-    return ServerConfig(texts, mounts, tuple(entries), tuple(placements), tuple(errors))
+    return ServerConfig(texts, mounts, tuple(entries), tuple(placements), tuple(errors), by_reload)
+
+
+def is_filled_later(declared: Declared | None, image: ImageFacts, texts: Mapping[str, str]) -> bool:
+    """Whether the model config is empty on purpose, for another program to name the models."""
+    text = texts.get("model_config_file")
+    scripts = "\n".join((*image.info.entrypoint, *image.command.lead, *image.command.scripts))
+    if text is None or configs.names_a_model(text) or re.search(r"\bbase_path", scripts):
+        return False  # a script that writes entries has found no model
+    is_deliberate = _EMPTY_LIST.search(re.sub("#.*", "", text)) and "base_path" not in text
+    return bool(is_deliberate or (declared and declared.sidecars))
+
+
+def _keeps_a_reload(line: CommandLine) -> bool:
+    """ReloadConfig needs gRPC, and the next poll of the file would undo it."""
+    has_grpc = line.number("port") and not line.text("ssl_config_file")
+    return bool(has_grpc) and line.number("model_config_file_poll_wait_seconds") <= 0
 
 
 def _without_models(

@@ -1,12 +1,13 @@
 """Starting a server as planned, and planning again if its real command line or config is another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
+from validator.core.findings import Subject
 from validator.core.report import Source
 from validator.image.facts import ImageFacts
 from validator.launch.config import DEFAULT_NAME, ServerConfig, read_config
@@ -16,6 +17,7 @@ from validator.launch.process import find_server
 from validator.launch.record import LaunchRecord
 from validator.launch.server import Server
 from validator.launch.workspace import Workspace
+from validator.serving.configs import ModelEntry
 from validator.serving.flags import FILE_FLAGS, CommandLine
 
 _ATTEMPTS = 3
@@ -104,8 +106,21 @@ def _wait(workspace: Workspace, planned: Started, model: Path | None, is_last: b
         return is_last or _same_plan(planned, observed)
 
     ready = server.wait_until_ready(plan.entries[0].name if plan.entries else DEFAULT_NAME, is_worth_waiting)
+    if ready and planned.config.by_reload and _same_plan(planned, observed):
+        return replace(observed, ready=_reload(server, plan.entries))
     with_several_versions = [entry.name for entry in plan.entries if entry.latest != 1]
     return replace(observed, ready=ready and server.wait_for_versions(with_several_versions))
+
+
+def _reload(server: Server, entries: Sequence[ModelEntry]) -> bool:
+    """Name the models through ReloadConfig, as a sidecar would. False if the server exits."""
+    client = server.grpc
+    assert client
+    reply = server.call(lambda timeout: client.load(entries, timeout))
+    is_running = server.wait_for_versions(entry.name for entry in entries)
+    if is_running and not reply.ok and not server.load_errors:
+        server.load_errors |= {Subject(entry.name): reply.error for entry in entries}
+    return is_running
 
 
 def _same_plan(planned: Started, observed: Started) -> bool:

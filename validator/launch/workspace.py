@@ -34,6 +34,7 @@ class Workspace:
     deadline: Deadline
     progress: Progress
     declared: Declared | None = None
+    image_workdir: str = "/"  # `info` has the deployment's
     left_out: frozenset[str] = frozenset()  # models to take out of the config file
     _once: Once = field(default_factory=Once)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
@@ -42,6 +43,13 @@ class Workspace:
     def support(self) -> Path:
         """The folder of our own files for the server: canaries, and the config that turns metrics on."""
         return self.scratch / "support"
+
+    def under(self, restrictions: tuple[Restriction, ...]) -> "Workspace":
+        unapplied = {one: why for one in restrictions if (why := why_not(one, self.runtime.can_restrict))}
+        workdir = next(
+            (one.value for one in restrictions if one.kind is Restricts.WORKDIR), self.image_workdir
+        )
+        return replace(self, info=replace(self.info, workdir=workdir, unapplied=unapplied))
 
     def support_path(self, name: str) -> str:
         """Where the server finds a file of the support folder."""
@@ -80,10 +88,12 @@ def open_workspace(
         raise UsageError("--entrypoint applies only to an image.", "Give --image, or leave --entrypoint out.")
     with closing(runtime):
         info = started_as(runtime.prepare(deployment.pull, progress, deadline), deployment)
-        info = _restricted(info, deployment.restrictions, runtime)
         files = HostAccess() if runtime.shares_files else ContainerAccess(deployment.mounts)
         with ImageView(runtime, info, deployment.mounts, deadline) as view, scratch_folder() as scratch:
-            yield Workspace(runtime, info, view, files, scratch, deadline, progress, deployment.declared)
+            workspace = Workspace(
+                runtime, info, view, files, scratch, deadline, progress, deployment.declared
+            )
+            yield replace(workspace, image_workdir=info.workdir).under(deployment.restrictions)
 
 
 def started_as(info: ImageInfo, deployment: Deployment) -> ImageInfo:
@@ -92,9 +102,3 @@ def started_as(info: ImageInfo, deployment: Deployment) -> ImageInfo:
     if deployment.entrypoint is not None:
         info = replace(info, entrypoint=deployment.entrypoint, overridden=True)
     return replace(info, cmd=()) if drops_cmd else info
-
-
-def _restricted(info: ImageInfo, restrictions: tuple[Restriction, ...], runtime: Runtime) -> ImageInfo:
-    unapplied = {one: why for one in restrictions if (why := why_not(one, runtime.can_restrict))}
-    folders = (one.value for one in restrictions if one.kind is Restricts.WORKDIR)
-    return replace(info, workdir=next(folders, info.workdir), unapplied=unapplied)

@@ -23,6 +23,7 @@ _MODULES = (
     "server.checks",
     "batching.checks",
     "wiring.checks",
+    "wiring.cluster",
     "answers.checks",
     "answers.changes",
     "rows.checks",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from validator.core.deployment import Deployment
+from validator.core.deployment import Deployment, Restriction
 from validator.core.errors import ValidatorError
 from validator.core.findings import Finding
 from validator.core.text import listing
@@ -21,6 +21,7 @@ from validator.run.fixes import FixResult, fix_worked, is_fixable, try_fixes
 from validator.run.isolation import RemainingModels, Stopped, merged, models_in_the_way
 from validator.run.judge import judge
 from validator.run.loop import ON_SERVER, run_steps
+from validator.run.restrictions import with_restrictions_blamed
 
 _ROUNDS = 2
 
@@ -35,7 +36,7 @@ def validate(
     stopped: list[Stopped] = []
     while True:
         found = run_steps(ON_SERVER, facts, [*tools_of(workspace), reader, reference])
-        findings: Sequence[Finding] = judge(found)
+        findings = with_restrictions_blamed(found, judge(found), partial(_under, workspace, found, reader))
         left_out = models_in_the_way(found)
         others = [served for served in found.models if served.name not in left_out]
         is_last = not left_out or not others
@@ -71,18 +72,30 @@ def _with_fixes(
     return [by_key.get((finding.id, finding.subject), finding) for finding in findings]
 
 
+def _run_again(workspace: Workspace, first: Facts, reader: ModelReader, deployment: Deployment) -> Facts:
+    """The model's own requests once more, on the same engine and image with other settings."""
+    options = replace(first.options, reference=False, max_latency_ms=None)
+    workspace = replace(workspace, info=started_as(workspace.info, deployment)).under(deployment.restrictions)
+    facts = Facts(deployment, options, first.runtime)
+    return run_steps(ON_SERVER, facts, [*tools_of(workspace), reader], is_retry=True)
+
+
+def _under(
+    workspace: Workspace, first: Facts, reader: ModelReader, restrictions: tuple[Restriction, ...]
+) -> Facts:
+    workspace.progress("Trying without some settings of the deployment file")
+    first = first.including(replace(first.options, simulate_gpu=False))
+    return _run_again(workspace, first, reader, replace(first.deployment, restrictions=restrictions))
+
+
 def _retry(
     workspace: Workspace, first: Facts, reader: ModelReader, deployment: Deployment
 ) -> FixResult | None:
-    """The model's own requests once more, on the same engine and image with other settings."""
     workspace.progress("Trying the fix")
-    options = replace(first.options, reference=False, max_latency_ms=None)
-    workspace = replace(workspace, info=started_as(workspace.info, deployment))
-    facts = Facts(deployment, options, first.runtime)
-    facts = run_steps(ON_SERVER, facts, [*tools_of(workspace), reader], is_retry=True)
+    facts = _run_again(workspace, first, reader, deployment)
     if facts.misuse:  # a fix that we cannot try is no misuse by the user
         return None
-    findings = [finding for finding in judge(facts) if options.counts(finding.id)]
+    findings = [finding for finding in judge(facts) if first.options.counts(finding.id)]
     simulation = facts.get(Simulation)
     answered = bool(facts.answered or (simulation and simulation.completed))
     simulated_again = has_simulated_gpu(facts) or not has_simulated_gpu(first)

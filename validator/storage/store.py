@@ -20,6 +20,8 @@ from validator.storage.archives import SUFFIXES, is_archive, unpack
 from validator.storage.buckets import download
 from validator.storage.search import find_models, holds_a_model, refuse_mixed, visible_entries
 
+_SAGEMAKER_SCRIPTS = ("code/inference.py", "model/code/inference.py")
+
 
 @dataclass(frozen=True)
 class GivenModel:
@@ -97,6 +99,10 @@ class Store:
                 left_out.append(found.path)
         if not models or (len(models) == 1 and models[0].path.is_relative_to(given.path)):
             models = [_as_only_model(models[0], given) if models else given]
+        if script := next((path for path in _SAGEMAKER_SCRIPTS if (given.path / path).is_file()), None):
+            note = f"SageMaker's {script} was not run, so what it does to requests and answers is unchecked."
+            models = [replace(model, notes=(*model.notes, note)) for model in models]
+            left_out = [path for path in left_out if path.name != "code"]
         if left_out:
             names = listing(path.name for path in left_out)
             note = f"Skipped in {given.path}: {names}. If one of these is a model, give it with --model."

@@ -1,6 +1,7 @@
 """Whether the server's flags, and the files that they name, do what their author meant."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,10 +15,13 @@ from validator.features.faults import Fault
 from validator.features.flags.judging import Judged, flag_named_in, judged_settings
 from validator.features.flags.observing import Observed
 from validator.features.gpu.platform_table import platform_table
+from validator.image.command import ServerCommand
+from validator.image.facts import ImageFacts
 from validator.image.view import MAX_TEXT_BYTES
+from validator.launch.config import is_filled_later
 from validator.serving import configs
 from validator.serving.flag_table import Kind, is_on, rows_of
-from validator.serving.flags import XLA_FLAGS
+from validator.serving.flags import XLA_FLAGS, Argument
 
 _SUMMARIES = {
     Effect.IGNORED: "The server ignores {}",
@@ -91,13 +95,17 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
         return None
     if argument.mistake and not argument.words:  # the second word of a mistake that is already reported
         return None
+    command = facts.image.command if facts.image else ServerCommand()
+    if command.repeats_server and argument.text == command.second_command[0]:  # image.entrypoint warns
+        return None
     text = " ".join(argument.words) or argument.text
     if argument.name in XLA_FLAGS and not broken and _compiler_is_the_finding(facts):
         return skipped(
             text, f"{text} has no effect, because the server lacks the XLA compiler", "xla.compiler"
         )
     reason, *seen = judged.evidence
-    fix = judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
+    fix = _unset_variable(argument, facts.image) if broken and facts.image else None
+    fix = fix or judged.fix or "Correct or remove it; `tensorflow_model_server --help` lists the flags."
     if argument.source is Source.IMAGE:
         fix += (
             " The image sets it." if _is_variable(judged) else " It comes from the image's entrypoint or CMD."
@@ -114,6 +122,19 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
         evidence=seen,
         change=judged.change,
     )
+
+
+def _unset_variable(argument: Argument, image: ImageFacts) -> str | None:
+    """A fix for a flag whose value was to come from a variable."""
+    written = (argument.text, *image.info.entrypoint, *image.command.lead, *image.command.scripts)
+    flag = re.escape(argument.text.partition("=")[0])
+    found = re.search(rf"""{flag}=["']?\$[{{(]?([A-Za-z_]\w*)""", "\n".join(written))
+    if found is None or image.command.env.get(found[1]):
+        return None
+    fix = f"Its value is the variable {found[1]}, which is not set. Set it, as with --env {found[1]}=VALUE."
+    if "$" in argument.text:
+        fix += f" Without a shell, only Kubernetes' $({found[1]}) is replaced."
+    return fix
 
 
 def _compiler_is_the_finding(facts: Facts) -> bool:
@@ -165,8 +186,13 @@ def config(facts: Facts) -> Iterator[Finding]:
         return
     started = facts.launch is not None and facts.launch.ready
     texts = dict(facts.config.texts)
+    is_filled = facts.image and is_filled_later(facts.deployment.declared, facts.image, texts)
     if started and facts.command_line.text("model_config_file") and not (facts.models or facts.errors):
-        yield _no_models(texts.pop("model_config_file", None))
+        text = texts.pop("model_config_file", None)
+        yield _waits_for_reload(Status.UNVERIFIED) if is_filled else _no_models(text)
+    elif started and is_filled and facts.models:
+        yield _waits_for_reload(Status.WARN)
+        del texts["model_config_file"]
     for flag, text in texts.items():
         subject = f"--{flag}"
         labels = flag == "model_config_file" and any(served.labels for served in facts.models)
@@ -193,6 +219,21 @@ def config(facts: Facts) -> Iterator[Finding]:
             )
         elif started:
             yield passed(subject, "The server started with this file", Basis.LIVE)
+
+
+def _waits_for_reload(status: Status) -> Finding:
+    was_loaded = status is Status.WARN
+    return problem(
+        status,
+        "--model_config_file",
+        "The model config lists no model" + (", so ReloadConfig loaded --model" if was_loaded else ""),
+        Basis.LIVE,
+        cause="After each start, the server refuses every request until another program names its models.",
+        fix="Make sure that a sidecar or a client does so, or list the models in that file."
+        if was_loaded
+        else "Give --model, which is loaded through ReloadConfig. If the file is polled or gRPC is off, "
+        "pass a config that lists the models, as -- --model_config_file=FILE.",
+    )
 
 
 def _no_models(text: str | None) -> Finding:

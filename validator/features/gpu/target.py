@@ -27,6 +27,8 @@ def choose_platform(deployment: Deployment, image: ImageFacts) -> PlatformChoice
         return PlatformChoice(Platform.CUDA, f"{deployment.declared.name} asks for a GPU")
     if deployment.gpu_model:
         return PlatformChoice(Platform.CUDA, "--gpu-model was given")
+    if image.cuda.runtime and deployment.declared:
+        return PlatformChoice(Platform.CPU, f"{deployment.declared.name} asks for no GPU")
     if image.cuda.runtime:
         library = posixpath.basename(image.cuda.runtime)
         return PlatformChoice(Platform.CUDA, f"the image ships the CUDA runtime, {library}")

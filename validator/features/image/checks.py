@@ -88,7 +88,7 @@ def entrypoint(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     command, launch = image.command, facts.launch
     ignored = {argument.text for argument in facts.command_line.arguments if argument.mistake}
     if command.second_command and command.second_command[0] in ignored:
-        yield _never_run(image)
+        yield _repeated(command.second_command[0]) if command.repeats_server else _never_run(image)
     elif launch and launch.exit and not (launch.ready or launch.server_logged or command.is_known):
         started = shlex.join((*image.info.entrypoint, *command.lead, *command.flags))
         yield problem(
@@ -102,6 +102,17 @@ def entrypoint(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
             "variables with --env, or files with --mount.",
             evidence=launch.tail[-3:],
         )
+
+
+def _repeated(program: str) -> Finding:
+    return problem(
+        Status.WARN,
+        SERVER,
+        f"The command repeats {program}, which the entrypoint already starts",
+        Basis.BINARY,
+        cause='The server prints "unknown argument" for that word, and uses the flags after it.',
+        fix=f"Remove {program} from the command, and keep its flags.",
+    )
 
 
 def _never_run(image: ImageFacts) -> Finding:

@@ -64,7 +64,7 @@ def _server_command(workspace: Workspace, deployment: Deployment) -> ServerComma
         return replace(command, passing=Passing.UNTOUCHED)
     if command.certain:
         return command
-    key = f"command {deployment.model} {deployment.flags} {deployment.env}"
+    key = f"command {deployment.model} {deployment.flags} {deployment.env} {deployment.restrictions}"
     seen: ServerCommand = view.remember_this_run(
         key, lambda: discover_command(workspace, deployment, command)
     )

@@ -303,14 +303,17 @@ def model(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
     declared = facts.deployment.declared
     if declared is None or facts.deployment.cluster.model_claim:
         return
+    # A script may fetch the model, and a setting that was not applied may mount it.
+    is_certain = facts.image and facts.image.command.certain and not declared.unapplied
     for base in wiring.unmounted:
         yield problem(
-            Status.WARN,
+            Status.FAIL if is_certain else Status.WARN,
             base,
             f"The deployment file mounts no model at {base}; this run mounted --model there",
             Basis.LIVE,
             cause=f"The image has nothing there, and {declared.name} mounts nothing there. "
-            "Unless the model is fetched at start-up, the server would wait for it for ever.",
+            + ("The" if is_certain else "Unless the model is fetched at start-up, the")
+            + " server would wait for the model for ever.",
             fix=f"Mount the model's volume at {base} or {posixpath.dirname(base)}, "
             "or make the server's base path the place where it is mounted.",
             evidence=[f"{what} is at {target}" for target, what in declared.unreachable.items()],

@@ -140,7 +140,9 @@ class _WiringProber:
     def _unmounted(self, declared: Declared, view: ImageView) -> Iterator[str]:
         targets = [PurePosixPath(one) for one in (*declared.unreachable, *(m.target for m in view.mounts))]
         for placement in self._started.config.placements:
-            base = PurePosixPath(placement.entry.base_path)
+            base = PurePosixPath(placement.target)
+            if self._started.config.by_reload or not base.is_absolute():  # ours to choose, or in a bucket
+                continue
             covered = any(base.is_relative_to(target) or target.is_relative_to(base) for target in targets)
             if placement.supplied and not (covered or view.is_mounted(str(base)) or view.names(str(base))):
                 yield str(base)

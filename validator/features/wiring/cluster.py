@@ -1,0 +1,119 @@
+"""Whether a manifest's Pod would be created, get its traffic, and be given what it needs."""
+
+from collections.abc import Iterator, Mapping
+
+from validator.core.declared import Declared, Scrape
+from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.text import size
+from validator.features.check import Check, problem
+from validator.features.facts import Facts
+from validator.features.wiring.facts import Wiring
+from validator.image.facts import ImageFacts
+from validator.launch.record import LaunchRecord
+from validator.serving import configs, metrics
+
+_FAR_BELOW = 0.5  # of the memory that was measured
+
+
+@Check("wiring.service", "Each Service that is meant for the Pod selects it.")
+def service(facts: Facts) -> Iterator[Finding]:
+    declared = facts.deployment.declared
+    for stray in declared.stray_services if declared else ():
+        yield problem(
+            Status.FAIL,
+            f"Service {stray.name}",
+            f"Service {stray.name} does not select the server's Pod",
+            Basis.MODEL,
+            cause=f"It selects {_pairs(stray.selector)}, and the Pod's labels are {_pairs(stray.labels)}. "
+            "No traffic would reach the server through it.",
+            fix=f"On {stray.place}, select labels that the Pod template has. "
+            "If the Service is for a workload in another file, add that file with --deployment.",
+        )
+
+
+def _pairs(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items()) or "empty"
+
+
+@Check("wiring.metrics", "The server has the page that the Prometheus annotations name.")
+def scraping(facts: Facts, image: ImageFacts, wiring: Wiring) -> Iterator[Finding]:
+    declared = facts.deployment.declared
+    if declared is None:
+        return
+    is_alone = image.command.certain and not declared.sidecars
+    for scrape in declared.scrapes:
+        is_the_servers = is_alone or (scrape.port and scrape.port in (wiring.rest_port, wiring.grpc_port))
+        if is_the_servers and (trouble := _scrape_trouble(scrape, facts, image, wiring)):
+            summary = "Prometheus would get no metrics"
+            yield problem(
+                Status.WARN, str(scrape.place), summary, Basis.MODEL, cause=trouble[0], fix=trouble[1]
+            )
+
+
+def _scrape_trouble(
+    scrape: Scrape, facts: Facts, image: ImageFacts, wiring: Wiring
+) -> tuple[str, str] | None:
+    """A cause and a fix."""
+    path = configs.metrics_path(facts.config.texts.get("monitoring_config_file", ""))
+    if not wiring.rest_port:
+        return "The metrics page is on the REST port, and the server has none.", "Add --rest_api_port."
+    if not image.command_line.text("monitoring_config_file") or not path:
+        cause = "The server has a metrics page only if the file of --monitoring_config_file turns it on."
+        return cause, f"Give that flag a file that holds `{metrics.CONFIG.strip()}`."
+    if scrape.port not in (None, wiring.rest_port) or scrape.path != path:
+        cause = (
+            f"The annotations name {scrape.path} on {f'port {scrape.port}' if scrape.port else 'each port'}."
+        )
+        return cause, f'Set `prometheus.io/port: "{wiring.rest_port}"` and `prometheus.io/path: {path}`.'
+    return None
+
+
+@Check("wiring.api", "No object of the manifest has an API version that Kubernetes has removed.")
+def api(facts: Facts) -> Iterator[Finding]:
+    declared = facts.deployment.declared
+    for old in declared.removed_apis if declared else ():
+        yield problem(
+            Status.WARN,
+            str(old.place),
+            f"The {old.kind} has the removed API version {old.version}",
+            Basis.RELEASE,
+            cause=f"Kubernetes {old.release} and later refuse it.",
+            fix=f"Write `apiVersion: {old.successor}`, with the fields that it requires.",
+        )
+
+
+@Check("wiring.memory", "The container's memory request is not far below what the server uses.")
+def memory_request(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
+    declared, memory = facts.deployment.declared, launch.memory
+    used = (memory.peak or 0) - (memory.page_cache or 0)
+    if declared and declared.memory_request and declared.memory_request < _FAR_BELOW * used:
+        yield problem(
+            Status.WARN,
+            SERVER,
+            f"The container requests {size(declared.memory_request)} of memory, and used {size(used)}",
+            Basis.LIVE,
+            cause="Pods are placed by their requests. When a node runs short of memory, "
+            "those that use more than they requested are evicted first.",
+            fix=f"In {_where(declared)}, raise resources.requests.memory to at least {size(used)}.",
+        )
+
+
+@Check("wiring.gpu", "A container whose image has CUDA is given a GPU.")
+def gpu(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
+    declared = facts.deployment.declared
+    if declared is None or not image.cuda.runtime or facts.deployment.platform == "cpu":
+        return
+    if not declared.wants_gpu and not image.info.resources.gpus:
+        yield problem(
+            Status.WARN,
+            SERVER,
+            "The deployment file gives the container no GPU",
+            Basis.MODEL,
+            cause="The image has CUDA. Without a GPU, the server answers every request from the CPU.",
+            fix=f"In {_where(declared)}, ask for one: `gpus: all` in Compose, or a limit of "
+            "`nvidia.com/gpu: 1` in Kubernetes. If the CPU is meant, pass --platform cpu.",
+        )
+
+
+def _where(declared: Declared) -> str:
+    return f"{declared.name} ({declared.place})"
