@@ -83,3 +83,9 @@ def test_a_container_and_its_pod(container):
         "runAsGroup",
     ]
     assert names(container(unusual, pod, on_cluster=True)) == ["lifecycle.postStart"]
+
+
+@pytest.mark.parametrize(("medium", "unapplied"), [("Memory", []), ("''", ["emptyDir.sizeLimit"])])
+def test_only_a_volume_in_memory_gets_its_size_limit(container, medium, unapplied):
+    volumes = f"volumes: [{{name: v, emptyDir: {{medium: {medium}, sizeLimit: 1Mi}}}}]"
+    assert names(container("volumeMounts: [{name: v, mountPath: /v}]", volumes)) == unapplied

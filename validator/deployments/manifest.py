@@ -172,6 +172,11 @@ def _unapplied(pod: Pod, container: Node, on_cluster: bool) -> Iterator[Key]:
     keys = [*CONTAINER.others_in(container), *POD.others_in(pod.spec), *SECURITY_CONTEXT.others_in(security)]
     if security.get("runAsGroup") and not security.get("runAsUser"):
         keys.append(Key("runAsGroup", security.get("runAsGroup").place))
+    mounted = set(map(name_of, container.get("volumeMounts").items()))
+    for volume in pod.spec.get("volumes").items():
+        limit = volume.get("emptyDir", "sizeLimit")
+        if limit and name_of(volume) in mounted and volume.get("emptyDir", "medium").text() != "Memory":
+            keys.append(Key("emptyDir.sizeLimit", limit.place))
     return (key for key in keys if not on_cluster or key.name in _DROPPED_ON_CLUSTER)
 
 
