@@ -19,8 +19,10 @@ from validator.launch.server import Server
 from validator.launch.workspace import Workspace
 from validator.serving.configs import ModelEntry
 from validator.serving.flags import FILE_FLAGS, CommandLine
+from validator.serving.settings import Settings
 
 _ATTEMPTS = 3
+_SHORT_REST_GRACE = 2  # seconds, if the monitoring config may be one with which REST never opens
 _PLANNED_FLAGS = ("port", "rest_api_port", "model_name", "model_base_path", "saved_model_tags", *FILE_FLAGS)
 _BIND_ERRORS = {"port": "grpc-bind-failed", "rest_api_port": "rest-bind-failed"}
 
@@ -39,6 +41,11 @@ class Started:
     def command_line(self) -> CommandLine:
         return self.image.command_line_with(self.plan.added)
 
+    @property
+    def has_breaking_setting(self) -> bool:
+        """With some, the server neither answers nor exits."""
+        return self.image.command.is_known and Settings(self.command_line, self.config.texts).break_the_server
+
     def snapshot(self) -> LaunchRecord:
         """The launch as it stands, without what was asked of it."""
         server = self.server
@@ -56,6 +63,7 @@ class Started:
             load_seconds=server.load_seconds,
             load_errors=dict(server.load_errors),
             gpu_log=server.gpu_log,
+            signs=dict(server.signs),
         )
 
 
@@ -98,13 +106,15 @@ def _wait(workspace: Workspace, planned: Started, model: Path | None, is_last: b
         has_started = server.has_logged or server.load_seconds is not None
         process = find_server(server.instance.processes(), by_flags=has_started)
         if process is None:
-            return None
+            return False if planned.has_breaking_setting else None
         image = observe(workspace, planned.image, planned.config, plan, server.instance, process)
         observed = replace(planned, image=image)
         if not _same_plan(planned, observed) or image.command.startup != planned.image.command.startup:
             observed = replace(observed, config=read_config(workspace, image, model))
-        return is_last or _same_plan(planned, observed)
+        return (is_last or _same_plan(planned, observed)) and not observed.has_breaking_setting
 
+    if planned.command_line.text("monitoring_config_file") and not plan.ports.metrics_path:
+        server.rest_grace = _SHORT_REST_GRACE
     ready = server.wait_until_ready(plan.entries[0].name if plan.entries else DEFAULT_NAME, is_worth_waiting)
     if ready and planned.config.by_reload and _same_plan(planned, observed):
         return replace(observed, ready=_reload(server, plan.entries))

@@ -49,6 +49,7 @@ class Rule:
     kind: Outcome
     when: list[str]
     why: str
+    short: str = ""  # the conditions, in the words of docs/flags.md
     fix: str | None = None
     # The fix to try, for a rule that breaks the server. With neither, it is to remove the flag.
     set: str | None = None

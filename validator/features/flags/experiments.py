@@ -139,7 +139,7 @@ def _launch(
 ) -> Measured:
     if not experiments:
         return Measured()
-    image, deployment = without(facts, undone)
+    image, deployment = without(facts, [setting.row for setting in undone])
     deployment = replace(deployment, env={**deployment.env, "TF_CPP_MIN_LOG_LEVEL": "0"})
     workspace = replace(workspace, scratch=workspace.new_folder())
     base = workspace.support / _CANARY

@@ -1,7 +1,7 @@
 """The deployment without some of its settings."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from validator.core.deployment import Deployment
@@ -10,7 +10,6 @@ from validator.features.facts import Facts
 from validator.features.flags.observing import Observed
 from validator.image.facts import ImageFacts
 from validator.serving.flag_table import Kind, Row
-from validator.serving.settings import Setting
 
 NO_FLAGS_OF_OURS = "the entrypoint may not pass on the flags for a launch without it"
 
@@ -27,15 +26,19 @@ def default_of(row: Row, cores: int) -> str:
     return row.default or {"bool": "false", "string": ""}.get(row.type, "0")
 
 
-def without(facts: Facts, settings: Collection[Setting]) -> tuple[ImageFacts, Deployment]:
-    """The user's flags are left out, the image's get their defaults, and variables are emptied."""
+def without(facts: Facts, rows: Collection[Row]) -> tuple[ImageFacts, Deployment]:
+    """The user's flags are left out, and the image's get their defaults."""
     assert facts.image
-    image, rows = facts.image, [setting.row for setting in settings]
+    image = facts.image
     given = [each for each in image.command_line.arguments if each.name in {row.name for row in rows}]
     flags = [flag for flag in image.command.flags if flag not in {each.text for each in given}]
-    for row in rows:
+    for row in (row for row in rows if row.kind is not Kind.VARIABLE):
         from_image = any(each.name == row.name and each.source is Source.IMAGE for each in given)
         flags += row.off or ([f"--{row.name}={default_of(row, cores_of(facts))}"] if from_image else [])
-    emptied = {row.name: "" for row in rows if row.kind is Kind.VARIABLE}
-    command = replace(image.command, flags=tuple(flags), env={**image.command.env, **emptied})
-    return replace(image, command=command), replace(facts.deployment, env={**facts.deployment.env, **emptied})
+    env = {row.name: _undone(row, facts.env) for row in rows if row.kind is Kind.VARIABLE}
+    command = replace(image.command, flags=tuple(flags), env={**image.command.env, **env})
+    return replace(image, command=command), replace(facts.deployment, env={**facts.deployment.env, **env})
+
+
+def _undone(variable: Row, env: Mapping[str, str]) -> str:
+    return " ".join([env.get(variable.name, ""), *variable.off]) if variable.off else ""
