@@ -265,3 +265,28 @@ def test_a_missing_cuda_library_warns_only_where_it_keeps_a_gpu_from_being_used(
         True,
         True,
     ]
+
+
+LOADING = "I0000 00:00:1.2 8 loader_harness.cc:79] Loading servable version {name: %s version: %d}"
+LOADED = (
+    "I0000 00:00:1.2 8 loader_harness.cc:105] Successfully loaded servable version {name: %s version: %d}"
+)
+KILLED = "/usr/bin/tf_serving_entrypoint.sh: line 3:     7 Killed                  tensorflow_model_server"
+
+
+@pytest.mark.parametrize(
+    ("before", "held_two"),
+    [
+        ([LOADED % ("m", 1), LOADING % ("m", 2)], True),
+        ([LOADING % ("m", 1)], False),
+        ([LOADED % ("other", 1), LOADING % ("m", 2)], False),
+        ([LOADED % ("m", 1), LOADING % ("m", 2), LOADED % ("m", 2)], False),
+        ([LOADED % ("m", 1), LOADING % ("m", 1)], False),
+    ],
+)
+def test_a_kill_is_put_down_to_two_versions_only_while_the_second_loads(before, held_two):
+    triage = Triage()
+    for line in (*before, KILLED):
+        triage.feed(line)
+    (entry,) = triage.entries()
+    assert ("loads version 2 of m before it unloads version 1" in entry.diagnosis.cause) == held_two

@@ -71,7 +71,7 @@ def test_a_pass_claims_only_the_interface():
     facts = Facts(
         Deployment(), Options(), Models((ServedModel("model", 2, model(OLD)),)), Baseline(model(OLD))
     )
-    assert "the answers were not compared" in finding(judge(facts), "model.baseline").summary
+    assert finding(judge(facts), "model.baseline").summary.startswith("Its inputs and outputs are compatible")
 
 
 @pytest.mark.parametrize(("name", "status"), [("a", "pass"), ("b", "fail"), ("retired", "unverified")])

@@ -30,7 +30,7 @@ def compared(recordings):
         image = replace(base.image, command=replace(base.image.command, flags=flags))
         references = {exchanges[0]: ReferenceAnswer(python)} if python else {}
         facts = base.including(image, replace(base.launch, trials=(trial,)), References(references))
-        return facts, Answers(trial, "checksum", (call,))
+        return facts, Answers(trial, (call,), checksum="checksum")
 
     def compare(first, ours, origin=Origin.INVENTED, flags=(), python=None, checksum="checksum"):
         request = Request("serving_default", {}, origin, "a request")

@@ -45,7 +45,7 @@ def test_only_a_group_of_the_containers_own_is_read(tmp_path, monkeypatch, membe
 @pytest.mark.parametrize(
     ("memory", "said", "limit"),
     [
-        (Memory(Charge(74 * MIB, True, 0), 212 * MIB), "74 MiB (charged to the container)", 320),
+        (Memory(Charge(74 * MIB, True, 0), 212 * MIB), "74 MiB (charged to the container)", 256),
         (Memory(Charge(1000 * MIB, True, 500 * MIB), 400 * MIB), "with 500 MiB of page cache", 640),
         (Memory(Charge(74 * MIB, False, 0), 212 * MIB), "212 MiB (resident size", 320),
         (Memory(Charge(100 * MIB, False, None)), "the peak is not known", 128),

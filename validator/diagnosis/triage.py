@@ -7,6 +7,7 @@ from validator.diagnosis.lines import decode, gist_of, looks_like_error, message
 from validator.diagnosis.match import choose, describe
 from validator.diagnosis.pattern import words_of
 from validator.diagnosis.rulebook import Found, Rule, rulebook
+from validator.diagnosis.versions import VersionsInMemory
 
 MOST_SUBJECTS = 20  # of one rule; further ones are counted with the last
 MOST_UNKNOWN = 50
@@ -30,6 +31,7 @@ class Triage:
         self._rules = rulebook()
         self._known: dict[str, dict[str, _AlikeLines]] = {}  # by rule, then by subject
         self._unknown: dict[str | None, _AlikeLines] = {}  # by gist; None for those beyond the limit
+        self._versions = VersionsInMemory()
         self._fed = 0
 
     def feed(self, line: str) -> Diagnosis | None:
@@ -43,12 +45,15 @@ class Triage:
         text = decode(line)
         words = words_of(text)
         if found := self._rules.matches(text, words):
+            if found[0][0].check == "server.memory":
+                found[0][1].update(self._versions.details(has_died=found[0][0].fatal))
             group = self._group_of_known(found, text, number)
             group.count += count
             if len(group.by_version) < MOST_SUBJECTS and (version := version_named_in(text)):
                 group.by_version.setdefault(version, message_of(text))
         elif looks_like_error(text, words):
             self._group_of_unknown(text, number).count += count
+        self._versions.follow(text)
         return found
 
     def entries(self) -> list[Entry]:

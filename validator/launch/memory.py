@@ -38,20 +38,25 @@ class Memory:
         return self.charge.page_cache if self.charge and is_charged else None
 
     @property
+    def used(self) -> int | None:
+        """The part of `peak` that a limit must hold."""
+        return self.peak and self.peak - (self.page_cache or 0)
+
+    @property
     def parts(self) -> dict[str, int]:
         """The bytes that add up to the suggested limit, by the words that follow each in the report.
 
         The resident size includes the server's code, for which a container is charged only if it is the
-        first on its machine to read that.
+        first on its machine to read that. The kernel drops code before it kills, so a reserve that is
+        needed only for a moment can take the code's place.
         """
-        charged = self.charge.total - (self.charge.page_cache or 0) if self.charge else 0
-        used = charged or self.resident
-        if not used:
+        if not (used := self.used):
             return {}
-        parts = {"at the peak": used, "for the server's code": (self.resident or 0) - used, **self.reserves}
+        code = (self.resident or 0) - used - sum(self.reserves.values())
+        parts = {"at the peak": used, **self.reserves, "for the server's code": code}
         parts = {words: amount for words, amount in parts.items() if amount > 0}
         needed = sum(parts.values())
-        return {**parts, "of headroom": with_headroom(needed) - needed}
+        return {**parts, "of headroom": _rounded(used * _HEADROOM + needed - used) - needed}
 
     @property
     def suggested_limit(self) -> int | None:
@@ -59,4 +64,8 @@ class Memory:
 
 
 def with_headroom(needed: float) -> int:
-    return math.ceil(needed * _HEADROOM / _STEP) * _STEP
+    return _rounded(needed * _HEADROOM)
+
+
+def _rounded(amount: float) -> int:
+    return math.ceil(amount / _STEP) * _STEP

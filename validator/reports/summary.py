@@ -28,6 +28,7 @@ _FAMILIES = {  # those whose name does not say what they check
     "parity": "comparisons",
     "log": "server log",
 }
+_UPDATE = {"update.clients": "Clients", "update.drift": "Drift", "update.live": "Update"}
 _ON_THE_CPU = "answers and latency are from the CPU"
 _COMPILERS = {
     Compiler.REGISTERED: "the server has the {} compiler",
@@ -75,7 +76,7 @@ def results(report: Report) -> Lines:
         return []
     lines = []
     if report.command == CommandName.VALIDATE:
-        lines = [*requests(report), *_own_xla(report), *_flags(report), *_latencies(report)]
+        lines = [*requests(report), *_own_xla(report), *_flags(report), *_update(report), *_latencies(report)]
     return [*lines, *costs(report), *_passed(report), *_skipped(report)]
 
 
@@ -117,6 +118,20 @@ def _flags(report: Report) -> Lines:
     """The user's flags that nothing is wrong with. The others have a table."""
     rows = (row for row in report.flags if row.source is Source.USER and not tables.is_faulty(row))
     return [("Flags", f"{row.flag} ({row.effect})") for row in rows]
+
+
+def _update(report: Report) -> Lines:
+    """The figures of a rehearsed update, which are its result even when it passes."""
+    found = list(filter(_is_of_update, wording.not_shown(report)))
+    names_signature = len({each.scope.signature for each in found} - {None}) > 1
+    return [
+        (_UPDATE[each.id], f"{each.subject}: {each.summary}" if names_signature else each.summary)
+        for each in found
+    ]
+
+
+def _is_of_update(finding: Finding) -> bool:
+    return finding.id in _UPDATE and finding.scope.model is not None and not finding.blocked_by
 
 
 def _latencies(report: Report) -> Lines:
@@ -168,7 +183,7 @@ def _passed(report: Report) -> Lines:
 def _skipped(report: Report) -> Lines:
     by_blocker: dict[str | None, dict[str, None]] = {}
     for finding in wording.not_shown(report):
-        if finding.status is Status.SKIP and not _is_comparison(finding):
+        if finding.status is Status.SKIP and not _is_comparison(finding) and not _is_of_update(finding):
             by_blocker.setdefault(finding.blocked_by, {})[finding.id] = None
     lines = [listing(ids, 4) + (f" (because of {by})" if by else "") for by, ids in by_blocker.items()]
     return [("Skipped", line) for line in (*lines, *not_compared(report))]

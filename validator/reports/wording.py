@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from validator.core.findings import ALLOWED_UNVERIFIED, Basis, Finding, Status
 from validator.core.report import CommandName, Comparison, Report, Verdict
+from validator.core.text import listing
 
 WORST_FIRST = (Status.FAIL, Status.UNVERIFIED, Status.WARN, Status.PASS, Status.SKIP)
 WAIVED = "waived"
@@ -31,6 +32,11 @@ BASES = {
     Basis.RELEASE: "the release number",
 }
 _STANDARDS = {"parity.expected": "the expected ones", "parity.reference": "TensorFlow's in Python"}
+_AGAINST_BASELINE = {
+    "model.baseline": "signatures",
+    "update.clients": "old clients' requests",
+    "update.drift": "drift",
+}
 _HEADLINES = {
     (CommandName.VALIDATE, Verdict.FAIL): "This deployment is broken.",
     (CommandName.VALIDATE, Verdict.UNVERIFIED): "Nothing failed, but not everything could be checked.",
@@ -155,7 +161,7 @@ def headline(result: Report | Comparison) -> str:
     if isinstance(result, Comparison):
         return _how_many(result)
     if (result.command, result.verdict) == (CommandName.VALIDATE, Verdict.PASS):
-        return _what_passed(result)
+        return _what_passed(result) + _against_baseline(result)
     return _HEADLINES.get((result.command, result.verdict), "")
 
 
@@ -190,8 +196,17 @@ def _what_passed(report: Report) -> str:
         if agreed:
             everywhere = len(agreed) == len(findings) and len(agreed) >= len(answered)
             whole = everywhere and not any(finding.partial for finding in agreed)
-            return f"The server's answers match {standard}{'' if whole else ', where they were compared'}."
-    return "The server answers. Its answers were not compared with a reference."
+            version = " for the new version" if _against_baseline(report) else ""
+            where = "" if whole else ", where they were compared"
+            return f"The server's answers{version} match {standard}{where}."
+    standard = "TensorFlow in Python" if _against_baseline(report) else "a reference"
+    return f"The server answers. Its answers were not compared with {standard}."
+
+
+def _against_baseline(report: Report) -> str:
+    ran = {each.id for each in report.checks if each.status in (Status.PASS, Status.WARN)}
+    compared = [words for check, words in _AGAINST_BASELINE.items() if check in ran]
+    return f" Compared with --baseline: {listing(compared)}." if compared else ""
 
 
 def tally(result: Report | Comparison) -> str:

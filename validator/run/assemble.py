@@ -18,6 +18,7 @@ from validator.features.gpu.simulation_checks import simulation_notes
 from validator.features.log.checks import log_notes
 from validator.features.performance.checks import performance_of
 from validator.features.performance.warmup import Warmup
+from validator.features.update.live import memory_for_updates
 from validator.run.isolation import LeftOut
 from validator.run.model_table import model_table
 from validator.run.selection import with_gaps
@@ -67,6 +68,7 @@ def assemble(
     if launch and command != CommandName.INSPECT:
         simulation = facts.get(Simulation)
         gpu_memory = simulation.peak_memory if simulation else None
+        launch = replace(launch, memory=memory_for_updates(facts, launch))
         performance = replace(performance_of(launch), simulated_gpu_memory_bytes=gpu_memory)
         report = replace(report, performance=performance)
     if command is CommandName.VALIDATE:

@@ -19,7 +19,7 @@ from validator.features.server import steps as server
 from validator.features.server import url
 from validator.features.step import Step
 from validator.features.update import answers as image_answers
-from validator.features.update import baseline
+from validator.features.update import arrival, baseline, rehearsal
 from validator.features.weights import steps as weights
 from validator.features.wiring import probing as wiring
 from validator.features.xla import remembered
@@ -57,6 +57,7 @@ STEPS: tuple[Step, ...] = (
     server.observed_command_line,
     weights.collect,
     probing.call_signatures,
+    arrival.measure,
     flags.observe,
     reference.submit,
     simulation.submit,
@@ -75,4 +76,5 @@ STEPS: tuple[Step, ...] = (
     warmup.write,
     samples.write,
     expected.write,
+    rehearsal.rehearse,
 )

@@ -29,12 +29,12 @@ class FirstImage:
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """One signature's answers on one image, to the requests that every image gets."""
+    """One signature's answers, to the requests that each image or each version gets."""
 
     trial: Trial
-    checksum: str  # of the model's graph and weights
     calls: tuple[Call, ...]
-    first: "Answers | None" = None  # the first image's, call for call
+    first: "Answers | None" = None  # the first image's or the baseline's, call for call
+    checksum: str | None = None  # with several images: of the model's graph and weights
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,13 @@ def gather(
         served = next(served for served in facts.models if served.subject.overlaps(trial.subject))
         caller = Caller(server, trial.address, trial.signature)
         if first_image is None:
-            gathered.append(
-                Answers(trial, _checksum(trial.model), tuple(_first(caller, trial, served, facts)))
-            )
+            calls = _first(caller, trial, served, facts)
+            gathered.append(Answers(trial, tuple(calls), None, _checksum(trial.model)))
         elif first := _counterpart(trial, facts, first_image.facts):
-            calls = _again(caller, trial, first.calls, may_send=not _depends_on_state(trial, served, facts))
-            gathered.append(Answers(trial, _checksum(trial.model), tuple(calls), first))
+            calls = asked_again(
+                caller, trial, first.calls, may_send=not _depends_on_state(trial, served, facts)
+            )
+            gathered.append(Answers(trial, tuple(calls), first, _checksum(trial.model)))
     return ImageAnswers(tuple(gathered))
 
 
@@ -73,7 +74,9 @@ def _first(caller: Caller, trial: Trial, served: ServedModel, facts: Facts) -> I
             yield from sample(caller, trial, served.batching)
 
 
-def _again(caller: Caller, trial: Trial, first: Sequence[Call], may_send: bool) -> Iterator[Call]:
+def asked_again(
+    caller: Caller, trial: Trial, first: Sequence[Call], *, may_send: bool = True
+) -> Iterator[Call]:
     """The same requests. One that the probes have sent already is not sent twice."""
     sent = {exchange.request: exchange.first for exchange in trial.exchanges}
     by_label = {request.label: call for request, call in sent.items()}

@@ -11,7 +11,7 @@ from validator.features.check import Check, Uses, passed, problem
 from validator.features.facts import Facts
 from validator.features.model.steps import users_command_line
 from validator.features.step import Step, When
-from validator.savedmodel.layout import find_layout
+from validator.savedmodel.layout import find_layout, version_number
 from validator.savedmodel.model import Method, ModelError, SavedModel, Signature, TensorSpec
 from validator.savedmodel.reader import read_model
 
@@ -19,6 +19,7 @@ from validator.savedmodel.reader import read_model
 @dataclass(frozen=True)
 class Baseline:
     model: SavedModel
+    version: int | None = None  # if its folder has a number
 
 
 @Step(When.ON_FILES, after_failure=True, check="model.format")
@@ -27,7 +28,9 @@ def read(facts: Facts) -> Baseline | None:
         return None
     try:
         versions = find_layout(facts.options.baseline).versions
-        return Baseline(read_model(versions[max(versions)], users_command_line(facts.deployment).tags))
+        folder = versions[max(versions)]
+        model = read_model(folder, users_command_line(facts.deployment).tags)
+        return Baseline(model, version_number(folder.name))
     except (ModelError, UnavailableError) as error:
         raise UsageError(f"Cannot read --baseline: {error.message}", error.fix) from error
 
@@ -40,7 +43,7 @@ def read(facts: Facts) -> Baseline | None:
 def signatures(facts: Facts, baseline: Baseline) -> Iterator[Finding]:
     if not facts.models:
         return
-    served = _successor(facts.options.baseline_name, facts.models)
+    served = successor(facts.options.baseline_name, facts.models)
     if served is None:
         yield problem(
             Status.UNVERIFIED,
@@ -69,12 +72,12 @@ def signatures(facts: Facts, baseline: Baseline) -> Iterator[Finding]:
         else:
             yield passed(
                 subject,
-                "Its inputs and outputs are compatible with --baseline; the answers were not compared",
+                "Its inputs and outputs are compatible with --baseline",
                 Basis.MODEL,
             )
 
 
-def _successor(name: str, models: Sequence[ServedModel]) -> ServedModel | None:
+def successor(name: str, models: Sequence[ServedModel]) -> ServedModel | None:
     """The newest version of the only served model, or else of the one with the baseline's name."""
     is_alone = len({served.name for served in models}) == 1
     versions = (served for served in models if is_alone or served.name == name)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from validator.calls.trial import Trial
-from validator.core.compare import Mismatch
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.features.answers import parity
@@ -18,7 +17,15 @@ from validator.features.comparing import (
 )
 from validator.features.facts import Facts
 from validator.features.update.answers import Answers, FirstImage, ImageAnswers
-from validator.features.update.pairs import MANY_ROWS, Count, Pair, changed_labels, pairs_of, unsteady_outputs
+from validator.features.update.pairs import (
+    MANY_ROWS,
+    Count,
+    Pair,
+    changed_labels,
+    pairs_of,
+    rows_in,
+    unsteady_outputs,
+)
 from validator.inputs.request import Origin
 
 _RARE = 0.01  # of the rows; so few can differ because a value fell on the other side of a threshold
@@ -132,12 +139,8 @@ def _reference(facts: Facts, trial: Trial) -> Status | None:
 
 
 def _rows(pairs: Sequence[Pair], *, beyond_rounding: bool) -> Count:
-    changed = sum(_rows_in(pair.wrong if beyond_rounding else pair.rounded, pair.rows) for pair in pairs)
+    changed = sum(rows_in(pair.wrong if beyond_rounding else pair.rounded, pair.rows) for pair in pairs)
     return Count(changed, sum(pair.rows for pair in pairs), "rows have other values")
-
-
-def _rows_in(mismatches: Sequence[Mismatch], total: int) -> int:
-    return len({row for each in mismatches for row in (range(total) if each.rows is None else each.rows)})
 
 
 def _examples(pairs: Sequence[Pair], name: str) -> list[str]:

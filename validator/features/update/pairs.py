@@ -74,6 +74,10 @@ def pairs_of(facts: Facts, ours: Answers, first: Facts, theirs: Answers, skip: s
     ]
 
 
+def rows_in(mismatches: Sequence[Mismatch], total: int) -> int:
+    return len({row for each in mismatches for row in (range(total) if each.rows is None else each.rows)})
+
+
 def changed_labels(pairs: Sequence[Pair], skip: set[str]) -> list[Count]:
     """For the user's requests and for the others, if the signature has labels."""
     given = [pair for pair in pairs if pair.first.request.origin is Origin.GIVEN]
