@@ -4,7 +4,7 @@ Every `sh`, `console` and `python` block is run, unless `<!-- not run: why -->` 
 must end with exit 0, or with the N of its `# exit N` comment. In a `console` block, `...` stands for output
 that is left out. A block after `<!-- file: NAME -->` is saved under that name.
 
-`python -m tests.test_docs` writes docs/checks.md again.
+`python -m tests.test_docs` writes docs/checks.md and the tables of docs/flags.md again.
 """
 
 import itertools
@@ -19,11 +19,13 @@ from xml.etree import ElementTree
 import pytest
 
 from assets import make_picture
+from tests.support.flags_page import flags_page
 from tests.support.running import cli, is_excerpt
 from validator.run.catalogue import CHECKS
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
+FLAGS = ROOT / "docs" / "flags.md"
 PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 OFFICIAL = re.compile(r"tensorflow/serving:[\w.-]+")
 BLOCK = re.compile(r"(?:<!-- (not run|file): (.+) -->\n)?```(\w+)\n((?:.*\n)*?)```")
@@ -125,6 +127,10 @@ def test_the_reference_of_checks_is_current():
     ]
 
 
+def test_the_page_of_flags_is_current():
+    assert FLAGS.read_text() == flags_page(FLAGS.read_text())
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
@@ -141,3 +147,4 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
 if __name__ == "__main__":
     (ROOT / "docs" / "checks.md").write_text(checks_page())
+    FLAGS.write_text(flags_page(FLAGS.read_text()))
