@@ -18,12 +18,12 @@ import pytest
 import validator
 from tests.reports import samples
 from tests.support.running import run
-from validator.cli.config import with_config
 from validator.cli.main import main
 from validator.cli.parser import parse
 from validator.core.deployment import Deployment
 from validator.core.options import Options
 from validator.reports.json_report import to_dict
+from validator.settings.config import with_config
 from validator.settings.table import filled
 
 STORED = Path(__file__).with_name("released")

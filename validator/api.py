@@ -1,8 +1,11 @@
 """The Python API. It installs no signal handler, sets up no logging, and may be called from any thread."""
 
+import functools
+import inspect
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
@@ -12,8 +15,25 @@ from validator.core.report import Comparison, Report
 from validator.settings.setting import Setting, first
 
 PathLike = str | os.PathLike[str]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
+def _without_defaults_if_configured(function: Callable[P, T]) -> Callable[P, T]:
+    """With `config`, an argument that was left out is None, so that only the others replace the file's."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if kwargs.get("config") is not None:
+            parameters = inspect.signature(function).parameters
+            for name in list(parameters)[len(args) :]:
+                kwargs.setdefault(name, silent if name == "progress" else None)
+        return function(*args, **kwargs)
+
+    return call
+
+
+@_without_defaults_if_configured
 def validate(
     model: PathLike | Iterable[PathLike] | None = None,
     image: PathLike | Iterable[PathLike] | None = None,
@@ -45,7 +65,7 @@ def validate(
     context: str | None = None,
     model_claim: str | None = None,
     signatures: Iterable[str] = (),
-    inputs: PathLike | Iterable[PathLike] = (),
+    inputs: PathLike | Mapping[str, Any] | Iterable[Any] = (),
     expect: PathLike | Iterable[PathLike] = (),
     write_expected: PathLike | None = None,
     baseline: PathLike | None = None,
@@ -68,26 +88,38 @@ def validate(
     select: Iterable[str] = (),
     ignore: Iterable[str] | Mapping[str, str] = (),
     timeout: float = Options.timeout,
+    config: PathLike | None = None,
     progress: Progress = silent,
 ) -> Report | Comparison:
-    """Each argument is the option of the same name; no configuration file is read.
+    """Each argument is the option of the same name. A configuration file is read only if `config` names it.
+
+    `inputs` is a file, an array, a mapping of arrays by name, a REST body, or a list of these.
 
     One model on one image gives a Report. Several of either give a Comparison, whose `runs` are Reports.
     Raises UsageError where the command would exit with 2. Every other outcome is a report.
     """
     arguments = dict(locals())
     from validator.commands.validate import run
+    from validator.settings.config import with_config
     from validator.settings.paths import safe_outputs
     from validator.settings.table import VALIDATION, filled, require_no_launch
 
+    in_memory: dict[Path, object] = {}
+    if inputs is not None:
+        arguments["inputs"], in_memory = _named_inputs(inputs)
     given = {}
     for setting in VALIDATION:
         if (argument := arguments[setting.argument_name]) is not None:
             given[setting.name] = _read(setting, argument)
+    if config is not None:
+        known = {setting.name for setting in VALIDATION} | {"config"}  # the caller writes the reports
+        stored = with_config({**given, "config": Path(config)})
+        given = {name: value for name, value in stored.items() if name in known}
     require_no_launch(given)
     models, images = given.get("model", ()), given.get("image", ())
     with safe_outputs(given):
-        return run(filled(Deployment, given), filled(Options, given), progress, models=models, images=images)
+        options = filled(Options, given, in_memory=in_memory)
+        return run(filled(Deployment, given), options, progress, models=models, images=images)
 
 
 def format_report(
@@ -104,6 +136,23 @@ def format_report(
     screen = io.StringIO()
     print_report(report, screen)
     return screen.getvalue()
+
+
+def _named_inputs(inputs: Any) -> tuple[list[PathLike], dict[Path, object]]:
+    """A name for each item, and by name those that are no files."""
+    is_lone = isinstance(inputs, str | os.PathLike | Mapping) or hasattr(inputs, "__array__")
+    names: list[PathLike] = []
+    in_memory = {}
+    for number, item in enumerate([inputs] if is_lone else inputs):
+        if isinstance(item, str | os.PathLike):
+            names.append(item)
+        elif isinstance(item, Mapping) or hasattr(item, "__array__"):
+            names.append(name := Path("inputs" if is_lone else f"inputs[{number}]"))
+            in_memory[name] = item
+        else:
+            fix = 'Give rows as np.array(rows), or as {"instances": rows}.'
+            raise UsageError(f"Bad inputs: item {number} is not a path, an array or a request body.", fix)
+    return names, in_memory
 
 
 def _read(setting: Setting, argument: Any) -> Any:

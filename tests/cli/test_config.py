@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from validator.cli.config import with_config
 from validator.cli.parser import parse
 from validator.core.deployment import Deployment, Mount
 from validator.core.errors import UsageError
 from validator.core.options import Options
+from validator.settings.config import with_config
 from validator.settings.table import filled
 
 TABLE = """

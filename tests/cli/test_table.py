@@ -8,13 +8,13 @@ from typing import get_args
 import pytest
 
 import validator
-from validator.cli.config import with_config
 from validator.cli.parser import COMMANDS, Command, parse
 from validator.commands.build import Destination
 from validator.core.deployment import Cluster, Deployment, Mount, Resources
 from validator.core.options import Options
 from validator.definitions.spec import Spec
 from validator.settings import table
+from validator.settings.config import with_config
 from validator.settings.setting import Setting
 from validator.settings.table import VALIDATION, filled
 
@@ -46,7 +46,7 @@ def settings(given):
 
 
 def test_the_api_has_an_argument_for_each_row():
-    assert set(PARAMETERS) == {"progress", *(setting.argument_name for setting in VALIDATION)}
+    assert set(PARAMETERS) == {"progress", "config", *(setting.argument_name for setting in VALIDATION)}
 
 
 def test_the_api_has_the_defaults_and_the_choices_of_the_options(through_api):
@@ -83,6 +83,14 @@ def test_the_three_ways_to_give_an_option_agree(setting, through_api, tmp_path, 
     assert expected != (Deployment(), Options())
     assert settings(with_config({"config": Path("own.toml")})) == expected
     assert through_api(**{setting.argument_name: value}, **with_url) == expected
+    assert through_api(config="own.toml") == expected
+
+
+def test_an_argument_replaces_the_files_value_even_with_its_default(through_api, tmp_path):
+    file = tmp_path / "own.toml"
+    file.write_text('model = "m"\nstrict = true\nreference = false\njson = "report.json"')
+    deployment, options = through_api(None, "image", config=file, strict=False)
+    assert (deployment, options) == (Deployment(tmp_path / "m", "image"), Options(reference=False))
 
 
 def test_the_api_takes_python_values(through_api):

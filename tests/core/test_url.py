@@ -1,9 +1,9 @@
 import pytest
 
 from validator import UsageError, validate
-from validator.cli.config import with_config
 from validator.cli.parser import parse
 from validator.core.url import headers_to_send, model_url
+from validator.settings.config import with_config
 
 SECRET = "s3cret-t0ken"
 URL = "grpc://127.0.0.1:1/m"

@@ -1,11 +1,19 @@
 """Ordinary mistakes of export scripts: who is at fault, and that sound models like them pass."""
 
 import json
+import re
+from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 from tests.support.models import model_path
+from tests.support.models.editing import read
 from tests.support.running import finding, run, the_failure, words, write_models_config
+from validator import format_report
+from validator.core.deadline import Deadline
+from validator.features.reference.process import start_reference
+from validator.inputs.request import Origin, Request
 
 # Model -> the status, the check, words that the finding must have, and words that it must not.
 TROUBLE = {
@@ -86,3 +94,29 @@ def test_a_valid_request_is_not_blamed(image, tmp_path, model, body, fix):
     check = "probe.edges" if model == "item_ranker_one_row_short" else "probe.answer"
     failure = the_failure(run(model, image, inputs=tmp_path / "request.json"), check)
     assert failure.fix.startswith("In the export script") and fix in failure.fix
+
+
+def test_twin_signatures_and_unused_waivers_are_reported_once(image):
+    request = {"item": np.array([["item1"]]), "age": np.array([[30]])}
+    report = run("item_ranker_without_unknown_id", image, inputs=request, ignore=["probe.rows"])
+    assert report.models[0].inputs == 1
+    twin = finding(report, "probe.edges", "model/1/serve")
+    assert (twin.status, twin.same_as) == ("warn", "model/1/serving_default")
+    text = format_report(report)
+    assert "model/1/serving_default" in text and not re.search(r"model/1/serve\b", text)
+    assert text.count("--ignore probe.rows matched nothing") == 1
+
+    alone = run("item_ranker_without_unknown_id", image, signatures=["serve"], ignore=["probe"])
+    assert finding(alone, "probe.edges").same_as is None
+    assert "model/1/serve" in format_report(alone) and "matched nothing" not in format_report(alone)
+
+
+def test_the_reference_imports_the_package_that_owns_an_op():
+    request = Request("serving_default", {"text": np.array([b"A"], object)}, Origin.GIVEN, "")
+    with start_reference() as reference:
+        reference.load(read("folds_case_with_tf_text"))
+        answer = reference.collect(reference.submit(request), 200, Deadline(300))
+    if find_spec("tensorflow_text"):
+        assert answer.outputs["output_0"].tolist() == [b"a"]
+    else:
+        assert "No module named 'tensorflow_text'" in answer.unavailable

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from validator.cli import console
-from validator.cli.config import with_config
 from validator.cli.output import deliver, write_out
 from validator.cli.parser import MAIN, PROGRAM
 from validator.cli.progress import progress_on
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
+from validator.settings.config import with_config
 from validator.settings.paths import safe_outputs
 from validator.settings.setting import Values
 from validator.settings.table import filled, require_no_launch

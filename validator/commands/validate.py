@@ -8,8 +8,8 @@ from pathlib import Path
 
 from validator.core.deployment import Deployment
 from validator.core.errors import BrokenError, UnavailableError, UsageError
-from validator.core.findings import Basis
-from validator.core.options import Options
+from validator.core.findings import Basis, Status
+from validator.core.options import Options, covering
 from validator.core.outputs import protect, protect_flag_values
 from validator.core.progress import Progress, silent
 from validator.core.redact import masking
@@ -57,6 +57,7 @@ def run(
         _refuse_with_several(deployment, options, given.separate, images)
         baselines = store.find([options.baseline] if options.baseline else []).separate
         reports = _on_images(deployment, options, replace(given, baselines=baselines), images, progress)
+        reports = with_unused_waivers(reports, options)
         reports = [store.relabelled(_without_commands(report, store.folder)) for report in reports]
     return reports[0] if len(reports) == 1 else Comparison(tuple(reports))
 
@@ -99,6 +100,20 @@ def _without_commands(report: Report, removed: Path | str | None) -> Report:
         for check in report.checks
     )
     return replace(report, checks=tuple(checks))
+
+
+def with_unused_waivers(reports: list[Report], options: Options) -> list[Report]:
+    """Such a waiver would hide the next fault of its kind. A check that was blocked may yet need it."""
+    checks = [check for report in reports for check in report.checks]
+    waivers = (
+        ("--ignore", options.ignore, (Status.FAIL, Status.WARN, Status.UNVERIFIED)),
+        ("--allow-unverified", options.allow_unverified, (Status.UNVERIFIED,)),
+    )
+    for option, names, statuses in waivers:
+        needed = [check.id for check in checks if check.status in statuses or check.blocked_by]
+        for name in (name for name in names if not any(covering([name], check) for check in needed)):
+            reports = [with_note(each, f"{option} {name} matched nothing in this run.") for each in reports]
+    return reports
 
 
 def with_note(report: Report, note: str) -> Report:
@@ -148,7 +163,7 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
         ("--definition", deployment.definition),
         ("--ca-file", deployment.ca_file),
         ("--baseline", options.baseline),
-        *(("--inputs", path) for path in options.inputs),
+        *(("--inputs", path) for path in options.inputs if path not in options.in_memory),
         *(("--expect", path) for path in options.expect),
         *(("--mount", mount.source) for mount in deployment.mounts),
     ]

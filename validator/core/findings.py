@@ -75,6 +75,7 @@ class Finding:
     fix_verified: bool | None = None
     fix_command: str | None = None  # the corrected command line, quoted for the shell
     waived: str | None = None  # why this finding does not count towards the exit code
+    same_as: str | None = None  # the subject that has this finding too, and is the same function
     # `subject` as a value. A flag, a variable or a platform concerns the whole server.
     scope: Subject = field(default=SERVER, compare=False, metadata={"json": False})
     partial: bool = field(default=False, metadata={"json": False})  # a pass that left some outputs out

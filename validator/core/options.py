@@ -37,6 +37,7 @@ class Load:
 class Options:
     signatures: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
+    in_memory: Mapping[Path, object] = field(default_factory=dict)  # the inputs that are no files, by name
     expect: tuple[Path, ...] = ()
     write_expected: Path | None = None
     baseline: Path | None = None

@@ -135,7 +135,9 @@ def _is_of_update(finding: Finding) -> bool:
 
 
 def _latencies(report: Report) -> Lines:
-    rows = sorted(report.performance.latencies, key=lambda row: -(row.p50_ms or row.first_ms))
+    twins = {each.subject for each in report.checks if each.same_as and each.id == "probe.answer"}
+    rows = [row for row in report.performance.latencies if row.subject not in twins]
+    rows.sort(key=lambda row: -(row.p50_ms or row.first_ms))
     lines = [f"{row.subject}: {_times(row)}" for row in rows[:_MOST_LATENCIES]]
     if len(rows) > _MOST_LATENCIES:
         lines.append(f"and {len(rows) - _MOST_LATENCIES} faster signatures")

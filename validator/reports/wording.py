@@ -91,12 +91,17 @@ class FindingGroup:
         return f"Fix ({self.fix_outcome})" if self.fix_outcome else "Fix"
 
 
+def distinct(report: Report) -> list[Finding]:
+    """Without those of a signature that only repeats another."""
+    return [finding for finding in report.checks if not finding.same_as]
+
+
 def groups_of(report: Report) -> list[FindingGroup]:
     """The worst first and the waived last. `explain` has grouped and ordered its findings already."""
     if report.command == CommandName.EXPLAIN:
         return [FindingGroup((finding,)) for finding in report.checks]
     alike: dict[object, list[Finding]] = {}
-    for each in report.checks:
+    for each in distinct(report):
         advice = (each.cause, each.fix, each.fix_verified, each.fix_command)
         alike.setdefault((each.id, each.status, each.waived, each.blocked_by, advice), []).append(each)
     groups = (FindingGroup(tuple(findings)) for findings in alike.values())
@@ -115,7 +120,7 @@ def is_shown(finding: Finding, report: Report) -> bool:
 
 
 def not_shown(report: Report) -> list[Finding]:
-    return [finding for finding in report.checks if not is_shown(finding, report)]
+    return [finding for finding in distinct(report) if not is_shown(finding, report)]
 
 
 def blocks(finding: Finding, report: Report) -> bool:
@@ -211,7 +216,7 @@ def _against_baseline(report: Report) -> str:
 
 def tally(result: Report | Comparison) -> str:
     """`Checks: 1 failed, 12 passed. Exit 1.`, with the reason when the exit code is not the verdict's."""
-    checks = [finding for run in runs_of(result) for finding in run.checks]
+    checks = [finding for run in runs_of(result) for finding in distinct(run)]
     counts = Counter(finding.status for finding in checks if not finding.waived)
     words = dict(_COUNTED)
     label = "Checks: "

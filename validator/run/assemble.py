@@ -19,11 +19,13 @@ from validator.features.log.checks import log_notes
 from validator.features.performance.checks import performance_of
 from validator.features.performance.warmup import Warmup
 from validator.features.update.live import memory_for_updates
+from validator.run.advice import without_followed_advice
 from validator.run.isolation import LeftOut
 from validator.run.model_table import model_table
 from validator.run.selection import with_gaps
 from validator.run.verdict import exit_code, with_waivers
 from validator.runtimes.interface import ImageInfo
+from validator.savedmodel.twins import twins
 
 _EMBEDDED = (
     "No image was checked: the model ran on the embedded server, on this machine's TensorFlow. "
@@ -43,7 +45,8 @@ def assemble(
     facts: Facts, findings: Sequence[Finding], command: CommandName = CommandName.VALIDATE
 ) -> Report:
     findings = with_gaps(findings, facts)
-    checks = with_waivers([_with_edit(finding, facts) for finding in findings], facts.options)
+    findings = [_with_edit(without_followed_advice(finding, facts), facts) for finding in findings]
+    checks = with_waivers(_with_twins_marked(findings, facts), facts.options)
     complete = (
         not facts.errors
         and facts.get(LeftOut) is None
@@ -79,6 +82,22 @@ def assemble(
         [row.flag for row in report.flags],
         facts.deployment.secrets,
     )
+
+
+def _with_twins_marked(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
+    """A twin keeps its findings, for programs that look them up by subject."""
+    first_of = {
+        replace(served.subject, signature=name): replace(served.subject, signature=first)
+        for served in facts.models
+        for name, first in twins(served.model).items()
+    }
+    outcomes = {(each.id, each.status, each.cause, each.scope) for each in findings}
+    return [
+        replace(each, same_as=str(first_of[each.scope]))
+        if (each.id, each.status, each.cause, first_of.get(each.scope)) in outcomes
+        else each
+        for each in findings
+    ]
 
 
 def _with_edit(finding: Finding, facts: Facts) -> Finding:

@@ -25,6 +25,7 @@ _MODULES = (
     "wiring.checks",
     "wiring.cluster",
     "answers.checks",
+    "edges.checks",
     "answers.changes",
     "rows.checks",
     "answers.parity",

@@ -218,10 +218,8 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
             "If the model needs particular inputs, pass them with --inputs."
         )
     elif from_inputs & floats and not _may_saturate(trial, names, has_layers):
-        cause = (
-            "With these weights the input has no effect, for example because every ReLU of a layer outputs "
-            "zero."
-        )
+        cause = "With these weights the input has no effect."
+        cause += " Every ReLU of a layer may output zero." if "Relu" in signature.needs.ops else ""
         fix = "Check the checkpoint in Python. If the model needs particular inputs, pass them with --inputs."
     else:
         return None

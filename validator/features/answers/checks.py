@@ -12,15 +12,17 @@ from validator.core.text import listing, size
 from validator.features.answers.samples import SampleRequests
 from validator.features.check import Check, Uses, passed, problem, skipped
 from validator.features.comparing import describe
-from validator.features.edges.checks import edges, features, lacking_row, models_fault  # noqa: F401
+from validator.features.edges.checks import lacking_row, models_fault
 from validator.features.facts import Facts
 from validator.features.reference.facts import reference_for
 from validator.features.rows.effects import selects_rows
 from validator.features.rows.first_axis import first_axis
 from validator.inputs.request import Origin
+from validator.savedmodel.ops import names
 from validator.serving.reply import MALFORMED, NO_CONNECTION, REST_TIMEOUT
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
+_MAY_GIVE_NAN = names("Log Log1p Sqrt Rsqrt RealDiv Div Pow Acos Acosh Asin Atanh FloorMod")
 _PREREQUISITES = (
     "server.ready",
     "model.signatures",
@@ -296,8 +298,7 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             trial.subject,
             f"NaN in {listing(nans)}, for {'some inputs' if chosen.good else tried}",
             LIVE,
-            cause="The usual source is the logarithm or square root of a negative number, "
-            "or 0 divided by 0. The server still reports success.",
+            cause=f"{_nan_sources(trial)} The server still reports success.",
             fix="Find the first NaN with tf.debugging.enable_check_numerics()."
             + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
             evidence=[f"{name} holds NaN for: {label}" for name, label in nans.items()][:3],
@@ -319,6 +320,12 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             trial.subject, "Answers are finite, except for some inputs that we made up", LIVE, evidence
         )
     return passed(trial.subject, "Answers are finite", LIVE)
+
+
+def _nan_sources(trial: Trial) -> str:
+    if sites := [site for op, site in trial.signature.needs.ops.items() if op in _MAY_GIVE_NAN]:
+        return f"Some inputs give NaN in {listing(map(str, sites), 3)}."
+    return "An op computed with a value outside its range, or with infinity."
 
 
 def _sent_again(trial: Trial) -> Iterator[Call]:

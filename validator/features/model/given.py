@@ -10,7 +10,7 @@ from validator.core.files import is_same_file
 from validator.core.findings import Subject
 from validator.core.options import Options
 from validator.core.text import listing
-from validator.inputs.given.files import RequestFile, place, read_request_file
+from validator.inputs.given.files import RequestFile, from_memory, place, read_request_file
 from validator.inputs.given.fit import Recording, Signatures
 from validator.inputs.given.records import Records
 from validator.inputs.request import Expectation, Request
@@ -168,7 +168,8 @@ class GivenFiles:
 
     def _file(self, path: Path) -> RequestFile:
         if path not in self._files:
-            self._files[path] = read_request_file(path)
+            value = self._options.in_memory.get(path)
+            self._files[path] = read_request_file(path) if value is None else from_memory(path, value)
         return self._files[path]
 
     def _under_test(self, served: ServedModel) -> Signatures:

@@ -82,9 +82,10 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
             f"It declares any number of rows for {listing(calls.inputs)}, but an op in the graph works only "
             "for a fixed number."
         )
+        squeeze = ", and give tf.squeeze an axis" if "Squeeze" in trial.signature.needs.ops else ""
         fix = (
-            "In the export script, use -1 or tf.shape(x)[0] for the batch size, "
-            "and give tf.squeeze an axis. Or declare the fixed size in the signature."
+            f"In the export script, use -1 or tf.shape(x)[0] for the batch size{squeeze}. "
+            "Or declare the fixed size in the signature."
         )
     elif result.effect is RowEffect.IGNORED:
         summary = "A request with several rows gets an answer for only one row"

@@ -5,7 +5,7 @@ import functools
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from validator.inputs.request import Expectation, Origin, Request
 from validator.savedmodel.model import Signature
 from validator.serving.reply import Address
 
-_UNNAMED = "arr_0"  # as np.savez(file, x) names it
-_LONE_INPUT = (_UNNAMED, "inputs", "instances")
+UNNAMED = "arr_0"  # as np.savez(file, x) names it
+_LONE_INPUT = (UNNAMED, "inputs", "instances")
 _LONE_OUTPUT = ("outputs", "predictions")
 _INPUT, _OUTPUT = "inputs/", "outputs/"  # prefixes, for a name that could be either
 
@@ -31,7 +31,19 @@ class Arrays:
 
     @classmethod
     def from_npy(cls, data: bytes) -> "Arrays":
-        return cls({_UNNAMED: _array(data)})
+        return cls({UNNAMED: _array(data)})
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, object]) -> "Arrays":
+        arrays = {str(name): np.asarray(value) for name, value in values.items()}
+        for name, array in arrays.items():
+            if array.dtype != object:
+                continue
+            if not all(isinstance(each, str | bytes) for each in array.flat):
+                raise MisfitError(f"{name} is an array of objects that are not all strings")
+            texts = [each if isinstance(each, bytes) else fit.encoded(each) for each in array.flat]
+            arrays[name] = np.array(texts, object).reshape(array.shape)
+        return cls(arrays)
 
     @classmethod
     def from_npz(cls, path: Path, limit: int) -> "Arrays":

@@ -1,19 +1,22 @@
 """Requests that someone else wrote: the user's `--inputs` and `--expect` files, and a model's warmup file."""
 
+import base64
 import contextlib
 import gzip
 import itertools
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from validator.core.errors import UnavailableError, UsageError
 from validator.core.tensors import to_proto
 from validator.core.text import read_text
-from validator.inputs.given.arrays import Arrays
+from validator.inputs.given.arrays import UNNAMED, Arrays
 from validator.inputs.given.fit import (
     FORMS,
     MAX_REQUESTS,
@@ -76,6 +79,27 @@ def read_request_file(path: Path) -> RequestFile:
     """The file's form is told by its content. Raises UsageError."""
     with _as_usage_error(path):
         return RequestFile(path, _read(path))
+
+
+def from_memory(name: Path, value: object) -> RequestFile:
+    """An array, arrays by name, or a REST body, which may hold arrays and bytes. Raises UsageError."""
+    with _as_usage_error(name):
+        try:
+            if not isinstance(value, Mapping):
+                return RequestFile(name, Arrays.from_values({UNNAMED: value}))
+            if all(hasattr(each, "__array__") for each in value.values()):
+                return RequestFile(name, Arrays.from_values(value))
+            return RequestFile(name, JsonFile.parse(json.dumps(dict(value), default=_for_json)))
+        except (TypeError, ValueError) as error:
+            raise MisfitError(f"it is not an array or a request body ({error})") from error
+
+
+def _for_json(value: Any) -> object:
+    if isinstance(value, bytes):
+        return {"b64": base64.b64encode(value).decode()}
+    if not hasattr(value, "__array__"):
+        raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+    return np.asarray(value).tolist()
 
 
 def warmup_requests(model: SavedModel) -> list[Request]:
