@@ -69,8 +69,8 @@ def judged(load, words=(), *, burst=False, exit=None, limits=None, batching=None
         Options(load=Load() if burst else load, max_latency_ms=max_ms),
         Models((ServedModel("model", 1, trial.model, batching=batching),)),
         flags.parse([(word, Source.USER) for word in words], known),
-        LaunchRecord(True, Ports(8500, 8501), memory=Memory(Charge(400 * MIB, True, 0))),
-        LoadRuns((run,), {}),
+        LaunchRecord(True, Ports(8500, 8501)),
+        LoadRuns((run,), {}, Memory(Charge(400 * MIB, True, 0))),
     )
     every = (checks.memory, checks.alive, checks.refusals, speed.rate, speed.latency)
     return {check.id: each for check in every for each in check.judge(facts) if each.status != "pass"}

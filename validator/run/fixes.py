@@ -17,6 +17,7 @@ class FixResult:
 
     findings: Sequence[Finding]
     complete: bool  # it got far enough to show that a fix works
+    further_fixes: tuple[str, ...] = ()  # that an earlier run with the first fixes showed to be needed too
 
 
 Retry = Callable[[Deployment], FixResult | None]
@@ -37,15 +38,18 @@ def try_fixes(
     """
     deployment = _changed(deployment, findings, cmd)
     result = None
+    further_fixes: tuple[str, ...] = ()
     for round_ in range(1, rounds + 1):
         result = retry(deployment)
         if result is None or round_ == rounds:
             break
-        further = _changed(deployment, list(filter(is_fixable, result.findings)), cmd)
+        remaining = list(filter(is_fixable, result.findings))
+        further = _changed(deployment, remaining, cmd)
         if further == deployment:
             break
         deployment = further
-    return deployment, result
+        further_fixes += tuple(dict.fromkeys(finding.fix for finding in remaining if finding.fix))
+    return deployment, result and replace(result, further_fixes=further_fixes)
 
 
 def fix_worked(finding: Finding, before: Sequence[Finding], result: FixResult | None) -> bool | None:

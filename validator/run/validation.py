@@ -17,7 +17,7 @@ from validator.launch.config import read_config
 from validator.launch.plan import plain_launch
 from validator.launch.workspace import Workspace, started_as
 from validator.run.engine import tools_of
-from validator.run.fixes import FixResult, fix_worked, is_fixable, try_fixes
+from validator.run.fixes import FixResult, fix_worked, is_fixable, try_fixes, with_edited_files
 from validator.run.isolation import RemainingModels, Stopped, merged, models_in_the_way
 from validator.run.judge import judge
 from validator.run.loop import ON_SERVER, run_steps
@@ -64,8 +64,14 @@ def _with_fixes(
     retry = partial(_retry, workspace, facts, reader)
     fixed, result = try_fixes(facts.deployment, fixable, retry, rounds, facts.image.command.lead)
     command = _command(workspace, fixed)
+    also = "".join(f" That alone was not enough. {fix}" for fix in result.further_fixes) if result else ""
     tried = [
-        replace(each, fix_command=command, fix_verified=fix_worked(each, findings, result))
+        replace(
+            each,
+            fix=f"{each.fix}{also}",
+            fix_command=command,
+            fix_verified=fix_worked(each, findings, result),
+        )
         for each in counted
     ]
     by_key = {(finding.id, finding.subject): finding for finding in tried}
@@ -74,7 +80,11 @@ def _with_fixes(
 
 def _run_again(workspace: Workspace, first: Facts, reader: ModelReader, deployment: Deployment) -> Facts:
     """The model's own requests once more, on the same engine and image with other settings."""
-    options = replace(first.options, reference=False, max_latency_ms=None)
+    max_latency_ms = first.options.max_latency_ms if first.options.load else None
+    options = replace(first.options, reference=False, max_latency_ms=max_latency_ms)
+    if deployment.config_texts and first.image:
+        line, cmd = first.image.command_line, first.image.command.lead
+        deployment = with_edited_files(deployment, line, workspace.new_folder(), cmd)
     workspace = replace(workspace, info=started_as(workspace.info, deployment)).under(deployment.restrictions)
     facts = Facts(deployment, options, first.runtime)
     return run_steps(ON_SERVER, facts, [*tools_of(workspace), reader], is_retry=True)

@@ -22,6 +22,7 @@ from validator.traffic.timeline import Timeline
 from validator.traffic.times import Times
 
 MOST_IN_FLIGHT = 512  # at a rate, unless the user gives another number
+_FIRST_CLIENTS = 16  # at a rate
 _POLL = 0.1
 _RECONNECT = 0.05  # seconds that a client waits after a broken connection
 _LAST_REPLIES = 30.0  # seconds without any reply, after which the last requests are given up
@@ -30,7 +31,7 @@ _LAST_REPLIES = 30.0  # seconds without any reply, after which the last requests
 class Traffic:
     """Flows from the start of a `with` block until `finish`. Leaving the block cancels what is in flight.
 
-    Each client is a thread. At a rate there is always one more than are busy, which waits for the next
+    Each client is a thread. At a rate at least one more than are busy waits for the next
     arrival.
     """
 
@@ -66,7 +67,7 @@ class Traffic:
 
     def __enter__(self) -> "Traffic":
         try:
-            for _ in range(1 if self._rate else self._most_clients):
+            for _ in range(min(_FIRST_CLIENTS, self._most_clients) if self._rate else self._most_clients):
                 self._add_client()
             self._start = self.timeline.start()
         except BaseException:

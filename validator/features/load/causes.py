@@ -1,18 +1,20 @@
 """Why a server refused requests or was slow, and the change that would mend it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from validator.core.deployment import Change
 from validator.diagnosis.match import diagnose
 from validator.features.facts import Facts
-from validator.features.load.facts import LoadRun
+from validator.features.load.facts import LoadRun, seconds_alone
 from validator.features.load.settings import CORES, THREAD_FLAGS, batching_of, limits, threads
 from validator.serving import configs
 from validator.serving.reply import CANCELLED, NO_CONNECTION, NOT_SENT, REST_TIMEOUT, Reply
 
 _MORE_CAPACITY = "Give the server more cores or a GPU, make the model lighter, or run more replicas."
+_USED_UP = 0.8  # of a CPU limit
 _THROTTLED_SHARE = 0.1  # of the time
 
 
@@ -46,18 +48,35 @@ def kind_of(reply: Reply) -> Refused:
     return {NO_CONNECTION: Refused.CONNECTION, NOT_SENT: Refused.CLIENT}.get(reply.status, Refused.ERROR)
 
 
-def for_refusal(facts: Facts, run: LoadRun, reply: Reply) -> Remedy:
-    kind = kind_of(reply)
-    if kind is Refused.TIMEOUT:
-        return unfilled_batch(facts, run) or _cpu_limit(facts, run) or _timeout(facts, run, reply)
-    if kind not in (Refused.THREADS, Refused.QUEUE):
-        return _other_error(run, reply)
-    remedy = _grpc_threads(facts, run) if kind is Refused.THREADS else _queue(facts, run)
+def for_refusals(facts: Facts, run: LoadRun, replies: Sequence[Reply]) -> Remedy:
+    """One remedy for all of them."""
+    remedies = [_for_refusal(facts, run, reply) for reply in replies]
     # At a rate, more room for requests to wait does not help a server that cannot keep up.
-    if run.load.rate and (slow := _cpu_limit(facts, run)) and slow.change and remedy.change:
-        change = replace(remedy.change, cpus=slow.change.cpus)
-        return Remedy(f"{remedy.cause} {slow.cause}", f"{remedy.fix} {slow.fix}", change)
-    return remedy
+    if run.load.rate and (slow := _cpu_limit(facts, run)) and slow not in remedies:
+        remedies.append(slow)
+    changes = [remedy.change for remedy in remedies if remedy.change]
+    change = Change(
+        add_flags=tuple(flag for each in changes for flag in each.add_flags),
+        drop_flags=tuple(flag for each in changes for flag in each.drop_flags),
+        cpus=next((each.cpus for each in changes if each.cpus), None),
+        config_texts={flag: text for each in changes for flag, text in each.config_texts.items()},
+    )
+    return Remedy(
+        " ".join(dict.fromkeys(remedy.cause for remedy in remedies)),
+        " ".join(dict.fromkeys(remedy.fix for remedy in remedies)),
+        change if changes else None,
+    )
+
+
+def _for_refusal(facts: Facts, run: LoadRun, reply: Reply) -> Remedy:
+    match kind_of(reply):
+        case Refused.THREADS:
+            return _grpc_threads(facts, run)
+        case Refused.QUEUE:
+            return _queue(facts, run)
+        case Refused.TIMEOUT:
+            return unfilled_batch(facts, run) or _cpu_limit(facts, run) or _timeout(facts, run, reply)
+    return _other_error(run, reply)
 
 
 def for_slowness(facts: Facts, run: LoadRun) -> Remedy:
@@ -104,12 +123,12 @@ def _queue(facts: Facts, run: LoadRun) -> Remedy:
     batching = batching_of(facts, run.trial)
     waiting = run.load.concurrency or 4 * run.outcome.most_in_flight
     needed = max(waiting, 2 * batching.max_enqueued_batches) if batching else waiting
-    holds = f", at {batching.max_enqueued_batches}" if batching else ""
+    holds = batching.max_enqueued_batches if batching else "a few"
     flag, line = "batching_parameters_file", facts.command_line
     text = facts.config.texts.get(flag)
     file = line.text(flag) if line and text else "the batching parameters file"
     return Remedy(
-        f"The batching queue is full: max_enqueued_batches limits the batches that may wait{holds}.",
+        f"The batching queue is full: max_enqueued_batches lets only {holds} wait.",
         f"In {file}, set `max_enqueued_batches {{ value: {needed} }}`. Requests then wait instead.",
         Change(config_texts={flag: configs.with_number(text, "max_enqueued_batches", needed)})
         if text
@@ -122,14 +141,18 @@ def _timeout(facts: Facts, run: LoadRun, reply: Reply) -> Remedy:
     if run.outcome.protocol != "rest" or reply.status == CANCELLED or not facts.command_line:
         return Remedy("Requests wait too long behind each other.", _MORE_CAPACITY)
     limit = facts.command_line.number(flag)
-    remedy = _raised(facts, flag, max(10 * limit, math.ceil(2 * run.outcome.slowest) * 1000))
+    in_line = run.outcome.most_in_flight * seconds_alone(run.trial)
+    remedy = _raised(facts, flag, max(10 * limit, math.ceil(4 * in_line) * 1000))
     cause = f"Under this load, a request takes longer than the {limit} ms of --{flag}."
     return Remedy(cause, f"{remedy.fix} Or give the server more cores.", remedy.change)
 
 
 def _cpu_limit(facts: Facts, run: LoadRun) -> Remedy | None:
     limit, outcome = limits(facts).cpus, run.outcome
-    if not limit or (outcome.throttled_seconds or 0) < outcome.seconds * _THROTTLED_SHARE:
+    if not (limit and outcome.throttled_seconds):
+        return None
+    is_used_up = (outcome.server_cores or 0) > limit * _USED_UP
+    if not is_used_up and outcome.throttled_seconds < outcome.seconds * _THROTTLED_SHARE:
         return None
     cause = f"Its CPU limit of {limit:g} held the server back for {outcome.throttled_seconds:.1f} s."
     shortfall = (run.load.rate or 0) / outcome.requests_per_second if outcome.answered else 0

@@ -10,13 +10,14 @@ from validator.core.text import listing, size
 from validator.features.check import Check, Uses, passed, problem, skipped
 from validator.features.comparing import uncomparable
 from validator.features.facts import Facts
-from validator.features.load.causes import Refused, for_refusal, kind_of
-from validator.features.load.client import own_limit
+from validator.features.load.causes import Refused, for_refusals, kind_of
+from validator.features.load.client import doubt_about_rate
 from validator.features.load.facts import Growth, LoadRun, LoadRuns
 from validator.features.load.growth import bytes_per_request
 from validator.features.load.settings import limits, threads
 from validator.launch.memory import with_headroom
 from validator.launch.record import LaunchRecord
+from validator.serving.reply import NOT_SENT
 from validator.traffic.outcome import Refusal
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
@@ -25,36 +26,37 @@ ELSEWHERE = "Run it on a machine with more cores, or from another machine with -
 
 
 @Check("load.memory", "Under load, the server fits its memory limit, and its memory stops growing.")
-def memory(facts: Facts, loads: LoadRuns, launch: LaunchRecord) -> Iterator[Finding]:
+def memory(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
     for run in loads.runs:
         is_killed = bool(run.exit and run.exit.out_of_memory)
         if run.growth and (rate := bytes_per_request(run.growth)):
             yield _growing(facts, run.trial, run.growth, rate, is_killed)
         elif is_killed:
-            yield _killed(facts, run, launch, loads.model_bytes)
+            yield _killed(facts, run, loads)
         elif run.growth and not run.exit:
             yield passed(
                 run.subject, f"Memory is steady after {run.growth.samples[-1][0]:,} new requests", LIVE
             )
 
 
-def _killed(facts: Facts, run: LoadRun, launch: LaunchRecord, weights: int) -> Finding:
-    limit, alone = limits(facts).memory, launch.memory.parts.get("at the peak", 0)
-    # What one request took is at most the peak so far, less the weights.
+def _killed(facts: Facts, run: LoadRun, loads: LoadRuns) -> Finding:
+    limit, alone = limits(facts).memory, loads.memory_alone.parts.get("at the peak", 0)
+    for_each = max(alone - loads.model_bytes, alone / 10)  # at most, since the weights are shared
     clients = facts.options.load.concurrency or run.outcome.most_in_flight
-    at_once = min(clients, threads(facts, run.outcome.protocol))
-    needed = with_headroom(max(alone + (at_once - 1) * max(alone - weights, alone / 10), 1.5 * (limit or 0)))
+    others = min(clients, threads(facts, run.outcome.protocol)) - 1
+    needed = with_headroom(max(alone + others * for_each, 1.5 * (limit or 0)))
+    room = size(limit) if limit else "the memory that this machine has left"
+    cause = f"Each request in flight needs memory of its own. One fitted in {room}, and this load does not."
+    if writes := run.trial.signature.needs.writes:
+        cause += f" The model may also keep something of each request, through {writes[0]}."
+    fewer = " If production never has so many in flight, give its number with --concurrency."
     return problem(
         FAIL,
         run.subject,
         f"The server ran out of memory {run.conditions}, and was killed",
         LIVE,
-        cause="Each request in flight needs memory of its own. "
-        f"One at a time fits in {size(limit) if limit else 'this machine'}, and several at once do not.",
-        fix=f"Raise the memory limit to {needed >> 20} MiB, or give the server more memory."
-        if not limit
-        else f"Raise the memory limit to {needed >> 20} MiB. "
-        "If production never has so many requests in flight, give its number with --concurrency.",
+        cause=cause,
+        fix=f"Raise the memory limit to {needed >> 20} MiB.{fewer if run.is_burst else ''}",
         evidence=[run.exit, alone and f"peak memory with one request at a time: {size(alone)}"],
         change=Change(memory=needed) if limit else None,
     )
@@ -81,7 +83,7 @@ def _growing(facts: Facts, trial: Trial, growth: Growth, rate: float, is_killed:
         cause=cause,
         fix=fix,
         evidence=[
-            f"from {size(first)} to {size(last)} over {sent:,} new requests, sent one at a time",
+            f"from {size(first)} to {size(last)} over {sent:,} requests",
             left and limit and f"about {left:,} more would reach the limit of {size(limit)}",
         ],
     )
@@ -182,12 +184,11 @@ def _is_chance(facts: Facts, run: LoadRun, refusal: Refusal) -> bool:
 def _refused(facts: Facts, run: LoadRun, counted: list[Refusal]) -> Finding:
     summary = f"{run.outcome.refused:,} of {run.outcome.sent:,} requests were refused {run.conditions}"
     evidence = [f"{each.count:,} times: {each.first}" for each in counted[:3]]
-    # A client that is late sends its requests in bunches, which the stated rate does not have.
-    if (run.load.rate or kind_of(counted[0].first) is Refused.CLIENT) and (ours := own_limit(run)):
-        return problem(
-            Status.UNVERIFIED, run.subject, summary, LIVE, cause=ours, fix=ELSEWHERE, evidence=evidence
-        )
-    remedy = for_refusal(facts, run, counted[0].first)
+    remedy = for_refusals(facts, run, [each.first for each in counted])
+    # At a rate, requests bunch up behind a late client or a server that lacks cores.
+    if (run.load.rate or NOT_SENT in run.outcome.refusals) and (doubt := doubt_about_rate(facts, run)):
+        fix = f"{ELSEWHERE} If requests are refused there too: {remedy.fix}"
+        return problem(Status.UNVERIFIED, run.subject, summary, LIVE, cause=doubt, fix=fix, evidence=evidence)
     return problem(
         FAIL if facts.options.load.is_stated and not run.is_burst else WARN,
         run.subject,

@@ -1,5 +1,7 @@
 """Whether a load's figures say more about this machine and our client than about the server."""
 
+import math
+
 from validator.features.facts import Facts
 from validator.features.load.facts import LoadRun, seconds_alone
 from validator.features.load.settings import CORES, limits
@@ -19,7 +21,8 @@ def own_limit(run: LoadRun) -> str | None:
         return f"validate-serving could not open enough connections: {refusal.first.error}."
     if outcome.client_cores > _ONE_CORE:
         return "validate-serving's own client was the limit: it used all of the one core that it can."
-    if (late := outcome.lateness.estimate(95) or 0) > _LATE:
+    # If replies are far later still, the server could not take even what was sent.
+    if (late := outcome.lateness.estimate(95) or 0) > max(_LATE, outcome.last_wait / 3):
         return f"validate-serving's own client fell behind: it sent requests up to {late:.2g} s late."
     if rate and not run.load.concurrency and rate * seconds_alone(run.trial) > MOST_IN_FLIGHT:
         return f"validate-serving keeps at most {MOST_IN_FLIGHT} requests in flight, without --concurrency."
@@ -41,3 +44,10 @@ def lack_of_cores(facts: Facts, run: LoadRun, shortfall: float = 1) -> str | Non
         f"The server shared this machine's {CORES} cores with validate-serving's client and other programs, "
         f"and got {used:.1f}."
     )
+
+
+def doubt_about_rate(facts: Facts, run: LoadRun) -> str | None:
+    """For a rate that was not reached."""
+    reached = run.outcome.requests_per_second
+    shortfall = (run.load.rate or 0) / reached if reached else math.inf
+    return own_limit(run) or lack_of_cores(facts, run, shortfall)

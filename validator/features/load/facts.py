@@ -1,11 +1,12 @@
 """What the burst and the load found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from validator.calls.trial import Trial
 from validator.core.findings import Subject
 from validator.core.options import Load
+from validator.launch.memory import Memory
 from validator.runtimes.interface import Exit
 from validator.traffic.outcome import Outcome, WrongOutput
 
@@ -53,7 +54,9 @@ class LoadRun:
 class LoadRuns:
     runs: tuple[LoadRun, ...]  # for each signature, the burst comes first
     left_out: Mapping[Subject, str]  # with the reason
-    model_bytes: int = 0  # on disk; measured only if the server died
+    # If the server died: what it had used before, and the size of its models on disk.
+    memory_alone: Memory = field(default_factory=Memory)
+    model_bytes: int = 0
 
     @property
     def asked(self) -> list[LoadRun]:

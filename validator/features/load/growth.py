@@ -62,6 +62,14 @@ def measure_growth(route: Route, run: LoadRun, meter: Meter, limit: int | None) 
     return Growth(not may_store, tuple(samples))
 
 
+def growth_until_death(run: LoadRun) -> Growth | None:
+    """A store that grows even with repeated requests may end the server during the load itself."""
+    samples = [(each.answered, each.memory_bytes) for each in run.outcome.timeline if each.memory_bytes]
+    if not (samples and run.trial.signature.needs.writes):
+        return None
+    return Growth(False, ((0, samples[0][1]), *samples))
+
+
 def bytes_per_request(growth: Growth) -> float | None:
     """None unless memory grew in both of the last two thirds: a cache that has filled is no fault."""
     total = growth.samples[-1][0]

@@ -11,7 +11,7 @@ from validator.features.comparing import steady_differences
 from validator.features.facts import Facts
 from validator.features.load.facts import LoadRun, seconds_alone
 from validator.features.load.growth import MOST_GROWTH
-from validator.features.load.settings import limits
+from validator.features.load.settings import batching_of, limits
 from validator.runtimes.interface import Meter
 from validator.serving.reply import NO_CONNECTION
 from validator.traffic.answers import Case
@@ -23,7 +23,8 @@ _INVENTED = 64  # requests, of which so many are made as take this share of the 
 _INVENTING_SHARE = 0.25
 _QUICK = 0.05  # seconds for a request
 _BURST_SECONDS = 0.02  # for all signatures together
-_RACE_SECONDS, _RACE_ROUNDS = 0.3, 10  # for a signature whose answer comes from state that requests change
+_RACE_SECONDS = 0.3  # for a signature whose answer comes from state that requests change
+_RACE_ROUNDS = 10  # for that, and for a batching queue
 _RECHECKED = 8
 _EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 _PROGRESS_SECONDS = 0.5
@@ -33,8 +34,8 @@ def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun
     """Long enough to fill the memory, and longer only where the graph shows that requests could mix."""
     is_quick, may_mix = seconds_alone(trial) < _QUICK, bool(trial.signature.needs.stateful_outputs)
     cases = different_cases(route, trial, clients, seconds=10 if is_quick or may_mix else 0)
-    if may_mix:
-        seconds, rounds = _RACE_SECONDS, _RACE_ROUNDS if is_quick else 2
+    if may_mix or batching_of(facts, trial):
+        seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 2
     else:
         seconds, rounds = _BURST_SECONDS / len(facts.trials), 1
     load, differ = Load(concurrency=clients), steady_differences(facts, trial)
@@ -73,7 +74,7 @@ def _with_aftermath(run: LoadRun, route: Route, cases: list[Case], differ: Diffe
         return run
     changed: set[str] = set()
     with closing(route.connect()) as sender:
-        for case in sorted(cases[::-1], key=lambda case: case.request not in suspects)[:_RECHECKED]:
+        for case in sorted(cases, key=lambda case: case.request in suspects)[::-1][:_RECHECKED]:
             if (reply := route.ask(sender, case.request)).ok:
                 changed.update(mismatch.output for mismatch in differ(reply.outputs, case.answers[0]))
     return replace(run, changed_alone=frozenset(changed))

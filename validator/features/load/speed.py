@@ -9,7 +9,7 @@ from validator.features.check import Check, Uses, passed, problem
 from validator.features.facts import Facts
 from validator.features.load.causes import Remedy, for_slowness, kind_of, unfilled_batch
 from validator.features.load.checks import ELSEWHERE
-from validator.features.load.client import lack_of_cores, own_limit
+from validator.features.load.client import doubt_about_rate, lack_of_cores, own_limit
 from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
 
 LIVE = Basis.LIVE
@@ -21,20 +21,19 @@ _QUEUED = 10  # requests that may wait by chance
 @Check(
     "load.rate",
     "The server keeps up with --rate, and no setting holds it back.",
-    ("load.refusals",),
     uses=Uses.REQUESTS,
 )
 def rate(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
-    for run in (run for run in loads.asked if not run.exit):
+    for run in (run for run in loads.asked if not (run.exit or run.outcome.refused)):
         reached, asked = run.outcome.requests_per_second, run.load.rate
         summary = f"Answered {reached:,.{0 if reached >= 100 else 1}f} requests a second"
         summary += f", and --rate is {asked:g}" if asked else f" {run.conditions}"
         if asked and _fell_behind(run):
-            doubt = own_limit(run) or lack_of_cores(facts, run, asked / max(reached, 1e-9))
+            doubt = doubt_about_rate(facts, run)
             yield _too_slow(run, summary, doubt, _too_few_in_flight(run) or for_slowness(facts, run))
         elif (remedy := unfilled_batch(facts, run)) and not _is_over_the_limit(facts, run):
             yield _finding(Status.WARN, run, f"Batches never fill {run.conditions}", remedy)
-        elif not run.outcome.refused:
+        else:
             yield passed(run.subject, summary, LIVE)
 
 

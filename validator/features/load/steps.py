@@ -13,7 +13,7 @@ from validator.core.options import Load
 from validator.core.progress import Progress
 from validator.features.facts import Facts
 from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
-from validator.features.load.growth import measure_growth
+from validator.features.load.growth import growth_until_death, measure_growth
 from validator.features.load.running import run_burst, run_load
 from validator.features.load.settings import DEFAULT_THREADS, limits
 from validator.features.side_by_side import bytes_of_models
@@ -49,7 +49,7 @@ def send(
             for run in _runs(facts, route, trial, progress):
                 runs.append(run)
                 if run.exit:
-                    return LoadRuns(tuple(runs), left_out, bytes_of_models(facts))
+                    return LoadRuns(tuple(runs), left_out, launch.memory, bytes_of_models(facts))
         except NoCasesError as error:
             left_out[trial.subject] = str(error)
     return LoadRuns(tuple(runs), left_out)
@@ -61,7 +61,9 @@ def measure_again(launch: LaunchRecord, loads: LoadRuns, started: Started) -> La
     with suppress(UnavailableError):  # the engine has gone, which the next call to it reports
         now, instance = started.snapshot(), started.server.instance
         launch = replace(launch, exit=now.exit, log=now.log, tail=now.tail)
-        if loads.runs and not now.exit:
+        if now.exit:  # its peak is not known
+            return replace(launch, memory=Memory())
+        if loads.runs:
             return replace(launch, memory=Memory(instance.charged_memory(), instance.peak_memory()))
     return launch
 
@@ -95,7 +97,9 @@ def _runs(facts: Facts, route: Route, trial: Trial, progress: Progress) -> Itera
     sent: Load = load if load.is_stated else replace(load, concurrency=clients)
     meter = server.instance.meter() if isinstance(server, Server) else None
     run = run_load(facts, route, trial, sent, meter, progress)
-    if meter and not run.exit:
+    if run.exit:
+        run = replace(run, growth=growth_until_death(run))
+    elif meter:
         progress(f"Watching the memory of {trial.subject}")
         if growth := measure_growth(route, run, meter, limits(facts).memory):
             run = replace(run, growth=growth, exit=server.wait_for_exit(0 if meter() else _EXIT_GRACE))
