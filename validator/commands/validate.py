@@ -94,7 +94,7 @@ def _on_images(
 
 
 def _without_commands(report: Report, removed: Path | str | None) -> Report:
-    """A `LaunchRecord` line cannot work if it needs a copy or an image that is removed when the run ends."""
+    """A `Run` line cannot work if it needs a copy or an image that is removed when the run ends."""
     checks = (
         replace(check, fix_command=None) if removed and str(removed) in (check.fix_command or "") else check
         for check in report.checks
