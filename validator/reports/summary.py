@@ -14,7 +14,7 @@ from validator.core.report import (
     describe_memory,
 )
 from validator.core.text import listing, size
-from validator.reports import tables, wording
+from validator.reports import load, tables, wording
 
 Lines = list[tuple[str, str]]  # labels and values
 
@@ -76,7 +76,14 @@ def results(report: Report) -> Lines:
         return []
     lines = []
     if report.command == CommandName.VALIDATE:
-        lines = [*requests(report), *_own_xla(report), *_flags(report), *_update(report), *_latencies(report)]
+        lines = [
+            *requests(report),
+            *_own_xla(report),
+            *_flags(report),
+            *_update(report),
+            *_latencies(report),
+            *_load(report),
+        ]
     return [*lines, *costs(report), *_passed(report), *_skipped(report)]
 
 
@@ -149,6 +156,10 @@ def _times(row: Latency) -> str:
     if row.p50_ms is None:
         return f"{first} (not repeated)"
     return f"{first}, then median {tables.duration(row.p50_ms)}, p95 {tables.p95(row)}"
+
+
+def _load(report: Report) -> Lines:
+    return [("Load", line) for row in report.performance.load for line in load.lines(row)]
 
 
 def costs(report: Report) -> Lines:

@@ -15,6 +15,7 @@ from validator.features.flags.judging import judged_settings
 from validator.features.gpu.platform_table import platform_table
 from validator.features.gpu.simulation import Simulation
 from validator.features.gpu.simulation_checks import simulation_notes
+from validator.features.load.speed import load_rows
 from validator.features.log.checks import log_notes
 from validator.features.performance.checks import performance_of
 from validator.features.performance.warmup import Warmup
@@ -72,7 +73,9 @@ def assemble(
         simulation = facts.get(Simulation)
         gpu_memory = simulation.peak_memory if simulation else None
         launch = replace(launch, memory=memory_for_updates(facts, launch))
-        performance = replace(performance_of(launch), simulated_gpu_memory_bytes=gpu_memory)
+        performance = replace(
+            performance_of(launch), simulated_gpu_memory_bytes=gpu_memory, load=load_rows(facts)
+        )
         report = replace(report, performance=performance)
     if command is CommandName.VALIDATE:
         report = replace(report, models=model_table(facts, checks))

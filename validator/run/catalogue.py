@@ -36,6 +36,8 @@ _MODULES = (
     "update.live",
     "performance.checks",
     "performance.warmup",
+    "load.checks",
+    "load.speed",
     "log.checks",
     "backends.checks",
 )

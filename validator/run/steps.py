@@ -12,6 +12,7 @@ from validator.features.gpu import steps as simulation
 from validator.features.gpu import target
 from validator.features.image import ops
 from validator.features.image import steps as image
+from validator.features.load import steps as load
 from validator.features.model import steps as model
 from validator.features.performance import warmup
 from validator.features.reference import steps as reference
@@ -59,6 +60,8 @@ STEPS: tuple[Step, ...] = (
     probing.call_signatures,
     arrival.measure,
     flags.observe,
+    load.send,
+    load.measure_again,
     reference.submit,
     simulation.submit,
     wiring.try_ports,

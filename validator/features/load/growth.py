@@ -14,8 +14,11 @@ import numpy as np
 
 from validator.calls.trial import Trial
 from validator.calls.variations import fresh_shapes, fresh_values
+from validator.core.options import covering
 from validator.core.tensors import Tensor
+from validator.features.facts import Facts
 from validator.features.load.facts import Growth, LoadRun, seconds_alone
+from validator.features.load.settings import limits
 from validator.inputs.request import Request
 from validator.runtimes.interface import Meter
 from validator.savedmodel.packages import is_core_op
@@ -32,14 +35,15 @@ _NOISE = 1 << 20
 _NEAR_THE_LIMIT = 0.6
 
 
-def measure_growth(route: Route, run: LoadRun, meter: Meter, limit: int | None) -> Growth | None:
+def measure_growth(facts: Facts, route: Route, run: LoadRun, meter: Meter) -> Growth | None:
     """None if the graph has nowhere to keep anything.
 
     The limit may be reached only with no more requests than the load had.
     """
-    trial, needs = run.trial, run.trial.signature.needs
+    trial, needs, limit = run.trial, run.trial.signature.needs, limits(facts).memory
     may_store = bool(needs.writes) or not all(map(is_core_op, needs.ops))
     recompiles = len(trial.compilations) == 3 and trial.compilations[2] > trial.compilations[1]
+    recompiles &= not covering(facts.options.ignore, "performance.recompile")  # the shapes are fixed, then
     if not (may_store or (recompiles and seconds_alone(trial) < _QUICK)) or not (first := meter()):
         return None
     samples = [(0, first.memory)]

@@ -15,7 +15,7 @@ from validator.features.facts import Facts
 from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
 from validator.features.load.growth import growth_until_death, measure_growth
 from validator.features.load.running import run_burst, run_load
-from validator.features.load.settings import DEFAULT_THREADS, limits
+from validator.features.load.settings import DEFAULT_THREADS
 from validator.features.side_by_side import bytes_of_models
 from validator.features.step import Step, When
 from validator.launch.memory import Memory
@@ -101,6 +101,6 @@ def _runs(facts: Facts, route: Route, trial: Trial, progress: Progress) -> Itera
         run = replace(run, growth=growth_until_death(run))
     elif meter:
         progress(f"Watching the memory of {trial.subject}")
-        if growth := measure_growth(route, run, meter, limits(facts).memory):
+        if growth := measure_growth(facts, route, run, meter):
             run = replace(run, growth=growth, exit=server.wait_for_exit(0 if meter() else _EXIT_GRACE))
     yield run
