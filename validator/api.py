@@ -78,6 +78,7 @@ def validate(
     rate: float | None = None,
     duration: float | None = None,
     protocol: Literal["grpc", "rest"] | None = None,
+    compare_flags: bool = False,
     write_warmup: PathLike | None = None,
     reference: bool = True,
     verify_fix: bool = True,

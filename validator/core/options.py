@@ -47,6 +47,7 @@ class Options:
     atol: float | None = None
     max_latency_ms: float | None = None
     load: Load = Load()
+    compare_flags: bool = False
     write_warmup: Path | None = None
     reference: bool = True
     verify_fix: bool = True

@@ -137,6 +137,43 @@ class LoadRow:
     caveat: str | None = None  # why the server could do better than these figures
 
 
+class Benefit(Word):
+    BETTER = "better"
+    WORSE = "worse"
+    NOISE = "within noise"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The medians of several launches under one load."""
+
+    requests_per_second: float
+    requests_per_second_range: tuple[float, float]  # of the launches
+    refused_share: float
+    p95_ms: float | None
+    first_ms: float
+    peak_memory_bytes: int | None
+
+    def __str__(self) -> str:
+        p95 = f", p95 {self.p95_ms:,.1f} ms" if self.p95_ms else ""
+        refused = f" ({self.refused_share:.0%} refused)" if self.refused_share else ""
+        rate = f"{self.requests_per_second:,.1f} requests a second{refused}"
+        return f"{rate}{p95}, first request {self.first_ms:,.1f} ms"
+
+
+@dataclass(frozen=True)
+class FlagComparison:
+    """One performance setting on one signature, against launches without it."""
+
+    subject: str
+    setting: str
+    load: str
+    result: Benefit
+    with_setting: Figures
+    without_setting: Figures
+    changed_answer: str | None = None  # how an answer differs without it
+
+
 class MemoryMeasure(Word):
     CGROUP_PEAK = "cgroup_peak"  # the most that the container was charged
     CGROUP_CURRENT = "cgroup_current"  # its charge after the requests, where no peak can be read
@@ -233,6 +270,7 @@ class Report:
     backends: tuple[BackendRow, ...] = ()
     outputs: tuple[str, ...] = ()  # files and images that the run left behind on purpose
     models: tuple[ModelRow, ...] = ()
+    flag_comparisons: tuple[FlagComparison, ...] = ()
 
     @property
     def failures(self) -> tuple[Finding, ...]:

@@ -130,7 +130,8 @@ class Facts:
     def is_timed(self) -> bool:
         """Whether timings count, so that nothing else should use the processor while they are taken."""
         options = self.options
-        return options.max_latency_ms is not None or bool(options.load) or self.job.several_images
+        is_measured = bool(options.load) or options.compare_flags
+        return options.max_latency_ms is not None or is_measured or self.job.several_images
 
     @property
     def max_latency_alone(self) -> float | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from validator.core.findings import Status
-from validator.core.report import CommandName, Effect, FlagRow, Latency, ModelRow, Report
+from validator.core.report import Benefit, CommandName, Effect, Figures, FlagRow, Latency, ModelRow, Report
 from validator.reports import wording
 
 _LOG_KINDS = {
@@ -13,6 +13,7 @@ _LOG_KINDS = {
     Status.PASS: "harmless",
     Status.UNVERIFIED: "unknown",
 }
+_CHANGED = "changed"
 PASS_WITH_WARNINGS = "pass, with warnings"
 # How to colour the words that judge something: as one of the statuses.
 TONES: dict[str, Status] = {
@@ -21,6 +22,9 @@ TONES: dict[str, Status] = {
     Effect.EFFECTIVE: Status.PASS,
     **dict.fromkeys((Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED), Status.FAIL),
     Effect.INERT: Status.WARN,
+    Benefit.BETTER: Status.PASS,
+    Benefit.WORSE: Status.WARN,
+    _CHANGED: Status.WARN,
     PASS_WITH_WARNINGS: Status.WARN,
     wording.BLOCKED: Status.FAIL,
     wording.WAIVED: Status.SKIP,
@@ -81,7 +85,7 @@ def is_faulty(row: FlagRow) -> bool:
 def shown(report: Report) -> list[Table]:
     """Those of a short report. Outside validation, the compilers and the flags are the answer."""
     if report.command == CommandName.VALIDATE:
-        return [flags(filter(is_faulty, report.flags))]
+        return [flags(filter(is_faulty, report.flags)), flag_comparison(report)]
     return [platforms(report), flags(report.flags)]
 
 
@@ -94,6 +98,33 @@ def folded(report: Report) -> list[Table]:
 def flags(rows: Iterable[FlagRow]) -> Table:
     cells = ((row.flag, row.source, row.effect, "; ".join(row.evidence)) for row in rows)
     return table("Flags", ("Flag", "From", "Effect", "Evidence"), cells, 2, evidence=3)
+
+
+def flag_comparison(report: Report) -> Table:
+    """Two rows for each setting. The signature is named only if there are several."""
+    compared, rows = report.flag_comparisons, []
+    is_one_signature = len({each.subject for each in compared}) == 1
+    for each in compared:
+        verdict = (_CHANGED if each.changed_answer else "same", each.result)
+        sides = (("with", each.with_setting, verdict), ("without", each.without_setting, ("", "")))
+        for side, figures, judged in sides:
+            signature = None if is_one_signature else each.subject
+            rows.append((signature, f"{side} {each.setting}", *_figures(figures), *judged))
+    load = f"Under {compared[0].load}" if compared else ""
+    measures = ("Requests/s (range)", "Refused", "p95", "First request", "Memory")
+    return table("Flag comparison", ("Signature", load, *measures, "Answers", "Result"), rows, 7, 8)
+
+
+def _figures(figures: Figures) -> tuple[str | None, ...]:
+    rates = (figures.requests_per_second, *figures.requests_per_second_range)
+    median, lowest, highest = (f"{rate:,.0f}" if rate >= 10 else f"{rate:.1f}" for rate in rates)
+    return (
+        f"{median} ({lowest}-{highest})",
+        f"{figures.refused_share:.0%}" if figures.refused_share else None,
+        duration(figures.p95_ms),
+        duration(figures.first_ms),
+        f"{figures.peak_memory_bytes / (1 << 20):,.0f} MiB" if figures.peak_memory_bytes else None,
+    )
 
 
 def latencies(report: Report) -> Table:

@@ -42,6 +42,7 @@ def _report(screen: Screen, report: Report, verbose: bool) -> None:
     if verbose:
         for table in (tables.platforms(report), tables.flags(report.flags), tables.latencies(report)):
             screen.table(table)
+        screen.table(tables.flag_comparison(report))
         screen.gap()
         _log(screen, report)
         _facts(screen, [*summary.requests(report), *summary.costs(report)])

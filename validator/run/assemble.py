@@ -11,6 +11,7 @@ from validator.deployments.edits import describe
 from validator.features.answers.samples import SampleRequests
 from validator.features.expected.writing import WrittenAnswers, notes_on_answers
 from validator.features.facts import Facts
+from validator.features.flags.comparison import comparisons
 from validator.features.flags.judging import judged_settings
 from validator.features.gpu.platform_table import platform_table
 from validator.features.gpu.simulation import Simulation
@@ -65,6 +66,7 @@ def assemble(
         _target(facts, unanswered=passes_unanswered),
         platforms={str(platform): row for platform, row in platforms.items()},
         flags=tuple(judged.row for judged in judged_settings(facts)),
+        flag_comparisons=comparisons(facts),
         log=log_notes(launch),
         log_tail=launch.tail if launch else (),
         outputs=tuple(str(path) for path in _outputs(facts)),

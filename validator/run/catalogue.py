@@ -18,6 +18,7 @@ _MODULES = (
     "gpu.cuda_tools",
     "xla.checks",
     "flags.checks",
+    "flags.comparison",
     "flags.env",
     "server.url",
     "server.checks",

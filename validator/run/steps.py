@@ -8,6 +8,7 @@ from validator.features.answers import probing, samples
 from validator.features.expected import writing as expected
 from validator.features.flags import experiments as flag_experiments
 from validator.features.flags import observing as flags
+from validator.features.flags import turns as flag_turns
 from validator.features.gpu import steps as simulation
 from validator.features.gpu import target
 from validator.features.image import ops
@@ -76,6 +77,7 @@ STEPS: tuple[Step, ...] = (
     flag_experiments.run,
     reference.collect,
     simulation.collect,
+    flag_turns.run,
     warmup.write,
     samples.write,
     expected.write,

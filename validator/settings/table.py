@@ -212,6 +212,7 @@ LOAD = (
     ),
     Setting("duration", "SECONDS", "how long the load lasts, for each signature (default: 10)", positive),
     Setting("protocol", "NAME", "grpc (default, if it is on) or rest", choices=("grpc", "rest")),
+    Setting("compare-flags", None, "measure each performance setting against launches without it"),
 )
 VERDICT = (
     Setting("fail-fast", None, "stop at the first failure"),
