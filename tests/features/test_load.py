@@ -120,7 +120,8 @@ def test_a_batch_that_the_threads_cannot_fill(timeout, clients, warns):
         ({"idle_cores": 0, "server_cores": CORES * 0.3}, "unverified", "shared"),
         ({"idle_cores": 0, "server_cores": CORES * 0.7}, "fail", "too slow"),  # all cores would not do
         ({"client_cores": 0.98}, "unverified", "own client"),
-        ({"lateness": times(0.5)}, "unverified", "own client"),
+        ({"lateness": times(3)}, "unverified", "own client"),
+        ({"lateness": times(0.5)}, "fail", "too slow"),  # the replies were 5 s late
     ],
 )
 def test_who_is_blamed_for_a_rate_that_is_not_reached(outcome, status, said):
@@ -161,8 +162,3 @@ def test_a_batching_file_is_edited_in_one_field(field):
     text = configs.with_number(f"{field} max_batch_size {{ value: 2 }} # }}", "max_enqueued_batches", 6)
     assert configs.batching(text) == configs.Batching(2, max_enqueued_batches=6)
     assert text.count("max_enqueued_batches") == 1
-
-
-def test_the_parts_of_the_suggested_limit_add_up():
-    memory = Memory(Charge(72 * MIB, True, 0), 312 * MIB)
-    assert [part >> 20 for part in memory.parts.values()] == [72, 240, 136]

@@ -24,7 +24,7 @@ def parks_its_input(path):
     def serve(x):
         last.assign(x)
         start = tf.cast(_delay(tf.identity(last)), tf.int32)
-        return {"y": last.sparse_read(start + tf.range(len(x)))}
+        return {"y": last.sparse_read(start + tf.range(tf.shape(x)[0]))}
 
     save(path, serve, [last], x=ROWS)
 

@@ -21,7 +21,7 @@ from validator.serving.reply import NOT_SENT
 from validator.traffic.outcome import Refusal
 
 FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
-ASKED_BY = ("load.concurrency", "load.rate", "load.duration")
+ASKED_BY = ("load.concurrency", "load.rate", "load.duration", "load.protocol")
 ELSEWHERE = "Run it on a machine with more cores, or from another machine with --url."
 
 

@@ -35,7 +35,7 @@ def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun
     is_quick, may_mix = seconds_alone(trial) < _QUICK, bool(trial.signature.needs.stateful_outputs)
     cases = different_cases(route, trial, clients, seconds=10 if is_quick or may_mix else 0)
     if may_mix or batching_of(facts, trial):
-        seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 2
+        seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 3
     else:
         seconds, rounds = _BURST_SECONDS / len(facts.trials), 1
     load, differ = Load(concurrency=clients), steady_differences(facts, trial)
