@@ -71,6 +71,15 @@ def test_the_signatures_come_from_the_server(staging, scheme):
     assert unseen >= {"xla.enabled", "flags.effect", "log.errors", "server.alive", "model.format"}
 
 
+@pytest.mark.parametrize("scheme", ["https", "grpcs"])
+def test_a_load_goes_through_a_gateway(staging, scheme):
+    url = f"{getattr(staging, scheme)}/affine"
+    report = run(None, url=url, concurrency=2, duration=0.3, **staging.secure)
+    assert_passes(report)
+    (row,) = report.performance.load
+    assert row.requests and not row.refused and row.server_cores is None
+
+
 def test_it_sends_a_few_requests_and_nothing_else(staging):
     staging.seen.clear()
     assert_passes(run("affine", url=f"{staging.grpcs}/affine", **staging.secure))

@@ -6,7 +6,7 @@ from validator.core.report import Performance, describe_memory
 from validator.launch.memory import Memory
 from validator.runtimes import cgroup
 from validator.runtimes.host import procfs
-from validator.runtimes.interface import Charge
+from validator.runtimes.interface import Charge, Usage
 
 V1, V2 = "5:cpu,memory:/box\n0::/\n", "0::/box\n"
 V1_STAT = "cache 90\nshmem 20\nactive_file 1\ninactive_file 2\ntotal_active_file 30\ntotal_inactive_file 40\n"
@@ -56,3 +56,15 @@ def test_the_figure_is_labelled_and_the_limit_leaves_out_the_page_cache(memory, 
     shown = Performance(None, memory.peak, memory_measure=memory.measure, page_cache_bytes=memory.page_cache)
     assert said in describe_memory(shown)
     assert memory.suggested_limit == limit * MIB
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "usage_usec 2500000\nthrottled_usec 500000\nanon 1000\nfile 9999\nshmem 24\nusage ",
+        "throttled_time 500000000\ncache 9999\nrss 1000\nshmem 24\nusage 2500000000\n",
+    ],
+    ids=["v2", "v1"],
+)
+def test_the_usage_that_a_pod_prints(printed):
+    assert cgroup.usage_in(printed) == Usage(2.5, 0.5, 1024)

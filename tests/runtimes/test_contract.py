@@ -276,6 +276,18 @@ def test_a_memory_limit_allows_only_the_swap_that_was_asked_for(runtime, swap):
     assert f" --memory-swap {total} " in runtime.command_line(launch)
 
 
+@everywhere
+def test_the_meter_shows_the_memory_and_the_work(runtime):
+    script = "echo up; busybox dd if=/dev/zero of=/dev/null bs=60M count=2000; exit"
+    with runtime.start(shell(runtime, script), Deadline(120)) as instance:
+        await_line(instance, "up")
+        assert eventually(lambda: (usage := instance.meter()()) and usage.memory > 60 << 20)
+        meter = instance.meter()
+        first = meter()
+        assert first.memory < 100 << 20
+        assert eventually(lambda: meter().cpu_seconds > first.cpu_seconds)
+
+
 @pytest.mark.parametrize("engine", [*DAEMONS, "apptainer-sif"])
 def test_the_charge_includes_a_process_that_has_ended(runtime):
     script = "busybox dd if=/dev/zero of=/dev/null bs=60M count=1; echo up; busybox sleep 600; exit"

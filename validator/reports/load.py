@@ -24,22 +24,23 @@ class Plot:
     lines: Mapping[str, str]  # by name
 
 
-def lines(row: LoadRow) -> Iterator[str]:
+def lines(row: LoadRow) -> Iterator[tuple[str, str]]:
+    """Each with its label."""
     rate = f"{row.requests_per_second:,.{0 if row.requests_per_second >= 100 else 1}f}"
-    yield f"{heading(row)}, for {row.seconds:.1f} s"
+    yield "Load", f"{heading(row)}, for {row.seconds:.1f} s"
     times = {"median": row.p50_ms, "p95": row.p95_ms, "p99": row.p99_ms}
     known = ", ".join(f"{name} {duration(time)}" for name, time in times.items() if time is not None)
-    yield f"{rate} answers a second; {known or 'too few for percentiles'}"
+    yield "Reached", f"{rate} answers a second; {known or 'too few for percentiles'}"
     refused = ", ".join(f"{count:,} refused ({cause})" for cause, count in row.refused.items())
     wrong = f"{row.wrong:,} wrong" if row.wrong else "none wrong"
-    yield f"{row.requests:,} requests: {refused or 'none refused'}, {wrong}"
+    yield "Sent", f"{row.requests:,} requests: {refused or 'none refused'}, {wrong}"
     if row.server_cores is not None:
         memory = f" and up to {size(row.peak_memory_bytes)}" if row.peak_memory_bytes else ""
         throttled = f", throttled for {row.throttled_seconds:.1f} s" if row.throttled_seconds else ""
-        server = f"the server used {row.server_cores:.2f} cores{memory}{throttled}"
-        yield f"{server}; our client used {row.client_cores:.2f} cores"
+        server = f"server {row.server_cores:.2f} cores{memory}{throttled}"
+        yield "Used", f"{server}; our client {row.client_cores:.2f} cores"
     if row.caveat:
-        yield f"{row.caveat} The server may do better elsewhere."
+        yield "Caveat", f"{row.caveat} The server may do better elsewhere."
 
 
 def heading(row: LoadRow) -> str:

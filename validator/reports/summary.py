@@ -159,7 +159,7 @@ def _times(row: Latency) -> str:
 
 
 def _load(report: Report) -> Lines:
-    return [("Load", line) for row in report.performance.load for line in load.lines(row)]
+    return [line for row in report.performance.load for line in load.lines(row)]
 
 
 def costs(report: Report) -> Lines:

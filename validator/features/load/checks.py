@@ -40,7 +40,7 @@ def memory(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
 
 
 def _killed(facts: Facts, run: LoadRun, loads: LoadRuns) -> Finding:
-    limit, alone = limits(facts).memory, loads.memory_alone.parts.get("at the peak", 0)
+    limit, alone = limits(facts).memory, loads.memory_alone.used or 0
     for_each = max(alone - loads.model_bytes, alone / 10)  # at most, since the weights are shared
     clients = facts.options.load.concurrency or run.outcome.most_in_flight
     others = min(clients, threads(facts, run.outcome.protocol)) - 1
