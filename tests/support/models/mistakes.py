@@ -77,6 +77,47 @@ def records_without_row_for_unknown(path):
     _save_records(path, 20000, tf.io.FixedLenFeature([], tf.int64, 0))
 
 
+def tf1_records(path):
+    with tf1_session() as session:
+        records = v1.placeholder(tf.string, [None])
+        x = tf.io.parse_example(records, {"x": tf.io.FixedLenFeature([1], tf.float32)})["x"]
+        save_tf1(path, session, v1.saved_model.regression_signature_def(records, tf.identity(x * 2)))
+
+
+def _characters():
+    """The last of them has the id 300."""
+    keys, ids = [chr(33 + number) for number in range(300)], tf.range(1, 301, dtype=tf.int64)
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), 0)
+
+
+def _save_sparse_feature(path, rows):
+    table, embedding = _characters(), _rows(rows)
+
+    def embed(records):
+        tags = tf.io.parse_example(records, {"tags": tf.io.VarLenFeature(tf.string)})["tags"]
+        return tf.nn.safe_embedding_lookup_sparse(embedding, table.lookup(tags))
+
+    save(path, embed, [table, embedding], records=strings(None))
+
+
+def sparse_tags(path):
+    _save_sparse_feature(path, 301)
+
+
+def sparse_tags_one_row_short(path):
+    _save_sparse_feature(path, 300)
+
+
+def characters_one_row_short(path):
+    table, embedding = _characters(), _rows(300)
+
+    def embed(text):
+        ids = tf.ragged.map_flat_values(table.lookup, tf.strings.unicode_split(text, "UTF-8"))
+        return tf.reduce_sum(tf.gather(embedding, ids), 1)
+
+    save(path, embed, [table, embedding], text=strings(None))
+
+
 def _save_id_table(path, default):
     keys, ids = tf.range(10, 310, dtype=tf.int64), tf.range(300, dtype=tf.int64)
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), default)

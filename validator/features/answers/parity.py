@@ -122,7 +122,8 @@ def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list
 def reference(facts: Facts) -> Iterator[Finding]:
     for trial in (trial for trial in facts.trials if trial.answered):
         finding = _against_reference(facts, trial)
-        if answers := [each for e in trial.answered if (each := reference_for(facts, e)).outputs is not None]:
+        answers = [each for e in trial.answered if (each := reference_for(facts, e)).outputs is not None]
+        if answers and finding.status is not Status.SKIP:
             loader = _SESSION if answers[0].by_session else "tf.saved_model.load"
             finding = replace(finding, evidence=(*finding.evidence, f"Python ran the model with {loader}"))
         yield finding

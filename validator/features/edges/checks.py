@@ -8,9 +8,9 @@ from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.features.check import Check, Uses, once_read, passed, problem
 from validator.features.facts import Facts
-from validator.inputs.invent.edges import EdgeKind, id_makers, needless_features
+from validator.inputs.invent.edges import EdgeKind, Field, id_makers, needless_features
 
-_NO_ROW = re.compile(r"indices\S* = (-?\d+) is not in \[0, (\d+)\)")
+_NO_ROW = re.compile(r"indices\S* ==? (-?\d+) (?:is not in|out of range) \[0, (\d+)\)")
 _ALLOW_UNKNOWN = (
     "In the export script, give unknown keys an id and a row of the embedding: num_oov_indices=1 in Keras, "
     "or num_oov_buckets=1 elsewhere."
@@ -102,16 +102,24 @@ def _missing_id(call: Call) -> tuple[int, int] | None:
 
 def _computed(trial: Trial, call: Call, rows: int) -> list[str]:
     """The fields from which the model may have computed the id. Empty if the request may have held it."""
+    sent = [edge for each, edges in trial.edges.items() if each.first is call for edge in edges]
+    if len(sent) == 1 and sent[0].kind is EdgeKind.LAST and sent[0].field in _fields_with_known_keys(trial):
+        return [str(sent[0].field)]  # only the key differs from an answered request, whatever the graph does
     makers = id_makers(trial.model, trial.signature, rows)
-    changed = {str(edge.field) for each, edges in trial.edges.items() if each.first is call for edge in edges}
+    changed = {str(edge.field) for edge in sent}
     suspects = {name: maker for name, maker in makers.items() if name in changed or not changed}
     return list(suspects) if all(suspects.values()) else []
 
 
+def _fields_with_known_keys(trial: Trial) -> set[Field]:
+    """Those in which the model answered a key of its own table."""
+    answered = (edge for each, edges in trial.edges.items() if each.first.reply.ok for edge in edges)
+    return {edge.field for edge in answered if edge.kind in (EdgeKind.FIRST, EdgeKind.LAST)}
+
+
 def _unknown_keys(trial: Trial) -> Finding | None:
     """Only where a known key in the same place was answered, so that the key is what is refused."""
-    answered = [edge for each, edges in trial.edges.items() if each.first.reply.ok for edge in edges]
-    takes_known = {edge.field for edge in answered if edge.kind in (EdgeKind.FIRST, EdgeKind.LAST)}
+    takes_known = _fields_with_known_keys(trial)
     refused = {
         str(edge.field): exchange.first
         for exchange, (edge, *others) in trial.edges.items()

@@ -19,9 +19,15 @@ from validator.inputs.invent.uses import final_uses
 from validator.inputs.request import Origin, Request
 from validator.savedmodel.graph import attribute
 from validator.savedmodel.model import SavedModel, Signature
+from validator.savedmodel.ops import names
 
 _MAKES_IDS = re.compile(r"LookupTableFind|StringToHashBucket|Bucketize|SparseCross")
 _OFFSETS = ("Add", "AddV2")  # ids for masks and unknown keys come before or after the others
+_TOKENIZERS = names(
+    """UnicodeDecode UnicodeDecodeWithOffsets UnicodeEncode UnicodeTranscode CaseFoldUTF8 NormalizeUTF8
+    RegexSplitWithOffsets WhitespaceTokenizeWithOffsets TFText>WhitespaceTokenizeWithOffsetsV2
+    UnicodeScriptTokenizeWithOffsets WordpieceTokenizeWithOffsets"""
+)
 
 
 class EdgeKind(Word):
@@ -72,7 +78,7 @@ def edges_of(model: SavedModel, signature: Signature) -> Iterator[Edge]:
     flow = Flow(model.graph)
     tables = LookupTables(flow, model.path, model.meta_graph, whole=True)
     for field in fields_of(flow, signature):
-        uses = [use for use, _ in final_uses(flow, field.place)]
+        uses = [use for use, _ in final_uses(flow, field.place, _TOKENIZERS)]
         if any(use.op.type in DECODERS for use in uses):
             continue  # an image or a line of CSV is no key
         found = [pair for use in uses for pair in _declared(field, use, tables.keys(use))]
@@ -140,7 +146,7 @@ def id_makers(model: SavedModel, signature: Signature, rows: int) -> dict[str, O
     for field in fields_of(flow, signature):
         if field.dtype != "string" and reaches(field.place):
             found[str(field)] = None
-        for (op, _), _ in final_uses(flow, field.place):
+        for (op, _), _ in final_uses(flow, field.place, _TOKENIZERS):
             if _MAKES_IDS.match(op.type) and any(map(reaches, flow.outputs(op))):
                 found.setdefault(str(field), op)
     return found

@@ -122,19 +122,17 @@ class Flow:
 
     def may_matter(self, start: Place, fetched: Collection[Place]) -> bool:
         """False only if all that is computed from a tensor is thrown away, within a few ops."""
-        places = [start]
+        places, fetched_ops = [start], {Op(frame, ref.node) for frame, ref in fetched}
         for place in places:
             readers = self._leaving(place.frame.body, place.ref.node).get(place.ref, ())
-            for node in (place.frame.body.nodes[name] for name, _ in readers):
-                call = self._graph.call(node)
-                if ops.Trait.WRITES in ops.traits(node.op) or (call and call.style is not CallStyle.PLAIN):
+            for op in (Op(place.frame, name) for name, _ in readers):
+                if call := self._graph.call(op.node):
+                    if call.style is not CallStyle.PLAIN:
+                        return True
+                elif op in fetched_ops or ops.Trait.WRITES in ops.traits(op.type):
                     return True
             for step in self._forward(place):
                 later = self.outputs(step.op) if isinstance(step, Use) else [step]
-                if isinstance(step, Use) and any(
-                    Op(each.frame, each.ref.node) == step.op for each in fetched
-                ):
-                    return True
                 places += [each for each in later if each not in places]
             if place in fetched or len(places) > _MOST_UNUSED:
                 return True
