@@ -147,6 +147,6 @@ def _unpadded(flags: int, payload: bytes) -> bytes:
 @lru_cache(64)
 def _decoded(block: bytes) -> Mapping[str, str]:
     try:
-        return dict(hpack.Decoder().decode(block))
+        return {str(name): str(value) for name, value in hpack.Decoder().decode(block)}
     except hpack.HPACKError as error:
         raise HTTPException("the reply's headers cannot be read") from error

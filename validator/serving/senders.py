@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cache
 
-import requests.certs
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from validator.serving.access import Access
 from validator.serving.reply import CANCELLED, NO_CONNECTION, NOT_SENT, Reply
@@ -100,6 +100,6 @@ class RestSender(Sender):
 
 @cache
 def _tls_context(ca_file: str | None, alpn: str) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=ca_file or requests.certs.where())
+    context = ssl.create_default_context(cafile=ca_file or DEFAULT_CA_BUNDLE_PATH)
     context.set_alpn_protocols([alpn])
     return context

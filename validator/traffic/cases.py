@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from validator.calls.trial import MAX_HELD_BYTES, Transport, Trial
-from validator.calls.variations import fresh_values
+from validator.calls.variations import fresh_values, shapes
 from validator.inputs.request import Origin, Request
 from validator.traffic.answers import Case
 from validator.traffic.route import Route
@@ -30,12 +30,20 @@ def cases_for(route: Route, trial: Trial, count: int, seconds: float) -> list[Ca
 def different_cases(route: Route, trial: Trial, count: int, seconds: float) -> list[Case]:
     """Requests that have been answered, and then new ones for so many seconds."""
     assert trial.chosen
-    known = [trial.chosen.request]
-    for request in (exchange.request for exchange in trial.answered if exchange.good):
+    chosen = trial.chosen.request
+    alike = (
+        call.request for call in trial.others if call.reply.ok and shapes(call.request) == shapes(chosen)
+    )
+    known = [chosen]
+    for request in (*(exchange.request for exchange in trial.answered if exchange.good), *alike):
         if len(known) < count and not any(map(request.same_inputs, known)):
             known.append(request)
     end = time.monotonic() + seconds
-    fresh = itertools.takewhile(lambda _: time.monotonic() < end, fresh_values(trial) if seconds else ())
+    # With batching on, requests of other shapes than the user's might not fit in one batch with those.
+    fresh = itertools.takewhile(
+        lambda request: time.monotonic() < end and shapes(request) == shapes(chosen),
+        fresh_values(trial) if seconds else (),
+    )
     cases, held = [], 0
     with closing(_answered(route, trial, itertools.chain(known, fresh))) as answered:
         for case in itertools.islice(answered, count):

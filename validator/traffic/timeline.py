@@ -77,6 +77,9 @@ class Timeline:
 
 def _merged(earlier: LoadSample, later: LoadSample) -> LoadSample:
     """The later sample, with the larger of each measure."""
-    measures = ("p50_ms", "slowest_ms", "memory_bytes")
-    pairs = {name: (getattr(earlier, name), getattr(later, name)) for name in measures}
-    return replace(later, **{name: max(filter(None, pair), default=None) for name, pair in pairs.items()})
+    return replace(
+        later,
+        p50_ms=max(earlier.p50_ms or 0, later.p50_ms or 0) or None,
+        slowest_ms=max(earlier.slowest_ms or 0, later.slowest_ms or 0) or None,
+        memory_bytes=max(earlier.memory_bytes or 0, later.memory_bytes or 0) or None,
+    )

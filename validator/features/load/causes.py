@@ -173,7 +173,7 @@ def _other_error(run: LoadRun, reply: Reply) -> Remedy:
             f"Each request changes state that all of them share, through {writes[0]}.",
             "In the export script, keep what belongs to one request in tensors.",
         )
-    if diagnosis := diagnose(reply.error):
+    if (diagnosis := diagnose(reply.error)) and diagnosis.fix:
         return Remedy(diagnosis.cause, diagnosis.fix)
     return Remedy("The same request is answered when it comes alone.", "See the server's error below.")
 

@@ -1,5 +1,7 @@
 """Putting one signature under a load."""
 
+import itertools
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -25,7 +27,7 @@ _QUICK = 0.05  # seconds for a request
 _BURST_SECONDS = 0.02  # for all signatures together
 _RACE_SECONDS = 0.3  # for a signature whose answer comes from state that requests change
 _RACE_ROUNDS = 10  # for that, and for a batching queue
-_RECHECKED = 8
+_RECHECK_SECONDS = 2
 _EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 _PROGRESS_SECONDS = 0.5
 
@@ -33,7 +35,8 @@ _PROGRESS_SECONDS = 0.5
 def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun:
     """Long enough to fill the memory, and longer only where the graph shows that requests could mix."""
     is_quick, may_mix = seconds_alone(trial) < _QUICK, bool(trial.signature.needs.stateful_outputs)
-    cases = different_cases(route, trial, clients, seconds=10 if is_quick or may_mix else 0)
+    may_invent = may_mix or (is_quick and not trial.signature.needs.has_loop)  # a loop may never end
+    cases = different_cases(route, trial, clients, seconds=10 if may_invent else 0)
     if may_mix or batching_of(facts, trial):
         seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 3
     else:
@@ -66,15 +69,23 @@ def run_load(
 
 
 def _with_aftermath(run: LoadRun, route: Route, cases: list[Case], differ: Differ) -> LoadRun:
-    """Whether the server has died, and whether an answer that seemed wrong has changed for good."""
+    """Whether the server has died, and which answers only seemed wrong."""
     if exited := route.server.wait_for_exit(_EXIT_GRACE if NO_CONNECTION in run.outcome.refusals else 0):
         return replace(run, exit=exited)
-    suspects = {each.request for each in run.outcome.wrong.values()}
-    if not suspects:
-        return run
-    changed: set[str] = set()
+    return replace(run, changed_alone=_changing(run, route, cases, differ)) if run.outcome.wrong else run
+
+
+def _changing(run: LoadRun, route: Route, cases: list[Case], differ: Differ) -> frozenset[str]:
+    """The outputs that differ without any load too, as a count does, or a rare random choice."""
+    needs, wrong = run.trial.signature.needs, run.outcome.wrong
+    changing = needs.random_outputs.keys() - needs.stateful_outputs.keys()
+    suspects = {each.request for each in wrong.values()}
+    in_turn = itertools.cycle(sorted(cases, key=lambda case: case.request not in suspects))
+    end = time.monotonic() + _RECHECK_SECONDS
     with closing(route.connect()) as sender:
-        for case in sorted(cases, key=lambda case: case.request in suspects)[::-1][:_RECHECKED]:
+        for sent, case in enumerate(itertools.islice(in_turn, 2 * run.outcome.sent)):
+            if changing >= wrong.keys() or (sent > len(suspects) and time.monotonic() > end):
+                break
             if (reply := route.ask(sender, case.request)).ok:
-                changed.update(mismatch.output for mismatch in differ(reply.outputs, case.answers[0]))
-    return replace(run, changed_alone=frozenset(changed))
+                changing.update(mismatch.output for mismatch in differ(reply.outputs, case.answers[0]))
+    return frozenset(changing & wrong.keys())
