@@ -214,3 +214,13 @@ def test_an_empty_model_config_is_filled_through_reload_config(image):
 def test_a_flag_whose_variable_is_not_set_names_it(derive):
     image = derive("ENTRYPOINT tensorflow_model_server --rest_api_port=$PORT --model_base_path=/models/model")
     assert "variable PORT, which is not set" in the_failure(run("affine", image), "flags.effect").fix
+
+
+def test_a_tmpfs_that_is_not_applied_is_unverified_and_fails_nothing(image):
+    start = "entrypoint: [sh, -c, 'touch /stage/pid && exec /usr/bin/tf_serving_entrypoint.sh']"
+    settings = (
+        f"read_only: true, tmpfs: ['/stage:dev'], {start}, volumes: ['{model_path('affine')}:/models/model']"
+    )
+    report = run(None, deployment=write(f"services: {{s: {{image: '{image}', {settings}}}}}"), pull="never")
+    assert (report.exit_code, found(report, "unverified")) == (3, ["wiring.restrictions"])
+    assert finding(report, "wiring.restrictions").subject == "tmpfs: /stage:dev"

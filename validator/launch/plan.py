@@ -1,5 +1,6 @@
 """From a deployment and an image to a launch: what we mount, and the few flags that we add."""
 
+import posixpath
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from validator.core.declared import GrpcHealth, HttpGet
-from validator.core.deployment import Deployment, Mount
+from validator.core.deployment import Deployment, Mount, Restricts
 from validator.core.files import open_to_all
 from validator.core.findings import Platform
 from validator.core.report import Source
@@ -19,6 +20,7 @@ from validator.launch.record import Ports
 from validator.launch.workspace import SUPPORT_TARGET, Workspace
 from validator.runtimes.interface import Claim, Launch
 from validator.runtimes.launches import missing_mount_points
+from validator.runtimes.restrictions import tmpfs
 from validator.serving import configs, metrics
 from validator.serving.configs import ModelEntry
 from validator.serving.flags import CommandLine
@@ -60,6 +62,7 @@ def plan_launch(
             if (path := workspace.files.path_of(folder, base)) != base:
                 moved[base] = path
     mounts += _support_mounts(workspace)
+    mounts += _in_place_of_tmpfs(workspace, {mount.target for mount in mounts})
     _make_mount_points(mounts, deployment)
     entries = tuple(
         replace(entry, base_path=moved.get(entry.base_path, entry.base_path)) for entry in config.entries
@@ -153,6 +156,15 @@ def _make_mount_points(mounts: list[Mount], deployment: Deployment) -> None:
             if inner.source.is_dir():
                 point = outer.source / PurePosixPath(inner.target).relative_to(outer.target)
                 point.mkdir(parents=True, exist_ok=True)
+
+
+def _in_place_of_tmpfs(workspace: Workspace, taken: set[str]) -> Iterator[Mount]:
+    """A writable folder for each tmpfs that is not applied, so that its lack does not fail the server."""
+    targets = {tmpfs(one.value)[0] for one in workspace.info.unapplied if one.kind is Restricts.TMPFS}
+    for target in set(map(posixpath.normpath, targets)) - taken:
+        folder = workspace.new_folder()
+        folder.chmod(0o777)
+        yield Mount(folder, target, read_only=False)
 
 
 def _support_mounts(workspace: Workspace) -> tuple[Mount, ...]:

@@ -15,7 +15,7 @@ CUDA_COMPILER_SINCE: Release = (2, 18)  # and only in the -gpu image
 CUDA_TOOLS_SINCE: Release = (2, 15)
 
 # The highest XlaCallModule version that each release reads. Later ones are left to the live probe.
-_MODULE_VERSIONS: dict[Release, int] = {(2, 14): 8, (2, 15): 9} | {(2, n): 9 for n in range(16, 20)}
+_MODULE_VERSIONS: dict[Release, int] = {(2, 14): 8, (2, 21): 10} | {(2, n): 9 for n in range(15, 20)}
 
 
 def release_of(version: str | None) -> Release | None:
