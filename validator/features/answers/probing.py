@@ -36,7 +36,7 @@ def call_signatures(facts: Facts, serving: Started | RunningServer, progress: Pr
         for served, prober in _probers(facts, serving):
             progress(f"Calling {prober.trial.subject}")
             probers.append(prober)
-            prober.probe(served, _sound_warmup(served.model))
+            prober.probe(served, sound_warmup(served.model))
             may_stop = facts.options.fail_fast and not prober.trial.answered
             if may_stop and _has_fault(facts.including(_record(serving, probers))):
                 break
@@ -88,6 +88,6 @@ def _record(serving: Started | RunningServer, probers: Sequence[Prober]) -> Laun
         )
 
 
-def _sound_warmup(model: SavedModel) -> list[Request]:
+def sound_warmup(model: SavedModel) -> list[Request]:
     damaged = any(fault.check == "model.warmup" for fault in model.faults)
     return warmup_requests(model) if model.has_warmup and not damaged else []

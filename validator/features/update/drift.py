@@ -42,10 +42,8 @@ class _Floats:
     def of(cls, name: str, pairs: Sequence[Pair]) -> "_Floats":
         both = [(pair.first.reply.outputs[name], pair.ours.reply.outputs[name], pair.rows) for pair in pairs]
         both = [(old, new, rows) for old, new, rows in both if old.shape == new.shape]
-        old, new = (
-            np.concatenate([[], *(each[side].astype(float).ravel() for each in both)]) for side in (0, 1)
-        )
         are_scores = all(old.size == rows or holds_class_scores(name, old, rows) for old, _, rows in both)
+        old, new = _joined([each[0] for each in both]), _joined([each[1] for each in both])
         finite = np.isfinite(old)
         return cls(old[finite], new[finite], are_scores, sum(rows for *_, rows in both))
 
@@ -163,6 +161,10 @@ def _change_of_kind(name: str, pairs: Sequence[Pair]) -> str | None:
     if old.std() and not 1 / _RESCALED < new.std() / old.std() < _RESCALED:
         return f"{name} has another scale. {ranges}"
     return None
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return np.concatenate([np.empty(0), *(tensor.astype(float).ravel() for tensor in tensors)])
 
 
 def _are_probabilities(values: Tensor) -> bool:

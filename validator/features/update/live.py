@@ -17,6 +17,7 @@ from validator.launch.record import LaunchRecord
 from validator.savedmodel.layout import version_number
 
 _BOTH_IN_MEMORY = "The server loads a new version before it unloads the old one, so both are in memory"
+_UNDER_LOAD = ("load.memory", "load.alive", "load.answers", "load.refusals")
 _COLD = 3  # times the median latency
 _COLD_SECONDS = 0.05
 _NOTICED_AFTER = 0.5  # seconds by which we may see late that a version has loaded
@@ -76,7 +77,7 @@ def memory(
 @Check(
     "update.live",
     "A running server takes the model as a new version, and loses no request.",
-    ("model.baseline", "probe.answer", "server.alive", "server.memory"),
+    ("model.baseline", "probe.answer", "server.alive", "server.memory", *_UNDER_LOAD),
     asked_by=("live_update",),
 )
 def live(facts: Facts, arrival: Arrival, rehearsal: Rehearsal) -> Iterator[Finding]:
@@ -102,7 +103,7 @@ def live(facts: Facts, arrival: Arrival, rehearsal: Rehearsal) -> Iterator[Findi
 
 def _judged(facts: Facts, rehearsal: Rehearsal, update: Update) -> Finding:
     subject, outcome, exit = rehearsal.served.subject, update.outcome, update.launch.exit
-    lost = [f"{each.count:,} times: {each.first}" for each in outcome.refusals.values()]
+    lost = [f"{each.count:,} of the requests got {each.first}" for each in outcome.refusals.values()]
     fail = partial(problem, Status.FAIL, subject, basis=Basis.LIVE)
     if update.published_at is None:
         return _not_tried(rehearsal, f"The old version died with {update.load}, before the update.")

@@ -9,6 +9,7 @@ from validator.calls.sample import sample
 from validator.calls.served import ServedModel, not_dense, touches_other_files
 from validator.calls.trial import Trial
 from validator.features.answers.prober import Prober, Sampling
+from validator.features.answers.probing import sound_warmup
 from validator.features.facts import Facts
 from validator.features.step import Step, When
 from validator.features.update.answers import Answers, asked_again
@@ -114,6 +115,7 @@ def _old_answers(
     server: Server, model: SavedModel, served: ServedModel, trials: Sequence[Trial]
 ) -> Iterator[Answers]:
     """The user's requests that the baseline answers, and those that are invented from its own graph."""
+    warmup = sound_warmup(model)
     for new in trials:
         signature = model.signatures.get(new.signature.name)
         if signature is None or not signature.outputs or not_dense(signature):
@@ -124,7 +126,7 @@ def _old_answers(
         with suppress(ServerGoneError):
             for requests in (served.requests, ()) if has_given else ((),):
                 prober = Prober(server, blank, Sampling())
-                prober.probe(ServedModel(served.name, served.version, model, requests=requests), ())
+                prober.probe(ServedModel(served.name, served.version, model, requests=requests), warmup)
                 if calls := [exchange.first for exchange in prober.trial.answered]:
                     break
             if not signature.needs.writes:
