@@ -51,7 +51,7 @@ class ServerGoneError(Exception):
 
 @dataclass(frozen=True)
 class Caller:
-    """Every method raises ServerGoneError if its request is the server's last."""
+    """Every method that sends a request raises ServerGoneError if the server dies during it."""
 
     server: Reachable
     address: Address
@@ -63,7 +63,7 @@ class Caller:
         return self.record(transport, request, self.server.call(self.prediction(request, address)))
 
     def prediction(self, request: Request, address: Address | None = None) -> Callable[[float], Reply]:
-        """The same call, not yet made, for any thread to make."""
+        """A function that sends the request as `predict` would, given a timeout. Any thread may call it."""
         grpc, to = self.server.grpc, address or self.address
         if grpc is None:
             return self._json_prediction(rest_body(request), to)

@@ -13,7 +13,7 @@ _LAST_BITS = 8  # times the gap between neighbouring floats
 
 
 def changed_outputs(trial: Trial, differ: Differ) -> dict[str, Mismatch]:
-    """Those that changed when a request was repeated.
+    """The outputs that changed when a request was repeated.
 
     Where the graph shows state behind an output, the request over REST counts as a repeat too.
     """
@@ -44,7 +44,7 @@ def unexplained_changes(trial: Trial) -> set[str]:
 
 
 def random_outputs(trial: Trial) -> set[str]:
-    """Those with a random op behind them, unless repeats show that it is off, as dropout in a branch is."""
+    """The outputs that depend on a random op, unless enough repeats were identical to show it is unused."""
     names = set(trial.signature.needs.random_outputs)
     if not names or sum(call.reply.ok for call in trial.repeats) < PROOF_OF_STEADY:
         return names

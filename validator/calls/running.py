@@ -85,7 +85,7 @@ class RunningServer:
         return found
 
     def metrics(self) -> None:
-        """Its counters would count other clients' requests too."""
+        """None, since a running server's counters would count other clients' requests too."""
 
     def read_log(self) -> None:
         """Its log cannot be read from outside."""
@@ -203,7 +203,7 @@ class RunningServer:
 
 
 def _is_unknown_model(reply: Reply) -> bool:
-    """In TF Serving's own words, as opposed to a gateway's."""
+    """Whether the error is TF Serving's own, and not a gateway's 404."""
     return reply.error.startswith(("Servable not found for request", "Unrecognized servable version label"))
 
 

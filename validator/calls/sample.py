@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from validator.calls.caller import Caller
 from validator.calls.trial import Call, Exchange, Trial
+from validator.calls.variations import chosen_position, invented_requests
 from validator.core.compare import are_identical
-from validator.inputs.invent import invent
-from validator.inputs.request import NoRequestError, Origin, Request
+from validator.inputs.request import Request
 from validator.serving.configs import Batching
 
 ROWS = 2000  # a change in 1 label of 100 then shows about 20 times
@@ -28,7 +28,8 @@ def sample(caller: Caller, trial: Trial, batching: Batching | None) -> Iterator[
     values = sum(tensor.size for tensor in request.inputs.values()) // rows_in(request)
     most = batching.max_batch_size if batching else _ROWS_AT_ONCE
     batch = max(1, min(_VALUES_AT_ONCE // max(values, 1), _ROWS_AT_ONCE, most))
-    streams = deque(_calls(caller, trial, position, batch) for position in _positions(trial))
+    positions = sorted({0, 1, chosen_position(trial)})  # small positive values, signed ones, and what worked
+    streams = deque(_calls(caller, trial, position, batch) for position in positions)
     rows, held = sum(rows_in(exchange.request) for exchange in trial.answered), 0
     end = time.monotonic() + _SECONDS
     while streams and rows < ROWS and held < _MOST_BYTES and time.monotonic() < end:
@@ -41,26 +42,17 @@ def sample(caller: Caller, trial: Trial, batching: Batching | None) -> Iterator[
 
 
 def rows_in(request: Request) -> int:
-    """One, unless all its inputs have the same first axis."""
+    """The length of the first axis if all its inputs agree on that, and otherwise one."""
     lengths = {len(tensor) for tensor in request.inputs.values() if tensor.ndim}
     return max(lengths.pop(), 1) if len(lengths) == 1 else 1
-
-
-def _positions(trial: Trial) -> list[int]:
-    """Of the ways to invent a request: small positive values, signed ones, and the way that worked."""
-    invented = [exchange for exchange in trial.exchanges if exchange.request.origin is Origin.INVENTED]
-    return sorted({0, 1, invented.index(trial.chosen) if trial.chosen in invented else 0})
 
 
 def _calls(caller: Caller, trial: Trial, position: int, batch: int) -> Iterator[Call]:
     """One way of inventing, with a new seed each time, for as long as that gives new and good answers."""
     last: Request | None = None
     for seed in itertools.count(1):
-        try:
-            requests = invent(trial.model, trial.signature, batch=batch, seed=seed)
-            request = next(itertools.islice(requests, position, None), None)
-        except NoRequestError:
-            return
+        requests = invented_requests(trial, batch=batch, seed=seed)
+        request = next(itertools.islice(requests, position, None), None)
         if request is None or (last and are_identical(request.inputs, last.inputs)):
             return
         call = caller.predict(request)

@@ -23,7 +23,7 @@ class ServedModel:
     lost_links: Mapping[Path, Path] = field(default_factory=dict)  # those that the server cannot follow
     requests: tuple[Request, ...] = ()  # the user's
     expectations: tuple[Expectation, ...] = ()  # for some of those requests
-    unserved: tuple[tuple[Path, Address], ...] = ()  # for each expected answer that no served version got
+    unserved: tuple[tuple[Path, Address], ...] = ()  # expected answers for a version that is not served
     notes: tuple[str, ...] = ()  # on how the user's files were used
 
     @property
@@ -38,6 +38,6 @@ def not_dense(signature: Signature) -> list[str]:
 
 
 def touches_other_files(model: SavedModel) -> str | None:
-    """The op for which this model may not run on this machine unasked."""
+    """An op that may read or write files outside the model, for which it needs --trust-model."""
     needs = (model.loading, *(signature.needs for signature in model.signatures.values()))
     return next((str(site) for need in needs for site in need.outside_files), None)

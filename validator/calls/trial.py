@@ -87,7 +87,7 @@ class RestLimit:
     """Why a request cannot go over REST, whatever the server's health."""
 
     reason: str
-    of_dtypes: bool = False  # then no request to this signature can
+    of_dtypes: bool = False  # the reason is a dtype, so it holds for every request to this signature
 
 
 class Axis(Enum):
@@ -143,7 +143,7 @@ class Trial:
     repeats: tuple[Call, ...] = ()  # of the chosen request
     timed: tuple[Call, ...] = ()  # repeats of the user's slowest request, without their outputs
     reshaped: Call | None = None
-    compilations: tuple[int, ...] = ()  # the counter: at first, after the usual shape, after a new one
+    compilations: tuple[int, ...] = ()  # XLA's count: at first, after the usual shape, after a new one
     rows: RowTrial | None = None
     others: tuple[Call, ...] = ()  # of other values, to see whether the answer changes with them
     edges: Mapping[Exchange, Sequence[Edge]] = field(default_factory=dict)  # with the edges in each request
@@ -162,19 +162,19 @@ class Trial:
 
     @cached_property
     def chosen(self) -> Exchange | None:
-        """The request that stands for this signature: the first with no NaN, or else the first answered."""
+        """The request that later calls repeat and vary: the first with no NaN, or else the first answered."""
         first = self.answered[0] if self.answered else None
         return next((exchange for exchange in self.answered if exchange.good), first)
 
     @property
     def comparable_edges(self) -> list[Exchange]:
-        """Those whose answer does not depend on the requests that came before."""
+        """The answered edge requests. None if the signature writes, as its answers then depend on order."""
         return [] if self.signature.needs.writes else [each for each in self.edges if each.first.reply.ok]
 
     def different_requests(self) -> list[Call]:
-        """Answered calls, all but the first with other values than the first."""
+        """The first answered call, and each answered call whose request has other values."""
         calls = [exchange.first for exchange in self.answered]
-        if self.rows:  # copies of a row say nothing new
+        if self.rows:  # the calls with several rows repeat the values of these two
             calls += filter(None, (self.rows.last, self.rows.first))
         answered = [call for call in dict.fromkeys((*calls, *self.others)) if call.reply.ok]
         different = [call for call in answered[1:] if not _same_values(call.request, answered[0].request)]

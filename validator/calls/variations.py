@@ -4,26 +4,38 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from validator.calls.trial import Exchange, Trial
+from validator.calls.trial import Trial
 from validator.core.tensors import Tensor
 from validator.inputs.invent import invent, invent_many
 from validator.inputs.request import NoRequestError, Origin, Request
 
 
-def invented_requests(trial: Trial, seed: int) -> Iterator[Request]:
+def invented_requests(trial: Trial, **settings: Any) -> Iterator[Request]:
+    """`settings` are those of `invent`."""
     with contextlib.suppress(NoRequestError):
-        yield from invent(trial.model, trial.signature, seed=seed)
+        yield from invent(trial.model, trial.signature, **settings)
+
+
+def chosen_position(trial: Trial) -> int:
+    """Which of the ways to invent a request gave the chosen one. The first, if it was not invented."""
+    invented = [exchange for exchange in trial.exchanges if exchange.request.origin is Origin.INVENTED]
+    return invented.index(trial.chosen) if trial.chosen in invented else 0
+
+
+def _like_chosen(trial: Trial, **settings: Any) -> Iterator[Request]:
+    """At most one request, invented in the same way as the chosen one."""
+    position = chosen_position(trial)
+    return itertools.islice(invented_requests(trial, **settings), position, position + 1)
 
 
 def other_values(trial: Trial, request: Request) -> Request | None:
     """A request of the same shapes: one that has been answered, an invented one, or this one rotated."""
     answered = (exchange.request for exchange in trial.answered if exchange.good)
-    position = _position(trial, trial.chosen) if trial.chosen else 0
-    invented = itertools.islice(invented_requests(trial, seed=1), position, position + 1)
-    for other in itertools.chain(answered, invented, _rotated(request)):
+    for other in itertools.chain(answered, _like_chosen(trial, seed=1), _rotated(request)):
         is_alike = other.inputs.keys() == request.inputs.keys() and shapes(other) == shapes(request)
         if is_alike and not other.same_inputs(request):
             return other
@@ -33,20 +45,18 @@ def other_values(trial: Trial, request: Request) -> Request | None:
 def fresh_values(trial: Trial) -> Iterator[Request]:
     """Invented requests, no two alike, and like the chosen one if that was invented."""
     if trial.chosen and not any(spec.unsendable for spec in trial.signature.inputs.values()):
-        yield from invent_many(trial.model, trial.signature, _position(trial, trial.chosen))
+        yield from invent_many(trial.model, trial.signature, chosen_position(trial))
 
 
 def fresh_shapes(trial: Trial, count: int) -> Iterator[Request]:
     """Invented requests that are longer than the chosen one, or else have more rows. The largest is first."""
     if (chosen := trial.chosen) is None:
         return
-    position, lengths = _position(trial, chosen), _free_lengths(trial, chosen.request)
+    lengths = _free_lengths(trial, chosen.request)
     rows = max((len(value) for value in chosen.request.inputs.values() if value.ndim), default=1)
     for extra in range(count, 0, -1):
         batch, length = (1, max(lengths) + extra) if lengths else (rows + extra, None)
-        with contextlib.suppress(NoRequestError):
-            others = invent(trial.model, trial.signature, batch=batch, length=length)
-            yield from itertools.islice(others, position, position + 1)
+        yield from _like_chosen(trial, batch=batch, length=length)
 
 
 def _free_lengths(trial: Trial, request: Request) -> list[int]:
@@ -63,19 +73,13 @@ def _rotated(request: Request) -> Iterator[Request]:
     yield replace(request, inputs=inputs, origin=Origin.INVENTED, label=f"{request.label}, rotated")
 
 
-def _position(trial: Trial, chosen: Exchange) -> int:
-    """Its place among the invented requests, which stands for its strategy. Else that of the likeliest."""
-    invented = [exchange for exchange in trial.exchanges if exchange.request.origin is Origin.INVENTED]
-    return invented.index(chosen) if chosen in invented else 0
-
-
 def other_shapes(trial: Trial, sizes: Sequence[int], *, longer: bool) -> list[Request]:
     """Requests like the chosen one in other shapes. The user's own keep the lengths that they came with."""
     chosen = trial.chosen
     if chosen is None:
         return []
     if chosen.request.origin is Origin.INVENTED:
-        candidates = _reinvented(trial, chosen, sizes, longer)
+        candidates = list(_reinvented(trial, chosen.request, sizes, longer))
     else:
         candidates = [_with_rows(trial, chosen.request, size) for size in sizes]
     by_shape = {shapes(chosen.request): chosen.request}
@@ -84,20 +88,13 @@ def other_shapes(trial: Trial, sizes: Sequence[int], *, longer: bool) -> list[Re
     return list(by_shape.values())[1:]
 
 
-def _reinvented(trial: Trial, chosen: Exchange, sizes: Sequence[int], longer: bool) -> list[Request]:
-    position = _position(trial, chosen)
-    free = _free_lengths(trial, chosen.request)
+def _reinvented(trial: Trial, chosen: Request, sizes: Sequence[int], longer: bool) -> Iterator[Request]:
+    free = _free_lengths(trial, chosen)
     lengths = [None, max(free) + 3] if free and longer else [None]
-    requests = []
     for seed, (length, size) in enumerate(itertools.product(lengths, sizes), 1):
-        try:
-            others = invent(trial.model, trial.signature, batch=size, length=length, seed=seed)
-            found = list(itertools.islice(others, position, position + 1))
-        except NoRequestError:
-            continue
         label = f"batch of {size}" + (f", length {length}" if length else "")
-        requests += [replace(request, label=label) for request in found]
-    return requests
+        for request in _like_chosen(trial, batch=size, length=length, seed=seed):
+            yield replace(request, label=label)
 
 
 def _with_rows(trial: Trial, request: Request, rows: int) -> Request:
@@ -107,7 +104,7 @@ def _with_rows(trial: Trial, request: Request, rows: int) -> Request:
         return np.resize(value, (rows, *value.shape[1:])) if free else value
 
     inputs = {name: resized(name, value) for name, value in request.inputs.items()}
-    # Ours now: if the model rejects it, the user's own request is not to blame.
+    # Marked as invented, so that a refusal is not reported as a refusal of the user's request.
     return replace(
         request, inputs=inputs, origin=Origin.INVENTED, label=f"{request.label} as a batch of {rows}"
     )

@@ -1,7 +1,5 @@
 """Running the canary models, and noting where each one ran."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from validator.calls.canary import Canary, Route
@@ -18,25 +16,21 @@ from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
 CLUSTER_CALLS = 3  # a cluster is compiled lazily, once it has run more than once
 
 
-def run_canaries(server: Server, model: str, *, try_gpu: bool, clustering: bool) -> tuple[Canary, ...]:
-    """The device goes first that the model would use, as a compilation may abort the server."""
-    return _run_routes(server, model, (False, True) if try_gpu else (True,), clustering, check_answers=True)
-
-
-def run_simulated_canaries(server: Server, model: str, *, clustering: bool) -> tuple[Canary, ...]:
-    return _run_routes(server, model, (False,), clustering, check_answers=False)
-
-
-def _run_routes(
-    server: Server, model: str, held_on_cpu: Sequence[bool], clustering: bool, *, check_answers: bool
+def run_canaries(
+    server: Server, model: str, *, clustering: bool, try_gpu: bool = True, simulated: bool = False
 ) -> tuple[Canary, ...]:
+    """The GPU is tried before the CPU, since a compilation may abort the server.
+
+    With a `simulated` GPU, the CPU is not tried, and answers are not checked.
+    """
+    held_on_cpu = ([False] if try_gpu else []) + ([] if simulated else [True])
     routes = [route for route in Route if clustering or route is not Route.CLUSTER]
     canaries: list[Canary] = []
     for on_cpu in held_on_cpu:
         platform = Platform.CPU if on_cpu else None
         for route in routes:
-            canaries.append(_run(server, model, route, on_cpu, platform, check_answers))
-            platform = canaries[-1].platform  # one placer serves every route
+            canaries.append(_run(server, model, route, on_cpu, platform, check_answer=not simulated))
+            platform = canaries[-1].platform  # the server puts every route on the same device
             if canaries[-1].reply.status == NO_CONNECTION:
                 server.wait_for_exit(3)  # for the end of its log
                 return tuple(canaries)
@@ -91,7 +85,7 @@ def _is_right(reply: Reply, route: Route) -> bool:
 def _placement(
     server: Server, diagnosis: Diagnosis | None, before: Metrics | None, after: Metrics | None
 ) -> tuple[Platform, str] | None:
-    """Where a canary that was free to run anywhere did run, and how we know. Success alone never tells."""
+    """Where a canary that was free to run anywhere did run, and how we know. An answer does not show it."""
     if diagnosis and diagnosis.rule == "xla-no-compiler":
         named = diagnosis.details.get("platform", "")
         return (

@@ -1,4 +1,4 @@
-"""Tiny SavedModels that ask a server about itself.
+"""Writing the canaries: tiny SavedModels whose replies show what a server can do.
 
 They are written as plain graphs with long-standing ops, so every release loads them. All that a server
 might lack sits inside functions, which it looks into only when a request calls them.
@@ -40,7 +40,7 @@ def kernel_signature(kernel: Kernel) -> str:
 
 
 def write_xla_canary(base: Path, tags: Iterable[str], kernels: Iterable[Kernel] = ()) -> None:
-    """With a signature too for each of these ordinary kernels, whose ops the server is known to have."""
+    """A signature for each route and device, and for each of `kernels`, whose ops the server must have."""
     model = _Model(tags)
     for on_cpu in (True, False):
         device = _CPU if on_cpu else ""

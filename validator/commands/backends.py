@@ -71,7 +71,7 @@ def backends(
 
 
 def _host_python(python: Path | None, runtime: str) -> str:
-    """Links stay as they are: a virtual environment is known by the path that it is run by."""
+    """Symbolic links are not resolved, since Python finds its virtual environment by the link's path."""
     if runtime not in ("auto", "process"):
         raise UsageError(f"--runtime {runtime} needs an image.", "Give --image, or leave --runtime out.")
     if python is None:
@@ -85,7 +85,7 @@ def _host_python(python: Path | None, runtime: str) -> str:
 
 
 def _host_settings() -> dict[str, str]:
-    """A server is shielded from these variables, but here they are what is being tested."""
+    """The variables that a server on this machine does not inherit. The frameworks must inherit them."""
     return {name: os.environ[name] for name in leaked_variables()}
 
 

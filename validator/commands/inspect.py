@@ -1,4 +1,4 @@
-"""What a model needs, and what an image offers, each without the other."""
+"""`inspect`: what a model needs, with no server, or what an image offers, with no model."""
 
 import json
 import shlex

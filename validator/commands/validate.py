@@ -1,4 +1,4 @@
-"""The main job: models and images in, a report for each pair out."""
+"""The main command: models and images in, a report for each pair out."""
 
 import os
 from collections.abc import Sequence
@@ -94,7 +94,7 @@ def _on_images(
 
 
 def _without_commands(report: Report, removed: Path | str | None) -> Report:
-    """A `Run` line cannot work if it needs a copy or an image that is removed when the run ends."""
+    """A `Run` line cannot work if it needs a copy or an image that is removed when the job ends."""
     checks = (
         replace(check, fix_command=None) if removed and str(removed) in (check.fix_command or "") else check
         for check in report.checks
@@ -103,7 +103,7 @@ def _without_commands(report: Report, removed: Path | str | None) -> Report:
 
 
 def with_unused_waivers(reports: list[Report], options: Options) -> list[Report]:
-    """Such a waiver would hide the next fault of its kind. A check that was blocked may yet need it."""
+    """Note each waiver that matched nothing, since it would hide a new fault. A blocked check is a match."""
     checks = [check for report in reports for check in report.checks]
     waivers = (
         ("--ignore", options.ignore, (Status.FAIL, Status.WARN, Status.UNVERIFIED)),
@@ -197,7 +197,7 @@ def refuse_misuse(deployment: Deployment, options: Options) -> None:
 
 
 def _protect_files(deployment: Deployment) -> None:
-    """Those that no option names: a deployment file or a model config does."""
+    """Keep outputs from overwriting the inputs that only a deployment file or a model config names."""
     for mount in deployment.mounts:
         protect(mount.source, "the mount")
     if deployment.definition:

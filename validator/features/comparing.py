@@ -8,9 +8,9 @@ from functools import partial
 from validator.calls.changes import changed_outputs, random_outputs
 from validator.calls.trial import Call, Trial
 from validator.core.compare import Differ, Mismatch, Tolerance, coarser, compare
-from validator.core.findings import Basis, Finding, Platform, Status
+from validator.core.findings import Finding, Platform
 from validator.core.tensors import Tensors, dtype_of
-from validator.features.check import problem
+from validator.features.check import warning
 from validator.features.facts import Facts
 from validator.savedmodel.precision import exact_outputs
 
@@ -41,7 +41,7 @@ def differences(
     found = compare(got, expected, tolerance, skip)
     if not any(mismatch.inexact for mismatch in found):
         return found
-    # Only now is it worth a walk over the graph, to see how precisely the model computes.
+    # Finding how precisely the model computes takes a walk over the graph, so it is done only now.
     return compare(got, expected, replace(tolerance, precisions=_precisions(facts, trial)), skip)
 
 
@@ -55,11 +55,9 @@ def tolerance_hint(wrong: Sequence[Mismatch]) -> str:
 
 def doubt(trial: Trial, other: str, found: Sequence[Mismatch]) -> Finding:
     """For differences that only a strict comparison finds."""
-    return problem(
-        Status.WARN,
+    return warning(
         trial.subject,
         f"Small values in {found[0].output} differ from {other}",
-        Basis.LIVE,
         cause="That is rounding if they are differences of larger values, and a wrong answer if not.",
         fix="Say how much difference is acceptable, with --atol.",
         evidence=[mismatch.text for mismatch in found[:3]],

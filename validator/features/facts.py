@@ -19,7 +19,7 @@ from validator.features.faults import Fault, faults_of
 from validator.image.facts import ImageFacts
 from validator.launch.placement import MisplacedModel
 from validator.launch.record import LaunchRecord
-from validator.savedmodel.model import Signature
+from validator.savedmodel.model import Needs, Signature
 from validator.serving.environment import Clustering, clustering
 from validator.serving.flags import CommandLine
 from validator.serving.markers import Marker
@@ -33,7 +33,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class RuntimeFacts:
     name: str | None = None
-    on_host: bool = False  # the server runs among this machine's own files
+    on_host: bool = False  # the server is a process of this machine, outside any container
     image: str | None = None
 
 
@@ -58,7 +58,7 @@ class JobFacts:
 
 @dataclass(frozen=True)
 class ConfigFacts:
-    """What the command line has the server read."""
+    """The config files that the server's flags name, and where its models were found."""
 
     texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the content of its file
     misplaced_model: MisplacedModel | None = None
@@ -113,7 +113,7 @@ class Facts:
         self, function: Callable[..., object], tools: Sequence[object] = ()
     ) -> list[object] | None:
         """For each parameter, the fact or tool of its type. None if one that is not optional is missing."""
-        available = (self, *self._by_type.values(), *tools, None)
+        available = (self, *self._by_type.values(), *tools, self.platform, self.command_line, None)
         arguments = []
         for parameter in inspect.signature(function).parameters.values():
             fitting = [value for value in available if isinstance(value, parameter.annotation)]
@@ -154,7 +154,7 @@ class Facts:
 
     @cached_property
     def settings(self) -> Settings:
-        """With the circumstances that the launch showed."""
+        """The flags, config files and variables, with what the launch's log and REST port showed."""
         known = {}
         if launch := self.launch:
             known = {f"log.{entry.diagnosis.rule}": entry.line for entry in launch.log if entry.diagnosis}
@@ -191,6 +191,11 @@ class Facts:
                 if signature.outputs and (not self.options.signatures or name in self.options.signatures):
                     yield Subject(served.name, served.version, name), served, signature
 
+    def needs(self) -> list[tuple[Subject, Needs]]:
+        """What each model needs to load, and then what each signature under test needs to run."""
+        at_load = [(served.subject, served.model.loading) for served in self.models]
+        return at_load + [(subject, signature.needs) for subject, _, signature in self.signatures()]
+
     def address_of(self, served: ServedModel) -> Address:
         if url := self.deployment.url:
             return Address(url.model, url.version, url.label)
@@ -204,13 +209,13 @@ class Facts:
 
     @cached_property
     def gpu_evidence(self) -> str | None:
-        """What shows that the server has a GPU."""
+        """A log line or a canary's result that shows that the server has a GPU."""
         logged = [launch.markers.get(Marker.GPU_CREATED) for launch in self.launches]
         placed = [canary.evidence[-1] for canary in self.canaries if canary.platform is Platform.CUDA]
         return next(filter(None, (*logged, *placed)), None)
 
     def runs_only_on_gpu(self, trial: Trial) -> bool:
-        """Whether the CPU refused a signature for what the target's GPU may well do."""
+        """Whether a signature failed on the CPU with an error that the target's GPU might not give."""
         calls = [exchange.first for exchange in trial.exchanges]
         if any(self.comes_from_lack_of_gpu(call.diagnosis) for call in calls):
             return True

@@ -13,7 +13,7 @@ from validator.launch.record import LaunchRecord
 
 @dataclass(frozen=True)
 class Fault:
-    """An error of the server's own which says that the deployment is broken."""
+    """`evidence` is the server's reply or log line, and `at_start` is true if it came while loading."""
 
     subject: Subject
     diagnosis: Diagnosis
@@ -69,7 +69,7 @@ def _load_faults(launch: LaunchRecord, models: Sequence[ServedModel]) -> list[Fa
 
 
 def _logged_fault(launch: LaunchRecord, known: set[str]) -> Fault | None:
-    """The log is the only account of a server that never started, or that died."""
+    """For a server that never started, or that died, only the log gives the cause."""
     if launch.ready and launch.fatal_call is None:
         return None
     subject = launch.fatal_call.subject if launch.fatal_call else SERVER

@@ -50,6 +50,6 @@ def _has_fixed_ports(workspace: Workspace, image: ImageFacts | None) -> bool:
 def bytes_of_models(facts: Facts) -> int:
     total = 0
     for served in facts.models:
-        with suppress(OSError):  # the checks of the model report that
+        with suppress(OSError):  # the checks of the model report a file that cannot be read
             total += sum(path.stat().st_size for path in served.model.path.rglob("*"))
     return total

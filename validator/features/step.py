@@ -24,8 +24,9 @@ class Step:
     The types of its parameters are what it needs: facts, and tools such as a `Workspace`, with which it may
     start a server. The step is left out if one is missing, unless that one may be None.
 
-    The value becomes a fact. A context manager is entered instead, and gives a tool for the later steps.
-    One that is entered on the live server is left with that server, and any other at the end.
+    The value becomes a fact, and replaces an earlier one of its type.
+    A context manager is entered instead, and gives a tool for the later steps.
+    It is closed after the last step of ON_LIVE_SERVER if it was entered there, and otherwise at the end.
     """
 
     when: When

@@ -20,7 +20,7 @@ _ABOUT_BATCHING = re.compile(
 
 
 def without_followed_advice(finding: Finding, facts: Facts) -> Finding:
-    """Rules of diagnosis are written for any server, since a log may not say which one it came from."""
+    """A diagnosis rule knows only the error, so it may advise a release that the server already has."""
     if finding.fix is None or facts.image is None:
         return finding
     cause, fix = finding.cause, _NEWER_IMAGE.sub(lambda advice: _what_is_left(advice, facts), finding.fix)

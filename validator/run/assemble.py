@@ -90,7 +90,7 @@ def assemble(
 
 
 def _with_twins_marked(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
-    """A twin keeps its findings, for programs that look them up by subject."""
+    """Mark a finding that repeats that of a signature with the same function. It stays in the JSON."""
     first_of = {
         replace(served.subject, signature=name): replace(served.subject, signature=first)
         for served in facts.models

@@ -13,11 +13,11 @@ from validator.serving.flags import CommandLine
 
 @dataclass(frozen=True)
 class FixResult:
-    """What a run with a changed deployment found."""
+    """What the checks found for a changed deployment."""
 
     findings: Sequence[Finding]
     complete: bool  # it got far enough to show that a fix works
-    further_fixes: tuple[str, ...] = ()  # that an earlier run with the first fixes showed to be needed too
+    further_fixes: tuple[str, ...] = ()  # those that proved to be needed once the first were applied
 
 
 Retry = Callable[[Deployment], FixResult | None]
@@ -32,7 +32,7 @@ def is_fixable(finding: Finding) -> bool:
 def try_fixes(
     deployment: Deployment, findings: Sequence[Finding], retry: Retry, rounds: int, cmd: tuple[str, ...] = ()
 ) -> tuple[Deployment, FixResult | None]:
-    """The deployment with the findings' changes, and its last run. One fix may uncover the need for another.
+    """The deployment with the findings' changes, and its result. One fix may uncover the need for another.
 
     `cmd` is the image's CMD, which a flag would otherwise replace.
     """

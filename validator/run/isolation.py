@@ -10,17 +10,8 @@ from validator.features.facts import Facts, Models
 from validator.features.model.reader import ModelReader
 from validator.launch.file_access import FileAccess
 from validator.launch.placement import Placement
-from validator.run.judge import in_order
+from validator.run.judge import Validation, in_order
 from validator.serving.flags import CommandLine
-
-
-@dataclass(frozen=True)
-class Stopped:
-    """A launch that some of its models stopped."""
-
-    facts: Facts
-    findings: Sequence[Finding]
-    models: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -31,7 +22,7 @@ class LeftOut:
 
 
 class RemainingModels(ModelReader):
-    """The models as they were first read: the user's requests for one that is left out go to no other."""
+    """Gives the models as they were first read, so that none gets the requests for one that is left out."""
 
     def __init__(self, models: Sequence[ServedModel]) -> None:
         self._remaining = tuple(models)
@@ -43,7 +34,7 @@ class RemainingModels(ModelReader):
 
 
 def models_in_the_way(facts: Facts) -> frozenset[str]:
-    """Those that kept the server from being started, from loading, or from staying up."""
+    """The models that kept the server from being started, from loading, or from staying up."""
     if "model_config_file" not in facts.config.texts or facts.options.fail_fast or facts.misuse:
         return frozenset()
     subjects = [error.subject for error in facts.errors]
@@ -53,17 +44,16 @@ def models_in_the_way(facts: Facts) -> frozenset[str]:
     return frozenset(subject.model for subject in subjects if subject.model is not None)
 
 
-def merged(
-    stopped: Sequence[Stopped], facts: Facts, findings: Sequence[Finding]
-) -> tuple[Facts, Sequence[Finding]]:
+def merged(stopped: Sequence[Validation], last: Validation) -> Validation:
     """The last launch's facts and findings, with those of the launches that were stopped before it."""
     for earlier in reversed(stopped):
-        if facts.trials or models_in_the_way(facts) or facts.get(LeftOut) is not None:
-            findings = in_order(_merged_findings(earlier.findings, earlier.models, findings))
-            facts = _merged_facts(earlier.facts, earlier.models, facts)
+        if last.facts.trials or models_in_the_way(last.facts) or last.facts.get(LeftOut) is not None:
+            left_out = models_in_the_way(earlier.facts)
+            findings = in_order(_merged_findings(earlier.findings, left_out, last.findings))
+            last = Validation(_merged_facts(earlier.facts, left_out, last.facts), findings)
         else:  # the later launch called no model, so keep the earlier one's findings
-            facts, findings = earlier.facts, earlier.findings
-    return facts, findings
+            last = earlier
+    return last
 
 
 def _merged_findings(

@@ -16,7 +16,6 @@ from validator.calls.served import ServedModel
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import ValidatorError
-from validator.core.findings import Finding
 from validator.core.options import Options
 from validator.core.progress import Progress
 from validator.core.report import Report
@@ -31,7 +30,7 @@ from validator.image.facts import ImageFacts
 from validator.launch.workspace import Workspace
 from validator.run.assemble import assemble
 from validator.run.engine import Engine, open_engine
-from validator.run.judge import judge
+from validator.run.judge import Validation, judge
 from validator.run.loop import ON_FILES, ON_SERVER, run_steps
 from validator.run.per_model import options_by_model
 from validator.run.validation import validate
@@ -47,14 +46,8 @@ class _Model:
 
     @property
     def can_be_served(self) -> bool:
-        """An image may ask for other tags than the user's flags do."""
+        """An error about tags does not count: the image may ask for other tags than the user's flags."""
         return all(error.check == "model.tags" for error in self.facts.errors)
-
-
-@dataclass(frozen=True)
-class _Validation:
-    facts: Facts
-    findings: Sequence[Finding]
 
 
 def run_job(
@@ -111,11 +104,11 @@ def _read_models(
     return models
 
 
-def _on_running_server(model: _Model, progress: Progress) -> _Validation:
+def _on_running_server(model: _Model, progress: Progress) -> Validation:
     facts = model.facts
     if not facts.errors:
         facts = run_steps(ON_SERVER, facts, [model.reader, Deadline(facts.options.timeout), progress])
-    return _Validation(facts, judge(facts))
+    return Validation(facts, judge(facts))
 
 
 @dataclass(frozen=True)
@@ -128,10 +121,10 @@ class _OnImage:
 
     def validate(
         self, models: Sequence[_Model], as_one: Callable[[], list[_Model]], progress: Progress
-    ) -> list[_Validation]:
+    ) -> list[Validation]:
         servable = [self._facts_of(model) for model in models if model.can_be_served]
         if not servable:
-            return [_Validation(facts, judge(facts)) for facts in map(self._facts_of, models)]
+            return [Validation(facts, judge(facts)) for facts in map(self._facts_of, models)]
         deployment, options = servable[0].deployment, servable[0].options
         deadline = Deadline(options.timeout)
         with open_engine(deployment, deadline, progress) as engine:
@@ -139,7 +132,9 @@ class _OnImage:
             image = _quick_look(workspace, servable[0]) if workspace and len(models) > 1 else None
             if workspace is None or image is None:
                 return list(map(serve, models))
-            if image.command_line.text("model_config_file"):  # the image's own
+            if image.command_line.text(
+                "model_config_file"
+            ):  # the image names it, and its models share a server
                 return list(map(serve, as_one()))
             deadline.extend(options.timeout * len(models))  # each validation has a deadline of its own
             target = choose_platform(deployment, image)
@@ -152,15 +147,15 @@ class _OnImage:
         deployment = replace(model.facts.deployment, image=self.image)
         return model.facts.including(deployment, self.on_first_image.get(deployment.model))
 
-    def _serve(self, engine: Engine, model: _Model, side_by_side: bool = False) -> _Validation:
+    def _serve(self, engine: Engine, model: _Model, side_by_side: bool = False) -> Validation:
         facts = self._facts_of(model)
         if model.can_be_served:
             job = replace(facts.job, side_by_side=side_by_side)
             facts = facts.including(engine.runtime, job, errors=engine.errors)
         if engine.workspace is None or not model.can_be_served:
-            return _Validation(facts, judge(facts))
+            return Validation(facts, judge(facts))
         workspace = _own_workspace(engine.workspace, facts)
-        return _Validation(*validate(workspace, facts, model.reader, self.reference))
+        return validate(workspace, facts, model.reader, self.reference)
 
 
 def _quick_look(workspace: Workspace, facts: Facts) -> ImageFacts | None:
@@ -182,8 +177,8 @@ def _own_workspace(workspace: Workspace, facts: Facts) -> Workspace:
 
 
 def _side_by_side(
-    serve: Callable[[_Model], _Validation], models: Sequence[_Model], at_once: int, cancelled: threading.Event
-) -> list[_Validation]:
+    serve: Callable[[_Model], Validation], models: Sequence[_Model], at_once: int, cancelled: threading.Event
+) -> list[Validation]:
     with ThreadPoolExecutor(at_once) as pool:
         try:
             return list(pool.map(serve, models))
@@ -192,13 +187,13 @@ def _side_by_side(
             raise
 
 
-def _reports(validations: Sequence[_Validation]) -> list[Report]:
+def _reports(validations: Sequence[Validation]) -> list[Report]:
     raise_common_misuse([each.facts for each in validations])
     return [assemble(each.facts, each.findings) for each in validations]
 
 
 def raise_common_misuse(models: Sequence[Facts]) -> None:
-    """Misuse that concerns only some of the models leaves those unverified, so that it hides no other."""
+    """Raise a UsageError only if every model has one. Otherwise the models that have one are unverified."""
     misuse = [facts.misuse for facts in models if facts.misuse]
     if len(misuse) == len(models):
         raise misuse[0]

@@ -2,16 +2,16 @@
 
 1. Each check judges the facts, and each error that stopped a step becomes a finding.
 2. Each of the server's errors becomes evidence for the failure that predicted it, or else a failure itself.
-3. Trouble whose prerequisite failed becomes a skip, which names the failure at the root.
+3. A problem whose required check failed becomes a skip, which names the check that failed first.
 """
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from validator.core.errors import BrokenError
 from validator.core.findings import SERVER, Basis, Finding, Status, Subject
 from validator.core.step_errors import StepError
-from validator.features.check import Check, lines, problem, skipped
+from validator.features.check import Check, diagnosed, lines, problem, skipped, unverified
 from validator.features.facts import Facts
 from validator.features.faults import Fault
 from validator.features.gpu.simulated_faults import simulated_faults
@@ -35,16 +35,21 @@ def judge(facts: Facts, *, note_unreached: bool = True) -> list[Finding]:
     for fault in (*facts.faults, *simulated_faults(facts)):
         _account_for(fault, facts, table)
     for check in CHECKS:
-        if note_unreached and check.essential and not table.about(check.id, SERVER):
-            blocker = table.blocker(check.id, SERVER)
-            if blocker:
-                table.put(
-                    check.id, skipped(SERVER, "Not checked, because an earlier check did not pass", blocker)
-                )
+        is_unreached = note_unreached and check.essential and not table.about(check.id, SERVER)
+        if is_unreached and (blocker := table.blocker(check.id, SERVER)):
+            table.put(
+                check.id, skipped(SERVER, "Not checked, because an earlier check did not pass", blocker)
+            )
     for check_id, why in unseen.items() if facts.launch else ():
         if not table.about(check_id, SERVER):  # the server's own error may have named it
             table.put(check_id, skipped(SERVER, why))
     return [_skip_if_blocked(finding, table) for finding in table.findings()]
+
+
+@dataclass(frozen=True)
+class Validation:
+    facts: Facts
+    findings: Sequence[Finding]
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
@@ -72,16 +77,7 @@ def _run(check: Check, facts: Facts) -> list[Finding]:
         return list(check.judge(facts))
     except Exception as error:  # one broken check must not take the report with it
         cause = f"A bug in validate-serving: {type(error).__name__}: {error}"
-        return [
-            problem(
-                Status.UNVERIFIED,
-                SERVER,
-                "The check could not run",
-                None,
-                cause=cause,
-                fix="Please report it.",
-            )
-        ]
+        return [unverified(SERVER, "The check could not run", None, cause=cause, fix="Please report it.")]
 
 
 def _account_for(fault: Fault, facts: Facts, table: "_FindingTable") -> None:
@@ -99,19 +95,7 @@ def _account_for(fault: Fault, facts: Facts, table: "_FindingTable") -> None:
             table.explained_by[named] = cause
     elif not any(finding.blocked_by for finding in table.about(named, subject)):
         table.drop_passes(named, subject)
-        summary = diagnosis.summary.removesuffix(".")
-        table.put(
-            named,
-            problem(
-                Status.FAIL,
-                subject,
-                summary,
-                fault.basis,
-                cause=diagnosis.cause,
-                fix=diagnosis.fix,
-                evidence=[fault.evidence],
-            ),
-        )
+        table.put(named, diagnosed(Status.FAIL, subject, diagnosis, fault.basis, [fault.evidence]))
 
 
 def _skip_if_blocked(finding: Finding, table: "_FindingTable") -> Finding:
@@ -163,7 +147,7 @@ class _FindingTable:
         return None
 
     def root(self, check: str, subject: Subject) -> str:
-        """Follow the causes of a check's trouble back to the first."""
+        """Follow the chain of checks that blocked or explained this one, back to the first."""
         seen = set()
         while check not in seen:
             seen.add(check)

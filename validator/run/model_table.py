@@ -8,7 +8,7 @@ from validator.features.facts import Facts
 
 
 def model_table(facts: Facts, findings: Sequence[Finding]) -> tuple[ModelRow, ...]:
-    """What concerns the whole server counts against each model. One that never answered does not pass."""
+    """A finding about the whole server counts for each model. A model that never answered cannot pass."""
     names = (*(served.name for served in facts.models), *(error.subject.model for error in facts.errors))
     return tuple(_row(name, facts, findings) for name in sorted({name for name in names if name is not None}))
 

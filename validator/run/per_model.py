@@ -77,12 +77,12 @@ def _names(models: Iterable[Model], but: Model = None) -> frozenset[str]:
 def _readable(model: Model, options: Options, read: Read) -> Sequence[ServedModel]:
     try:
         return [served for served in read(model, options) if served.model.signatures]
-    except UsageError:  # its own run reports that
+    except UsageError:  # that model's validation reports it
         return ()
 
 
 def _signatures(options: Options, versions: Sequence[ServedModel]) -> tuple[str, ...]:
-    """Those that it has. If it has none of them, its run says so."""
+    """The names of --signature that this model has. If it has none, all, so that its validation says so."""
     known = {name for served in versions for name in served.model.signatures}
     return tuple(name for name in options.signatures if name in known) or options.signatures
 
@@ -108,7 +108,7 @@ def _takers(
     takers, misfits = [], {}
     for model, options in own.items():
         try:
-            if versions[model]:  # of the others it cannot be known yet
+            if versions[model]:  # a model that could not be read gets every file
                 read(model, replace(options, inputs=(path,)))
             takers.append(model)
         except UsageError as error:
@@ -136,7 +136,7 @@ def _baselines(models: Sequence[Model], baselines: Sequence[GivenModel]) -> dict
             named[model] = found
     if not named and len(baselines) == 1 and not (baselines[0].own_name and len(models) > 1):
         return dict.fromkeys(models, baselines[0])
-    # One model that was given by its own path looks its baseline up, and replaces no other.
+    # With a single model that was given by its own path, the other baselines may go unused.
     is_lookup = len(models) == 1 and any(model and not model.own_name for model in named)
     left = [each.own_name or each.name for each in baselines if each not in named.values()]
     if left and not is_lookup:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from validator.core.deployment import Restriction, Restricts
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import listing
-from validator.features.check import problem, skipped
+from validator.features.check import failure, skipped
 from validator.features.facts import Facts
 from validator.features.wiring.checks import restrictions as check
 from validator.run.judge import in_order, judge
@@ -29,7 +29,7 @@ _LARGE_SHM = str(64 << 30)  # only what is written takes memory
 def with_restrictions_blamed(
     facts: Facts, findings: Sequence[Finding], run_with: Callable[[tuple[Restriction, ...]], Facts]
 ) -> Sequence[Finding]:
-    """If the server gets further without some restrictions, they fail in place of what they caused."""
+    """If the server gets further without some restrictions, report those, and skip what they caused."""
     failures = [one for one in findings if one.status is Status.FAIL and one.basis is Basis.LIVE]
     died = facts.launch and facts.launch.exit
     works = facts.answered and not died and not facts.faults
@@ -44,7 +44,7 @@ def with_restrictions_blamed(
     for changes in filter(None, _guesses(given)):
         if (best := gets_further(changes)) is None:
             continue
-        # With the last one put back too, this shows that the failure was not by chance.
+        # Put each restriction back in turn. If all can be put back, the failure was by chance.
         for restriction in list(changes):
             fewer = {one: other for one, other in changes.items() if one != restriction}
             if (found := gets_further(fewer)) and _progress(found) >= _progress(best):
@@ -79,18 +79,16 @@ def _progress(facts: Facts) -> tuple[bool, bool, int]:
 
 def _failure(changes: Changes, caused: Sequence[Finding]) -> Finding:
     names = listing(f"`{one}`" for one in changes)
-    failure = problem(
-        Status.FAIL,
+    finding = failure(
         SERVER,
         f"The server fails under {names}",
-        Basis.LIVE,
         cause=f"It was started again with no other change, and that failure does not occur without {names}.",
         fix=" ".join(
             f"For `{one.name}` on {one.place}: {_fix(one, other)}" for one, other in changes.items()
         ),
         evidence=[line for one in caused for line in one.evidence or [one.cause]],
     )
-    return replace(failure, id=check.id)
+    return replace(finding, id=check.id)
 
 
 def _fix(restriction: Restriction, looser: Restriction | None) -> str:
@@ -101,11 +99,11 @@ def _fix(restriction: Restriction, looser: Restriction | None) -> str:
     return f"Loosen its options, as in {looser.value}. Without `exec`, no program can run from it."
 
 
-def _replacing(caused: Sequence[Finding], failure: Finding, findings: Sequence[Finding]) -> list[Finding]:
+def _replacing(caused: Sequence[Finding], blamed: Finding, findings: Sequence[Finding]) -> list[Finding]:
     ids = {one.id for one in caused}
     skips = [
         replace(skipped(one.subject, one.summary, check.id), id=one.id, scope=one.scope) for one in caused
     ]
     others = [one for one in findings if one not in caused]
     others = [replace(one, blocked_by=check.id) if one.blocked_by in ids else one for one in others]
-    return in_order([failure, *skips, *others])
+    return in_order([blamed, *skips, *others])

@@ -1,4 +1,4 @@
-"""A check that the user asked for and that did not run is a gap, and no pass."""
+"""Gaps: checks that the user asked for and that did not run. They are unverified."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from operator import attrgetter
 from validator.core.findings import SERVER, Finding, Status
 from validator.core.options import Options, covering
 from validator.core.text import listing
-from validator.features.check import Check, passed, problem
+from validator.features.check import Check, passed, unverified
 from validator.features.facts import Facts
 from validator.run.catalogue import CHECKS
 from validator.run.verdict import exit_code, with_waivers
@@ -45,7 +45,7 @@ def _option_that_asks(check: Check, options: Options) -> str | None:
 
 
 def _is_set(value: object) -> bool:
-    """A limit of zero is a limit."""
+    """Zero counts as set, as in --max-drift 0."""
     return bool(value) or (value == 0 and value is not False)
 
 
@@ -55,7 +55,7 @@ def _has_selected_result(findings: Sequence[Finding], options: Options) -> bool:
 
 
 def _silent_passes(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
-    """So that a selection of checks that report only trouble shows that they ran."""
+    """A pass for each selected check that reports only problems, and found none."""
     if _has_selected_result(findings, facts.options):
         return []
     reported = {finding.id for finding in findings}
@@ -91,4 +91,4 @@ def _as_gap(skip: Finding, option: str) -> Finding:
 
 def _not_run(check: str, summary: str, cause: str) -> Finding:
     fix = "Give the model and the options that the check needs, or select another. --list-checks shows them."
-    return replace(problem(Status.UNVERIFIED, SERVER, summary, None, cause=cause, fix=fix), id=check)
+    return replace(unverified(SERVER, summary, None, cause=cause, fix=fix), id=check)

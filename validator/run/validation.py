@@ -18,8 +18,8 @@ from validator.launch.plan import plain_launch
 from validator.launch.workspace import Workspace, started_as
 from validator.run.engine import tools_of
 from validator.run.fixes import FixResult, fix_worked, is_fixable, try_fixes, with_edited_files
-from validator.run.isolation import RemainingModels, Stopped, merged, models_in_the_way
-from validator.run.judge import judge
+from validator.run.isolation import RemainingModels, merged, models_in_the_way
+from validator.run.judge import Validation, judge
 from validator.run.loop import ON_SERVER, run_steps
 from validator.run.restrictions import with_restrictions_blamed
 
@@ -28,12 +28,12 @@ _ROUNDS = 2
 
 def validate(
     workspace: Workspace, facts: Facts, reader: ModelReader, reference: SharedReference | None
-) -> tuple[Facts, Sequence[Finding]]:
+) -> Validation:
     """`facts` are those of the model's files.
 
     If some models of a config file stop the server, it is started again without them, to check the others.
     """
-    stopped: list[Stopped] = []
+    stopped: list[Validation] = []
     while True:
         found = run_steps(ON_SERVER, facts, [*tools_of(workspace), reader, reference])
         findings = with_restrictions_blamed(found, judge(found), partial(_under, workspace, found, reader))
@@ -43,8 +43,8 @@ def validate(
         if is_last or any(is_fixable(finding) and finding.scope.model in left_out for finding in findings):
             findings = _with_fixes(workspace, found, findings, reader)
         if is_last:
-            return merged(stopped, found, findings)
-        stopped.append(Stopped(found, findings, left_out))
+            return merged(stopped, Validation(found, findings))
+        stopped.append(Validation(found, findings))
         workspace.progress(f"Starting the server without {listing(sorted(left_out))}")
         workspace = replace(workspace, left_out=workspace.left_out | left_out)
         facts = facts.including(replace(facts.options, write_warmup=None, write_expected=None))
@@ -79,7 +79,7 @@ def _with_fixes(
 
 
 def _run_again(workspace: Workspace, first: Facts, reader: ModelReader, deployment: Deployment) -> Facts:
-    """The model's own requests once more, on the same engine and image with other settings."""
+    """Launch again with a changed deployment, and send the model's requests, but call no canary."""
     max_latency_ms = first.options.max_latency_ms if first.options.load else None
     options = replace(first.options, reference=False, max_latency_ms=max_latency_ms)
     if deployment.config_texts and first.image:
@@ -113,7 +113,7 @@ def _retry(
 
 
 def _command(workspace: Workspace, deployment: Deployment) -> str | None:
-    if deployment.declared and deployment.declared.volumes:  # they are gone when the run ends
+    if deployment.declared and deployment.declared.volumes:  # they are removed when the job ends
         return None
     workspace = replace(workspace, info=started_as(workspace.info, deployment), left_out=frozenset())
     try:

@@ -10,7 +10,7 @@ from validator.run.catalogue import CHECKS
 
 
 def with_waivers(findings: Sequence[Finding], options: Options) -> tuple[Finding, ...]:
-    """Mark what the user chose not to count. Trouble stays in the report even where it is not selected."""
+    """Mark what the user chose not to count. A problem is reported even if its check is not selected."""
     kept = []
     blockers = _blockers(findings, options)
     for finding in findings:
@@ -28,10 +28,10 @@ def with_waivers(findings: Sequence[Finding], options: Options) -> tuple[Finding
 
 
 def _blockers(findings: Sequence[Finding], options: Options) -> set[str]:
-    """The checks whose trouble kept a selected check from some subject. They count in its place."""
+    """The checks that kept a selected check from running on some subject. They count as selected too."""
     selected = [finding for finding in findings if options.counts(finding.id)]
     required = {name for check in CHECKS if options.counts(check.id) for name in check.requires}
-    # What the server showed of one signature, it could not show of one that gave no answer.
+    # A check that judges live answers cannot run on a signature that gave none.
     if any(finding.basis is Basis.LIVE and finding.scope.signature for finding in selected):
         required.add("probe.answer")
     unmet = [finding for finding in findings if finding.id in required]
@@ -45,7 +45,7 @@ def _stops_others(finding: Finding) -> bool:
 
 
 def exit_code(findings: Iterable[Finding], options: Options, *, complete: bool = True) -> int:
-    """No waiver covers a run that is not `complete`: one cut short, or with no request answered."""
+    """A validation that was cut short or got no answer is not `complete`, and no waiver makes it pass."""
     counted = [finding for finding in findings if not finding.waived]
     if options.strict and any(finding.status is Status.WARN for finding in counted):
         return Verdict.FAIL.exit_code

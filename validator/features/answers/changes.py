@@ -12,7 +12,7 @@ from validator.calls.trial import Trial
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_name, is_inexact
 from validator.core.text import listing
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import AnswerCheck, Check, Uses, passed, skipped, warning
 from validator.features.comparing import changes, tolerance_hint
 from validator.features.facts import Facts
 from validator.features.reference.facts import reference_for
@@ -25,8 +25,6 @@ from validator.savedmodel.influence import outputs_from_inputs, outputs_from_var
 from validator.savedmodel.model import Site
 from validator.savedmodel.ops import CONDITIONALS
 from validator.savedmodel.packages import is_core_op
-
-WARN, LIVE = Status.WARN, Basis.LIVE
 
 _TRAINING_LAYERS = re.compile(  # as they are named in a graph
     r"dropout|gaussian_noise|random_(flip|rotation|zoom|translation|crop|contrast|brightness)", re.IGNORECASE
@@ -43,27 +41,23 @@ _LARGEST_USUAL_INPUT = 100
 _LOAD_THE_WEIGHTS = "Export the model after its trained weights have been loaded."
 
 
-@Check(
-    "probe.repeat",
-    "The same request gets the same answer.",
-    ("probe.answer", "probe.finite"),
-    uses=Uses.REQUESTS,
+@AnswerCheck(
+    "probe.repeat", "The same request gets the same answer.", requires=("probe.answer", "probe.finite")
 )
-def repeat(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.answered):
-        changed = changes(facts, trial)
-        counters = _counters(trial, list(changed))
-        if names := [name for name in changed if name not in counters]:
-            summary = f"The answer changes from call to call, in {listing(names)}"
-            finding = _unsteady(trial, names, summary, LIVE, [changed[name].text for name in names[:2]])
-            if faulty := [changed[name] for name in names if name in _servers_fault(facts, trial)]:
-                finding = replace(finding, status=Status.FAIL, fix=f"{finding.fix}{tolerance_hint(faulty)}")
-            yield finding
-        elif names := _may_change(trial):
-            yield _unsteady(trial, names, f"The answer can change from call to call, in {listing(names)}")
-        elif trial.repeats:
-            but = f", except for the count of requests in {listing(counters)}" if counters else ""
-            yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times{but}", LIVE)
+def repeat(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    changed = changes(facts, trial)
+    counters = _counters(trial, list(changed))
+    if names := [name for name in changed if name not in counters]:
+        summary = f"The answer changes from call to call, in {listing(names)}"
+        finding = _unsteady(trial, names, summary, Basis.LIVE, [changed[name].text for name in names[:2]])
+        if faulty := [changed[name] for name in names if name in _servers_fault(facts, trial)]:
+            finding = replace(finding, status=Status.FAIL, fix=f"{finding.fix}{tolerance_hint(faulty)}")
+        yield finding
+    elif names := _may_change(trial):
+        yield _unsteady(trial, names, f"The answer can change from call to call, in {listing(names)}")
+    elif trial.repeats:
+        but = f", except for the count of requests in {listing(counters)}" if counters else ""
+        yield passed(trial.subject, f"The same answer {len(trial.repeats) + 1} times{but}")
 
 
 def _servers_fault(facts: Facts, trial: Trial) -> set[str]:
@@ -95,7 +89,7 @@ def _unsteady(
     else:
         cause = "No random op and no stored state was found that would explain it."
         fix = "Set TF_DETERMINISTIC_OPS=1 in the server, or try another image."
-    return problem(WARN, trial.subject, summary, basis, cause=cause, fix=fix, evidence=evidence)
+    return warning(trial.subject, summary, basis, cause=cause, fix=fix, evidence=evidence)
 
 
 def _counters(trial: Trial, changed: Sequence[str]) -> list[str]:
@@ -123,7 +117,7 @@ def _counts_up(trial: Trial, name: str) -> bool:
 def _may_change(trial: Trial) -> list[str]:
     """Outputs behind a training layer or recurrent state, which may have repeated only by chance.
 
-    A label can. A float can only if a training layer changed it by less than the tolerance.
+    A label can repeat by chance. A float counts only if it did change, by less than the tolerance.
     """
     signature, needs = trial.signature, trial.signature.needs
     if not CONDITIONALS.isdisjoint(needs.ops):
@@ -154,23 +148,22 @@ def _holds_floats(trial: Trial, site: Site) -> bool:
     ("probe.answer", "model.init"),
     uses=Uses.MANY_REQUESTS,
 )
-def varies(facts: Facts) -> Iterator[Finding]:
-    for trial in facts.trials:
-        count = len(trial.different_requests())
-        floats = [name for name, spec in trial.signature.outputs.items() if is_inexact(spec.dtype)]
-        if count < 2:
-            continue
-        if not floats:
-            yield from _untrained_labels(facts, trial, count)
-            continue
-        constant = constant_floats(trial)
-        if constant and (warning := _constant(facts, trial, constant, count)):
-            yield warning
-        elif len(constant) < len(floats):
-            yield passed(trial.subject, "Different requests get different numbers", LIVE)
-        else:
-            summary = f"The same numbers for {count} different requests, which may be normal for this model"
-            yield skipped(trial.subject, summary)
+def varies(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    count = len(trial.different_requests())
+    floats = [name for name, spec in trial.signature.outputs.items() if is_inexact(spec.dtype)]
+    if count < 2:
+        return
+    if not floats:
+        yield from _untrained_labels(facts, trial, count)
+        return
+    constant = constant_floats(trial)
+    if constant and (finding := _constant(facts, trial, constant, count)):
+        yield finding
+    elif len(constant) < len(floats):
+        yield passed(trial.subject, "Different requests get different numbers")
+    else:
+        summary = f"The same numbers for {count} different requests, which may be normal for this model"
+        yield skipped(trial.subject, summary)
 
 
 def _untrained_labels(facts: Facts, trial: Trial, count: int) -> Iterator[Finding]:
@@ -183,7 +176,7 @@ def _untrained_labels(facts: Facts, trial: Trial, count: int) -> Iterator[Findin
     if names := outputs_from_variables(model, signature, matrices) & outputs_from_inputs(model, signature):
         summary = f"The same answer in {listing(sorted(names))} for all {count} different requests"
         cause = f"Every weight is zero in {listing(matrices, 3)}."
-        yield problem(WARN, trial.subject, summary, LIVE, cause=cause, fix=_LOAD_THE_WEIGHTS)
+        yield warning(trial.subject, summary, cause=cause, fix=_LOAD_THE_WEIGHTS)
 
 
 def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Finding | None:
@@ -224,7 +217,7 @@ def _constant(facts: Facts, trial: Trial, names: list[str], count: int) -> Findi
     else:
         return None
     summary = f"The same numbers in {listing(names)} for all {count} different requests"
-    return problem(WARN, trial.subject, summary, LIVE, cause=cause, fix=fix)
+    return warning(trial.subject, summary, cause=cause, fix=fix)
 
 
 def _is_softmax_of_one(trial: Trial, name: str) -> bool:
@@ -234,7 +227,7 @@ def _is_softmax_of_one(trial: Trial, name: str) -> bool:
 
 
 def _is_saturated(trial: Trial, names: Sequence[str]) -> bool:
-    """Not if the model centres an input on a mean that our values may all be far from."""
+    """False if the model subtracts a large mean from an input: our values alone may then saturate it."""
     signature, flow = trial.signature, Flow(trial.model.graph)
     for spec in signature.inputs.values():
         for (op, slot), _ in final_uses(flow, flow.place(spec.tensor)):

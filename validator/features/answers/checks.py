@@ -10,7 +10,17 @@ from validator.core.findings import Basis, Finding, Status, Subject
 from validator.core.tensors import Tensor, dtype_of
 from validator.core.text import listing, size
 from validator.features.answers.samples import SampleRequests
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import (
+    AnswerCheck,
+    Check,
+    Uses,
+    failure,
+    passed,
+    problem,
+    skipped,
+    unverified,
+    warning,
+)
 from validator.features.comparing import describe
 from validator.features.edges.checks import lacking_row, models_fault
 from validator.features.facts import Facts
@@ -18,10 +28,10 @@ from validator.features.reference.facts import reference_for
 from validator.features.rows.effects import selects_rows
 from validator.features.rows.first_axis import first_axis
 from validator.inputs.request import Origin
+from validator.launch.record import LaunchRecord
 from validator.savedmodel.ops import names
 from validator.serving.reply import MALFORMED, NO_CONNECTION, REST_TIMEOUT
 
-FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
 _MAY_GIVE_NAN = names("Log Log1p Sqrt Rsqrt RealDiv Div Pow Acos Acosh Asin Atanh FloorMod")
 _PREREQUISITES = (
     "server.ready",
@@ -41,8 +51,8 @@ _PREREQUISITES = (
     essential=True,
     uses=Uses.REQUESTS,
 )
-def answer(facts: Facts) -> Iterator[Finding]:
-    if facts.launch is None or not facts.launch.ready:
+def answer(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
+    if not launch.ready:
         return
     trials = {trial.subject: trial for trial in facts.trials}
     owners = {fault.subject: fault.diagnosis.check for fault in reversed(facts.faults)}
@@ -52,7 +62,7 @@ def answer(facts: Facts) -> Iterator[Finding]:
             continue  # the server's own error becomes the finding
         if owner:
             yield skipped(subject, "The request failed", blocked_by=owner)
-        elif served.subject in facts.launch.load_errors:
+        elif served.subject in launch.load_errors:
             yield skipped(subject, "This version did not load", owners.get(served.subject))
         elif not_dense(signature):
             yield skipped(
@@ -62,7 +72,7 @@ def answer(facts: Facts) -> Iterator[Finding]:
             yield _answer(facts, trial)
         elif facts.deployment.url and (why := why_not_called(served.model, signature, facts.options)):
             yield _held_back(subject, served, why)
-        elif facts.launch.exit:
+        elif launch.exit:
             yield skipped(subject, "Not called: the server had already exited", "server.alive")
         else:
             yield skipped(subject, "The run ended before this signature answered")
@@ -71,8 +81,7 @@ def answer(facts: Facts) -> Iterator[Finding]:
 def _held_back(subject: Subject, served: ServedModel, why: str) -> Finding:
     if all(request.signature != subject.signature for request in served.requests):
         return skipped(subject, f"Not called: {why}")
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         subject,
         "Your requests for this signature were not sent",
         None,
@@ -89,11 +98,9 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     if facts.runs_only_on_gpu(trial):
         return skipped(subject, "The signature runs only on a GPU", "platform.device")
     if broken := [e.first for e in refused if e.first.reply.status in (MALFORMED, NO_CONNECTION)]:
-        return problem(
-            FAIL,
+        return failure(
             subject,
             "The server gave no usable reply",
-            LIVE,
             cause="It is running, but it closed the connection or sent a reply that is not a prediction.",
             fix="Check that the port is TF Serving's own, and read the server's log.",
             evidence=broken[:1],
@@ -107,11 +114,9 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
         call for call in (*trial.repeats, *trial.timed, *trial.labels.values()) if not call.reply.ok
     ]:
         known = failed[0].diagnosis
-        return problem(
-            FAIL,
+        return failure(
             subject,
             "A request that was answered fails when sent again",
-            LIVE,
             cause=known.cause if known else "The model or the server keeps state between requests.",
             fix=known.fix if known else "Export a signature that keeps no state between requests.",
             evidence=failed[:1],
@@ -121,22 +126,18 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
         for name, call in trial.labels.items()
         if call.reply.version not in (None, trial.address.version)
     ]:
-        return problem(
-            FAIL,
+        return failure(
             subject,
             "A version label leads to the wrong version",
-            LIVE,
             cause=f"The model config assigns the label to version {trial.address.version}.",
             fix="Check version_labels in the file of --model_config_file.",
             evidence=astray,
         )
     if trial.unsent:
         full = f"The answers to the first {len(trial.exchanges)} reached the limit of {size(MAX_HELD_BYTES)}."
-        return problem(
-            Status.UNVERIFIED,
+        return unverified(
             subject,
             f"{trial.unsent} of your requests were not sent",
-            LIVE,
             cause=f"One could not be sent: {trial.no_request}." if trial.no_request else full,
             fix="Use gRPC, or leave that request out." if trial.no_request else "Pass fewer requests.",
         )
@@ -144,8 +145,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
         return passed(
             subject,
             "The signature answers",
-            LIVE,
-            [describe(chosen.first), *(f"and by label {name}" for name in trial.labels)],
+            evidence=[describe(chosen.first), *(f"and by label {name}" for name in trial.labels)],
         )
     samples = facts.get(SampleRequests)
     sample = samples and samples.paths.get(subject)
@@ -156,11 +156,10 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     if batched and refused and not python_too:
         ending += " Batching may be the cause: it can give the model more rows than a request has."
         step = f"Try without --enable_batching first. {step}"
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         subject,
         "We found no request that the model accepts",
-        LIVE if refused else Basis.MODEL,
+        Basis.LIVE if refused else Basis.MODEL,
         cause=trial.no_request or f"It refused all {len(refused)} requests that we made up{ending}",
         fix=f"{step} with --inputs.",
         evidence=[exchange.first for exchange in refused[:2]],
@@ -181,57 +180,44 @@ def _refusal(facts: Facts, trial: Trial, exchange: Exchange, given: int) -> Find
     summary = (
         f"The server refuses {given} of your requests" if given else "The server refuses a valid request"
     )
-    return problem(
-        FAIL,
+    return failure(
         trial.subject,
         summary,
-        LIVE,
         cause=cause or "The model rejects its inputs.",
         fix=fix,
         evidence=[exchange.first, describe(exchange.first)],
     )
 
 
-@Check(
-    "probe.outputs",
-    "Answers have the names, dtypes and shapes that the signature declares.",
-    ("probe.answer",),
-    uses=Uses.REQUESTS,
-)
-def outputs(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.answered):
-        wrong, misshapen = [], []
-        for name, spec in trial.signature.outputs.items():
-            for value in (exchange.first.reply.outputs.get(name) for exchange in trial.answered):
-                if value is None or dtype_of(value) != spec.dtype:
-                    wrong.append(
-                        f"{name} is {'missing' if value is None else dtype_of(value)}; declared: {spec}"
-                    )
-                elif spec.shape is not None and value.size and not _fits(value.shape, spec.shape):
-                    misshapen.append(f"{name} has shape {list(value.shape)}; declared: {spec}")
-        if facts.deployment.url and (miscounted := list(_wrong_row_counts(facts, trial))):
-            yield problem(
-                FAIL,
-                trial.subject,
-                "The answer does not have one row for each row of the request",
-                LIVE,
-                cause="The model, or a gateway in front of it, drops or adds rows.",
-                fix="Compare with the server's own port. If the model is meant to do that, "
-                "pass --model or --expect, which then decide.",
-                evidence=miscounted[:3],
-            )
-        elif wrong or misshapen:  # old exports declare wrong shapes, and the server never reads them
-            yield problem(
-                FAIL if wrong else WARN,
-                trial.subject,
-                "An answer differs from what the signature declares",
-                LIVE,
-                cause="Clients that are written from the model's metadata will misread it.",
-                fix="Export the model again, with a signature that states its real outputs.",
-                evidence=(wrong or misshapen)[:3],
-            )
-        else:
-            yield passed(trial.subject, "Outputs are as declared", LIVE)
+@AnswerCheck("probe.outputs", "Answers have the names, dtypes and shapes that the signature declares.")
+def outputs(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    wrong, misshapen = [], []
+    for name, spec in trial.signature.outputs.items():
+        for value in (exchange.first.reply.outputs.get(name) for exchange in trial.answered):
+            if value is None or dtype_of(value) != spec.dtype:
+                wrong.append(f"{name} is {'missing' if value is None else dtype_of(value)}; declared: {spec}")
+            elif spec.shape is not None and value.size and not _fits(value.shape, spec.shape):
+                misshapen.append(f"{name} has shape {list(value.shape)}; declared: {spec}")
+    if facts.deployment.url and (miscounted := list(_wrong_row_counts(facts, trial))):
+        yield failure(
+            trial.subject,
+            "The answer does not have one row for each row of the request",
+            cause="The model, or a gateway in front of it, drops or adds rows.",
+            fix="Compare with the server's own port. If the model is meant to do that, "
+            "pass --model or --expect, which then decide.",
+            evidence=miscounted[:3],
+        )
+    elif wrong or misshapen:  # old exports declare wrong shapes, and the server never reads them
+        yield problem(
+            Status.FAIL if wrong else Status.WARN,
+            trial.subject,
+            "An answer differs from what the signature declares",
+            cause="Clients that are written from the model's metadata will misread it.",
+            fix="Export the model again, with a signature that states its real outputs.",
+            evidence=(wrong or misshapen)[:3],
+        )
+    else:
+        yield passed(trial.subject, "Outputs are as declared")
 
 
 def _wrong_row_counts(facts: Facts, trial: Trial) -> Iterator[str]:
@@ -265,14 +251,12 @@ def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
     return len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
 
 
-@Check(
-    "probe.finite",
-    "Answers contain no NaN or infinity.",
-    ("probe.answer", "model.weights"),
-    uses=Uses.REQUESTS,
+@AnswerCheck(
+    "probe.finite", "Answers contain no NaN or infinity.", requires=("probe.answer", "model.weights")
 )
-def finite(facts: Facts) -> Iterator[Finding]:
-    return (_finite(trial, chosen) for trial in facts.trials if (chosen := trial.chosen))
+def finite(trial: Trial) -> Iterator[Finding]:
+    if trial.chosen:
+        yield _finite(trial, trial.chosen)
 
 
 def _finite(trial: Trial, chosen: Exchange) -> Finding:
@@ -280,11 +264,9 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
     judged = [exchange.first for exchange in (trial.answered if given else [chosen])]
     again = list(_sent_again(trial))
     if later := _holding(has_nan, again):
-        return problem(
-            FAIL,
+        return failure(
             trial.subject,
             f"NaN in {listing(later)}, for a request whose first answer had none",
-            LIVE,
             cause="The model keeps state or draws random numbers, and some of those values lead to NaN. "
             "The server still reports success.",
             fix="Export a signature that keeps no state, with training=False. "
@@ -294,21 +276,18 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
     if nans := _holding(has_nan, judged):
         tried = f"all {len(trial.answered)} inputs tried" if len(trial.answered) > 1 else "the input tried"
         return problem(
-            WARN if chosen.good else FAIL,
+            Status.WARN if chosen.good else Status.FAIL,
             trial.subject,
             f"NaN in {listing(nans)}, for {'some inputs' if chosen.good else tried}",
-            LIVE,
             cause=f"{_nan_sources(trial)} The server still reports success.",
             fix="Find the first NaN with tf.debugging.enable_check_numerics()."
             + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
             evidence=[f"{name} holds NaN for: {label}" for name, label in nans.items()][:3],
         )
     if infinite := _holding(has_inf, [*judged, *again]):
-        return problem(
-            WARN,
+        return warning(
             trial.subject,
             f"Infinity in {listing(infinite)}",
-            LIVE,
             cause="It may be intended, as in masked scores. REST writes it as a bare Infinity, "
             "which strict JSON parsers reject.",
             fix="If it is not intended, look for a division by zero or an overflow.",
@@ -317,9 +296,9 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
     if ours := _holding(has_nan, [call for call in trial.calls() if not call.transport.is_rest]):
         evidence = [f"{name} holds NaN for: {label}" for name, label in ours.items()][:3]
         return passed(
-            trial.subject, "Answers are finite, except for some inputs that we made up", LIVE, evidence
+            trial.subject, "Answers are finite, except for some inputs that we made up", evidence=evidence
         )
-    return passed(trial.subject, "Answers are finite", LIVE)
+    return passed(trial.subject, "Answers are finite")
 
 
 def _nan_sources(trial: Trial) -> str:
@@ -329,7 +308,7 @@ def _nan_sources(trial: Trial) -> str:
 
 
 def _sent_again(trial: Trial) -> Iterator[Call]:
-    """The later calls with a request that first got no NaN. What REST alone garbles is parity's to report."""
+    """Later calls with a request that first got no NaN. parity.protocols reports a NaN that only REST has."""
     first_calls = {exchange.request: exchange.first for exchange in trial.answered if exchange.good}
     stateful = bool(trial.signature.needs.stateful_outputs)
     for call in trial.calls():
@@ -339,7 +318,7 @@ def _sent_again(trial: Trial) -> Iterator[Call]:
 
 
 def _holding(holds: Callable[[Tensor], bool], calls: Sequence[Call]) -> dict[str, str]:
-    """Each such output, with the label of the first request that it came for."""
+    """Each output for which `holds` is true, with the label of the first request where it is."""
     found: dict[str, str] = {}
     for call in calls:
         for name, value in call.reply.outputs.items():
@@ -349,47 +328,41 @@ def _holding(holds: Callable[[Tensor], bool], calls: Sequence[Call]) -> dict[str
 
 
 @Check("probe.rest", "Each signature can be called over REST too.", ("probe.answer", "parity.protocols"))
-def rest(facts: Facts) -> Iterator[Finding]:
-    for trial in facts.trials:
-        calls = [exchange.rest for exchange in trial.exchanges if exchange.rest]
-        failed = next((call for call in calls if not call.reply.ok), None)
-        if failed and failed.reply.status == REST_TIMEOUT:
-            yield skipped(
-                trial.subject, "The request takes longer than the REST timeout", "performance.timeout"
-            )
-        elif failed:
-            yield _rest_problem(FAIL, trial, failed, "REST refuses a request that gRPC answers")
-        elif trial.rest_limit and trial.rest_limit.of_dtypes:
-            yield problem(
-                WARN,
-                trial.subject,
-                "The signature can be called over gRPC only",
-                Basis.MODEL,
-                cause=f"{trial.rest_limit.reason}.",
-                fix="For REST clients, make those inputs and outputs float32 or int32, "
-                "with tf.cast in the export script.",
-            )
-        elif trial.rest_limit:
-            yield skipped(trial.subject, trial.rest_limit.reason)
-        elif trial.as_rows and not trial.as_rows.reply.ok and not _takes_one_example(trial, trial.as_rows):
-            yield _rest_problem(
-                WARN, trial, trial.as_rows, 'REST works with "inputs", and not with "instances"'
-            )
-        elif not all(call.reply.valid_text for call in calls):
-            yield problem(
-                WARN,
-                trial.subject,
-                "The REST reply is not valid UTF-8",
-                LIVE,
-                cause="A string output holds binary data, and the server copies it into the JSON unchecked.",
-                fix="End the output's name in _bytes, so that the server sends it as base64.",
-            )
-        elif calls:
-            yield passed(trial.subject, "Answers over REST", LIVE)
+def rest(trial: Trial) -> Iterator[Finding]:
+    calls = [exchange.rest for exchange in trial.exchanges if exchange.rest]
+    failed = next((call for call in calls if not call.reply.ok), None)
+    if failed and failed.reply.status == REST_TIMEOUT:
+        yield skipped(trial.subject, "The request takes longer than the REST timeout", "performance.timeout")
+    elif failed:
+        yield _rest_problem(Status.FAIL, trial, failed, "REST refuses a request that gRPC answers")
+    elif trial.rest_limit and trial.rest_limit.of_dtypes:
+        yield warning(
+            trial.subject,
+            "The signature can be called over gRPC only",
+            Basis.MODEL,
+            cause=f"{trial.rest_limit.reason}.",
+            fix="For REST clients, make those inputs and outputs float32 or int32, "
+            "with tf.cast in the export script.",
+        )
+    elif trial.rest_limit:
+        yield skipped(trial.subject, trial.rest_limit.reason)
+    elif trial.as_rows and not trial.as_rows.reply.ok and not _takes_one_example(trial, trial.as_rows):
+        yield _rest_problem(
+            Status.WARN, trial, trial.as_rows, 'REST works with "inputs", and not with "instances"'
+        )
+    elif not all(call.reply.valid_text for call in calls):
+        yield warning(
+            trial.subject,
+            "The REST reply is not valid UTF-8",
+            cause="A string output holds binary data, and the server copies it into the JSON unchecked.",
+            fix="End the output's name in _bytes, so that the server sends it as base64.",
+        )
+    elif calls:
+        yield passed(trial.subject, "Answers over REST")
 
 
 def _takes_one_example(trial: Trial, call: Call) -> bool:
-    """Nobody sends the samples of a sound as "instances"."""
+    """If the first axis is within one example, such as a sound, no client sends it as "instances"."""
     first = first_axis(trial.model, trial.signature, call.request)
     return first is not None and first.axis is Axis.ONE_EXAMPLE
 
@@ -400,34 +373,23 @@ def _rest_problem(status: Status, trial: Trial, call: Call, summary: str) -> Fin
         known.cause if known else "The server cannot convert this request from JSON, or its answer to JSON."
     )
     fix = (known and known.fix) or "Call it over gRPC, or try an image of another TF Serving release."
-    return problem(status, trial.subject, summary, LIVE, cause=cause, fix=fix, evidence=[call])
+    return problem(status, trial.subject, summary, cause=cause, fix=fix, evidence=[call])
 
 
-@Check(
-    "probe.api",
-    "A classify or regress signature answers through that API.",
-    ("probe.answer",),
-    uses=Uses.REQUESTS,
-)
-def api(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.api):
-        method = trial.signature.method
-        if failed := [call for call in trial.api if not call.reply.ok]:
-            yield problem(
-                WARN,
-                trial.subject,
-                f"The signature is labelled {method}, and "
-                + (
-                    "only Predict can call it"
-                    if len(failed) == len(trial.api)
-                    else f"{failed[0].transport} fails"
-                ),
-                LIVE,
-                cause=f"The {method} API needs one input of tf.Example records, "
-                "and outputs of a fixed name and shape.",
-                fix=f"Call it through Predict, or export it with tf.compat.v1.saved_model's {method} "
-                "signature helper.",
-                evidence=failed[:1],
-            )
-        else:
-            yield passed(trial.subject, f"Answers through the {method} API", LIVE)
+@AnswerCheck("probe.api", "A classify or regress signature answers through that API.")
+def api(trial: Trial) -> Iterator[Finding]:
+    method = trial.signature.method
+    if failed := [call for call in trial.api if not call.reply.ok]:
+        only_predict = len(failed) == len(trial.api)
+        outcome = "only Predict can call it" if only_predict else f"{failed[0].transport} fails"
+        yield warning(
+            trial.subject,
+            f"The signature is labelled {method}, and {outcome}",
+            cause=f"The {method} API needs one input of tf.Example records, "
+            "and outputs of a fixed name and shape.",
+            fix=f"Call it through Predict, or export it with tf.compat.v1.saved_model's {method} "
+            "signature helper.",
+            evidence=failed[:1],
+        )
+    elif trial.api:
+        yield passed(trial.subject, f"Answers through the {method} API")

@@ -11,7 +11,7 @@ from validator.core.findings import Basis, Finding, Status
 from validator.core.report import Source
 from validator.core.tensors import Tensors
 from validator.core.text import listing
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import Check, Uses, failure, passed, problem, skipped
 from validator.features.comparing import (
     differences,
     doubt,
@@ -72,11 +72,9 @@ def protocols(facts: Facts) -> Iterator[Finding]:
             other = str(garbled[0]) if garbled else "the REST request killed the server"
             yield _tensor_content(Status.FAIL, trial, content, evidence or [other])
         elif wrong:
-            yield problem(
-                Status.FAIL,
+            yield failure(
                 trial.subject,
                 "REST and gRPC give different answers",
-                Basis.LIVE,
                 cause="Both run the same graph, so one of them changes the data on its way in or out.",
                 fix=f"Use gRPC, or an image of another TF Serving release.{tolerance_hint(wrong)}",
                 evidence=evidence,
@@ -89,10 +87,10 @@ def protocols(facts: Facts) -> Iterator[Finding]:
 
 def _agreement(trial: Trial, summary: str, left_out: set[str]) -> Finding:
     if not left_out:
-        return passed(trial.subject, summary, Basis.LIVE)
+        return passed(trial.subject, summary)
     summary = f"{summary}, except that {_why_left_out(trial, left_out)}"
     evidence = [f"not compared: {listing(sorted(left_out))}"]
-    return replace(passed(trial.subject, summary, Basis.LIVE, evidence), partial=True)
+    return replace(passed(trial.subject, summary, evidence=evidence), partial=True)
 
 
 def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list[str]) -> Finding:
@@ -119,14 +117,13 @@ def _tensor_content(status: Status, trial: Trial, flag: Argument, evidence: list
     uses=Uses.MODEL_FILES,
     turned_off=lambda options: not options.reference,
 )
-def reference(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.answered):
-        finding = _against_reference(facts, trial)
-        answers = [each for e in trial.answered if (each := reference_for(facts, e)).outputs is not None]
-        if answers and finding.status is not Status.SKIP:
-            loader = _SESSION if answers[0].by_session else "tf.saved_model.load"
-            finding = replace(finding, evidence=(*finding.evidence, f"Python ran the model with {loader}"))
-        yield finding
+def reference(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    finding = _against_reference(facts, trial)
+    answers = [each for e in trial.answered if (each := reference_for(facts, e)).outputs is not None]
+    if answers and finding.status is not Status.SKIP:
+        loader = _SESSION if answers[0].by_session else "tf.saved_model.load"
+        finding = replace(finding, evidence=(*finding.evidence, f"Python ran the model with {loader}"))
+    yield finding
 
 
 def _against_reference(facts: Facts, trial: Trial) -> Finding:
@@ -155,19 +152,8 @@ def _against_reference(facts: Facts, trial: Trial) -> Finding:
             doubts += against_python(skip, strict=True)
             if answer.steady:
                 wrong += _in_repeats(facts, trial, {name: answer.outputs[name] for name in answer.steady})
-    if wrong and all(mismatch.output in trial.signature.needs.stateful_outputs for mismatch in wrong):
-        return problem(
-            Status.WARN,
-            trial.subject,
-            "The server's answer differs from TensorFlow's in Python",
-            Basis.LIVE,
-            cause="The model keeps state between requests, and the server may have had other requests "
-            "first, such as those of its warmup file.",
-            fix="In the export script, take the state as an input, and return the new state as an output.",
-            evidence=[f"the server against Python: {mismatch.text}" for mismatch in wrong[:3]],
-        )
     if wrong:
-        return _mismatch(facts, trial, sorted(wrong, key=lambda mismatch: not mismatch.inexact))
+        return _mismatch(facts, trial, wrong)
     if doubts:
         return doubt(trial, "TensorFlow's in Python", doubts)
     finding = _agreement(trial, "The server agrees with TensorFlow in Python", skip)
@@ -184,6 +170,8 @@ def _in_repeats(facts: Facts, trial: Trial, expected: Tensors) -> list[Mismatch]
 
 
 def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
+    keeps_state = all(mismatch.output in trial.signature.needs.stateful_outputs for mismatch in wrong)
+    wrong = wrong if keeps_state else sorted(wrong, key=lambda mismatch: not mismatch.inexact)
     status = Status.FAIL
     cause = (
         "The difference is too large to be rounding. The server's release or its settings change the result."
@@ -192,7 +180,12 @@ def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
         "Use an image of the TensorFlow release that exported the model, and remove flags that lower "
         "precision, such as --mixed_precision."
     )
-    if not wrong[0].inexact and not never_rounded(trial, wrong):
+    if keeps_state:
+        status = Status.WARN
+        cause = "The model keeps state between requests, and the server may have had other requests "
+        cause += "first, such as those of its warmup file."
+        fix = "In the export script, take the state as an input, and return the new state as an output."
+    elif not wrong[0].inexact and not never_rounded(trial, wrong):
         status = Status.WARN
         cause = "Ids and labels can change when nearly equal scores are rounded differently."
     elif facts.deployment.url:
@@ -208,8 +201,7 @@ def _mismatch(facts: Facts, trial: Trial, wrong: list[Mismatch]) -> Finding:
         status,
         trial.subject,
         "The server's answer differs from TensorFlow's in Python",
-        Basis.LIVE,
         cause=cause,
-        fix=fix + tolerance_hint(wrong),
+        fix=fix if keeps_state else fix + tolerance_hint(wrong),
         evidence=[f"the server against Python: {mismatch.text}" for mismatch in wrong[:3]],
     )

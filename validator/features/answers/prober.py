@@ -162,7 +162,7 @@ class Prober:
             return
         if len(self.trial.different_requests()) < 2 and (other := other_values(self.trial, request)):
             self.trial = replace(self.trial, others=(self._caller.predict(other),))
-        may_never_end = signature.needs.has_loop  # on zeros, say
+        may_never_end = signature.needs.has_loop  # on inputs such as zeros
         if may_never_end or not constant_floats(self.trial):
             return
         from_inputs = outputs_from_inputs(model, signature)
@@ -173,7 +173,7 @@ class Prober:
             self.trial = replace(self.trial, others=(*self.trial.others, self._caller.predict(other)))
 
     def _differences(self, got: Tensors, expected: Tensors) -> list[Mismatch]:
-        """For deciding what to send next. The checks allow for the user's tolerances, and a GPU's."""
+        """Only for deciding what to send next. The checks compare again, with the user's tolerances."""
         found = compare(got, expected, Tolerance())
         return found and compare(got, expected, Tolerance(precisions=self.trial.precisions))
 
@@ -186,7 +186,7 @@ class Prober:
             call = self._caller.predict(chosen.request)
             spent += call.reply.seconds
             is_large = call.reply.size > _LARGE_REPLY
-            # Two large answers are enough to keep.
+            # To save memory, later large answers share the outputs of the second.
             if done > 1 and is_large and not any(map(has_nan, call.reply.outputs.values())):
                 call = replace(call, reply=replace(call.reply, outputs=self.trial.repeats[-1].reply.outputs))
             self.trial = replace(self.trial, repeats=(*self.trial.repeats, call))

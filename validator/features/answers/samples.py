@@ -26,7 +26,7 @@ class SampleRequests:
 
 @Step(When.AFTERWARDS, after_failure=True, in_retry=False)
 def write(facts: Facts) -> SampleRequests:
-    """One for each distinct signature that refused all that we made up, with no fault to blame."""
+    """One for each distinct signature that refused every invented request, for no known fault."""
     alike: dict[object, list[Trial]] = {}
     for trial in facts.trials:
         if _needs_a_request(facts, trial):

@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
@@ -11,27 +12,16 @@ from validator.core.text import listing
 from validator.features.backends.facts import EXPECTED, NAMES, Environment, Framework
 from validator.features.check import Check, Uses
 
-# `judge_backends` finds for all of these, from facts that no validation has.
-found = Check(
-    "backends.found",
-    "The environment has a Python with TensorFlow, JAX, PyTorch or PyTorch/XLA.",
-    uses=Uses.REQUESTS,
+# These have no function: `judge_backends` makes their findings, outside any validation.
+_Check = partial(Check, uses=Uses.REQUESTS)
+found = _Check("backends.found", "The environment has a Python with TensorFlow, JAX, PyTorch or PyTorch/XLA.")
+import_ = _Check("backends.import", "Each installed framework can be imported.")
+device = _Check(
+    "backends.device", "A small compiled operation gives the right answer on the backend that is asked for."
 )
-import_ = Check("backends.import", "Each installed framework can be imported.", uses=Uses.REQUESTS)
-device = Check(
-    "backends.device",
-    "A small compiled operation gives the right answer on the backend that is asked for.",
-    uses=Uses.REQUESTS,
-)
-absent = Check(
-    "backends.absent",
-    "No backend that JAX was unable to initialize is one that you asked for.",
-    uses=Uses.REQUESTS,
-)
-default_device = Check(
-    "backends.default_device",
-    "torch.get_default_device() names the device on which tensors are created.",
-    uses=Uses.REQUESTS,
+absent = _Check("backends.absent", "No backend that JAX was unable to initialize is one that you asked for.")
+default_device = _Check(
+    "backends.default_device", "torch.get_default_device() names the device on which tensors are created."
 )
 
 _GPUS = frozenset(("gpu", "cuda", "rocm"))
@@ -53,7 +43,7 @@ def judge_backends(facts: Environment) -> list[Finding]:
 
 
 def gpu_wish(framework: Framework, facts: Environment) -> str | None:
-    """The setting that offers a GPU to a framework whose backend nothing names."""
+    """The setting that offers a GPU to a framework, if no variable chooses its backend."""
     visible = facts.settings.get("CUDA_VISIBLE_DEVICES")
     if framework.choice or visible in ("", "-1", "NoDevFiles"):  # the last is Slurm's word for none
         return None
@@ -177,7 +167,7 @@ def _no_device(framework: Framework, facts: Environment) -> Finding:
 
 
 def _blame_settings(failed: Finding, framework: Framework, facts: Environment) -> Finding:
-    """Point at the memory limit or at XLA's own flags, where the way the process ended does."""
+    """Advise on the memory limit or on XLA's flags, if the way that the process ended points to one."""
     if framework.exit and framework.exit.out_of_memory:
         return replace(failed, fix="Raise --memory.")
     for variable in ("TF_XLA_FLAGS", "XLA_FLAGS"):
@@ -214,7 +204,7 @@ def _absent(framework: Framework, facts: Environment) -> Iterator[Finding]:
         "JAX tries every backend that it knows, and notes each one that is absent.",
     )
     finding = replace(finding, evidence=tuple(harmless.values()))
-    if not missed:  # otherwise the way to silence them would also settle for the wrong device
+    if not missed:  # otherwise this setting would also keep JAX on the wrong device
         platforms = ",".join(dict.fromkeys((framework.backend, *framework.registered)))
         fix = f"Set JAX_PLATFORMS={platforms} to silence these lines."
         finding = replace(finding, fix=fix, change=Change(set_env={"JAX_PLATFORMS": platforms}))

@@ -12,7 +12,7 @@ from validator.core.text import shorten
 from validator.features.backends.facts import BackendChoice, DefaultDevice, Environment, Framework
 from validator.runtimes.interface import Completed, Launch, Runtime
 
-_WORKER = Path(__file__).parent.parent / "workers" / "backends.py"
+_WORKER = Path(__file__).parents[2] / "workers" / "backends.py"
 _MARK = "validate-serving-fact "
 _CHOOSERS = {"jax": ("JAX_PLATFORM_NAME", "JAX_PLATFORMS"), "torch_xla": ("PJRT_DEVICE",)}
 _TAIL = 6

@@ -3,34 +3,33 @@
 from collections.abc import Iterator
 
 from validator.calls.trial import BatchingTrial, Trial
-from validator.core.findings import Basis, Finding, Status
-from validator.features.check import Check, passed, problem
+from validator.core.findings import Basis, Finding
+from validator.features.check import Check, failure, passed, warning
 from validator.features.comparing import TRAINING_FIX, differences, training_cause, uncomparable
 from validator.features.facts import Facts
 
-FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
 _MERGED = {True: "the server merged some into batches", False: "the server ran each as a batch of its own"}
 
 
 @Check("server.batching", "With batching on, each request gets the same answer as when it is sent alone.")
-def batching(facts: Facts) -> Iterator[Finding]:
-    return (_batched(facts, trial, trial.batching) for trial in facts.trials if trial.batching)
+def batching(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    if trial.batching:
+        yield _batched(facts, trial, trial.batching)
 
 
 def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
     subject = trial.subject
     faulty = [call for call in calls.alone if call.fault]
-    overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # our burst, not the model
+    overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # caused by our load
     refused = [
         call for call, _ in calls.together if not call.reply.ok and call.reply.status not in overloaded
     ]
     if calls.lengths_differ and not calls.settings.pads and calls.settings.max_batch_size > 1:
         shown = [refused[0] if refused else "no batch in this run had requests of different lengths"]
-        return problem(
-            FAIL,
+        return failure(
             subject,
             "Requests of different lengths fail when they share a batch",
-            LIVE if refused else Basis.MODEL,
+            Basis.LIVE if refused else Basis.MODEL,
             cause="The signature accepts any length, but the server can batch only tensors of the same "
             "shape, and padding is off. This shows only under concurrent load.",
             fix="Pad to one length in the client (and pass such requests with --inputs), "
@@ -48,9 +47,7 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
         )
         if call.diagnosis and call.diagnosis.check == "server.batching":
             cause, fix = call.diagnosis.cause, call.diagnosis.fix
-        return problem(
-            FAIL, subject, "A request fails in a batch", LIVE, cause=cause, fix=fix, evidence=[call]
-        )
+        return failure(subject, "A request fails in a batch", cause=cause, fix=fix, evidence=[call])
     skip = uncomparable(facts, trial)
     answered = [(call, alone) for call, alone in calls.together if call.reply.ok]
     wrong = [
@@ -63,11 +60,9 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
         if calls.settings.pads:
             how = "or the model does not mask the padding that batching adds"
         training = training_cause(trial)
-        return problem(
-            FAIL,
+        return failure(
             subject,
             "An answer changes when the request shares a batch",
-            LIVE,
             cause=training or f"One request's rows affect another's, {how}.",
             fix=TRAINING_FIX
             if training
@@ -75,11 +70,9 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
             evidence=[f"{call.request.label}: {mismatch.text}" for call, mismatch in changed[:2]],
         )
     if wrong:
-        return problem(
-            WARN,
+        return warning(
             subject,
             "In a batch, answers come back padded",
-            LIVE,
             cause="The server pads inputs to the longest in the batch, and does not trim the outputs.",
             fix="Have clients cut each answer to the length that they sent.",
             evidence=[wrong[0][1].text],
@@ -88,6 +81,5 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
     return passed(
         subject,
         f"{len(answered)} concurrent requests got the same answers as when sent alone",
-        LIVE,
-        evidence,
+        evidence=evidence,
     )

@@ -41,7 +41,7 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
 
 
 def _shares(rows: RowTrial) -> list[tuple[Call, Call]]:
-    """Two requests joined as the batcher would join them, since whether concurrent ones meet is luck."""
+    """Each request's part of the answer to two that we joined. Concurrent ones may never share a batch."""
     whole, size = rows.together, rows.size(rows.last)
     pairs = []
     for alone, part in ((rows.first, slice(size)), (rows.last, slice(size, None))):

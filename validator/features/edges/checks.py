@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from validator.calls.trial import Call, Trial
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Basis, Finding
 from validator.core.text import listing
-from validator.features.check import Check, Uses, once_read, passed, problem
+from validator.features.check import Check, FileCheck, Uses, failure, passed, warning
 from validator.features.facts import Facts
 from validator.inputs.invent.edges import EdgeKind, Field, id_makers, needless_features
 
@@ -18,17 +18,11 @@ _ALLOW_UNKNOWN = (
 _PARSE_SPEC = "In the export script, take {} out of the parse spec, and export again."
 
 
-@Check(
-    "model.features",
-    "Every feature that a tf.Example must hold is used.",
-    uses=Uses.MODEL_FILES,
-    silence_passes=once_read,
-)
+@FileCheck("model.features", "Every feature that a tf.Example must hold is used.")
 def features(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
         if names := listing(needless_features(served.model, signature)):
-            yield problem(
-                Status.WARN,
+            yield warning(
                 subject,
                 f"Every record must hold {names}, which no output uses",
                 Basis.MODEL,
@@ -51,7 +45,7 @@ def edges(facts: Facts) -> Iterator[Finding]:
         elif answered := [each.request.label for each in trial.edges if each.first.reply.ok]:
             refused = [f"only a guess: {each.first}" for each in trial.edges if not each.first.reply.ok]
             summary = "No fault at the edges of its inputs"
-            yield passed(trial.subject, summary, Basis.LIVE, [*answered[:6], *refused[:2]])
+            yield passed(trial.subject, summary, evidence=[*answered[:6], *refused[:2]])
 
 
 def models_fault(trial: Trial, call: Call) -> tuple[str, str] | None:
@@ -81,11 +75,9 @@ def lacking_row(trial: Trial, call: Call) -> Finding | None:
     number, rows = missing
     if not (names := _computed(trial, call, rows)):
         return None
-    return problem(
-        Status.FAIL,
+    return failure(
         trial.subject,
         f"The embedding of {' or '.join(names)} is too small",
-        Basis.LIVE,
         cause=f"The model itself turns a valid input into the id {number}, and the embedding has "
         f"{rows} rows, for the ids 0 to {rows - 1}.",
         fix="In the export script, give the embedding a row for every id, those for padding and unknown keys "
@@ -128,11 +120,9 @@ def _unknown_keys(trial: Trial) -> Finding | None:
     }
     if not refused:
         return None
-    return problem(
-        Status.WARN,
+    return warning(
         trial.subject,
         f"An unknown key in {listing(refused)} is an error",
-        Basis.LIVE,
         cause="The model has no place for a key that it was not trained on. "
         "One new value fails the whole request, with all of its rows.",
         fix=f"{_ALLOW_UNKNOWN} If it is meant to refuse them, pass --ignore probe.edges.",

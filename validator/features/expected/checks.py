@@ -9,17 +9,18 @@ import numpy as np
 from validator.calls.served import ServedModel
 from validator.calls.trial import Trial
 from validator.core.compare import Mismatch
-from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.findings import SERVER, Finding
 from validator.core.tensors import Tensors, dtype_of, is_inexact
 from validator.core.text import listing
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import AnswerCheck, failure, passed, skipped, unverified
 from validator.features.comparing import differences, doubt, tolerance_hint, uncomparable
 from validator.features.facts import Facts
 from validator.inputs.request import Expectation
+from validator.launch.record import LaunchRecord
 from validator.serving.reply import Address
 
 _MOST_OUTPUTS_SHOWN = 3
-_SMALL = 1e-3  # below it, the least --atol of float32 is over 1% of a value
+_SMALL = 1e-3  # for a smaller value, the default --atol of float32 is over 1% of it
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,9 @@ class _Result:
         return self.rows if len(indices) < len(found) else min(self.rows, len(set().union(*indices)))
 
 
-@Check(
-    "parity.expected",
-    "The server gives the answers in the --expect file.",
-    ("probe.answer",),
-    uses=Uses.REQUESTS,
-    asked_by=("expect",),
-)
-def expected(facts: Facts) -> Iterator[Finding]:
-    if facts.launch is None or not facts.launch.ready:
+@AnswerCheck("parity.expected", "The server gives the answers in the --expect file.", asked_by=("expect",))
+def expected(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
+    if not launch.ready:
         return
     if facts.models and facts.models[0].unserved:
         yield _unserved(facts.models)
@@ -71,8 +66,7 @@ def expected(facts: Facts) -> Iterator[Finding]:
 
 def _unserved(models: Sequence[ServedModel]) -> Finding:
     counts = Counter(models[0].unserved)
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         SERVER,
         "Expected answers for a model or version that is not served were not compared",
         None,
@@ -115,11 +109,11 @@ def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
     summary = f"The answers are as expected, in {_rows(sum(result.rows for result in results))}"
     if others:
         summary += f"; the file has no expected values for {listing(others)}"
-    return replace(passed(trial.subject, summary, Basis.LIVE), partial=bool(others))
+    return replace(passed(trial.subject, summary), partial=bool(others))
 
 
 def _small_difference(facts: Facts, trial: Trial, expectations: Sequence[Expectation]) -> Finding | None:
-    """One that may be rounding. The default --atol would pass any output whose values are all very small."""
+    """A warning for a difference that the default --atol hides, because the values are very small."""
     if facts.options.atol is not None:
         return None
     found = [
@@ -158,7 +152,7 @@ def _failure(facts: Facts, trial: Trial, results: Sequence[_Result]) -> Finding:
         evidence.append(f"{name} differs in {_rows(count)}; {example}, at {where}: {mismatch.text}")
     cause, fix = _advice(facts, trial, [mismatch for mismatch, _ in worst.values()])
     summary = f"The answers differ from the expected ones in {wrong:,} of {_rows(total)}"
-    return problem(Status.FAIL, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=evidence)
+    return failure(trial.subject, summary, cause=cause, fix=fix, evidence=evidence)
 
 
 def _advice(facts: Facts, trial: Trial, worst: Sequence[Mismatch]) -> tuple[str, str]:

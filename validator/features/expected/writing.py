@@ -1,4 +1,4 @@
-"""Writing this run's answers to the file that `--write-expected` names."""
+"""Writing this validation's answers to the file that `--write-expected` names."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ def require_json_name(path: Path) -> None:
 
 @Step(When.AFTERWARDS, after_failure=True, in_retry=False)
 def write(facts: Facts, _: LaunchRecord, failures: Failures) -> WrittenAnswers | None:
-    """It is an error if a run that did not fail leaves no file."""
+    """If no check has failed and the file still cannot be written, the validation is unverified."""
     if (path := facts.options.write_expected) is None:
         return None
     try:
@@ -48,7 +48,7 @@ def write(facts: Facts, _: LaunchRecord, failures: Failures) -> WrittenAnswers |
 
 
 def _write(facts: Facts, path: Path, failed: Sequence[str]) -> WrittenAnswers:
-    # Answers that differ from the expected ones are what a new file is wanted for.
+    # A failure of parity.expected does not stop it: the user is recording the changed answers.
     if blocking := [check for check in failed if facts.options.counts(check) and check != "parity.expected"]:
         return WrittenAnswers(None, (f"{path} was not written, because {listing(blocking)} failed.",))
     content = _content(list(_documents(facts)), path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from validator.core.findings import Basis, Finding, Platform, Status
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
-from validator.features.check import Check, once_answered, passed, problem
+from validator.features.check import Check, failure, once_answered, passed, problem, unverified, warning
 from validator.features.facts import Facts
 from validator.features.gpu.platform_table import platform_table
 from validator.features.gpu.simulation import Simulation, has_simulated_gpu
@@ -22,10 +22,10 @@ def device(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
         if facts.gpu_evidence:
             yield _unwanted_gpu(facts)
         elif ready:
-            yield passed("cpu", "Validated on the CPU", Basis.LIVE)
+            yield passed("cpu", "Validated on the CPU")
     elif facts.gpu_evidence:
-        yield passed("cuda", "The server runs on a GPU", Basis.LIVE, [facts.gpu_evidence])
-    elif basis := _without_cuda(facts):
+        yield passed("cuda", "The server runs on a GPU", evidence=[facts.gpu_evidence])
+    elif basis := _without_cuda(facts, image):
         yield _cannot_use_gpu(facts, basis)
     elif not facts.target.gpus_requested:
         yield _no_gpu(facts, image)
@@ -34,13 +34,12 @@ def device(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
 
 
 def _unwanted_gpu(facts: Facts) -> Finding:
-    """With `--platform cpu` we hide the GPU, so then something in the deployment has brought it back."""
+    """`--platform cpu` hides the GPU. If the server used one anyway, the deployment has exposed it."""
     chosen = facts.deployment.platform == Platform.CPU
     return problem(
         Status.UNVERIFIED if chosen else Status.WARN,
         "cpu",
         "The server ran on a GPU, and the target is the CPU",
-        Basis.LIVE,
         cause=f"The target is the CPU because {facts.target.reason}. The server found a GPU, and used it. "
         "A model that works on a GPU may not work on the CPU.",
         fix="Leave out --gpus, and any CUDA_VISIBLE_DEVICES that the container or its entrypoint sets."
@@ -52,8 +51,7 @@ def _unwanted_gpu(facts: Facts) -> Finding:
 
 def _cannot_use_gpu(facts: Facts, basis: Basis) -> Finding:
     needs = [reason for _, _, signature in facts.signatures() for reason in signature.needs.reasons_for_xla]
-    return problem(
-        Status.FAIL,
+    return failure(
         "cuda",
         "This server cannot use a GPU",
         basis,
@@ -74,8 +72,7 @@ def _no_gpu(facts: Facts, image: ImageFacts) -> Finding:
         *platform_table(facts)[Platform.CUDA].evidence,
         not image.cuda.runtime and "no CUDA runtime library was found",
     ]
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         "cuda",
         "Tried on a simulated GPU, but not on a real one" if simulated else "Not run on a GPU",
         None,
@@ -109,7 +106,6 @@ def _fell_back(facts: Facts) -> Finding:
         Status.UNVERIFIED if silent else Status.FAIL,
         "cuda",
         "Could not tell which device the server uses" if silent else "The server fell back to the CPU",
-        Basis.LIVE,
         cause=cause,
         fix=fix,
         evidence=[*unopened.values(), *(entry.line for entry in entries)][:3],
@@ -121,14 +117,14 @@ def _explains_fall_back(entry: Entry) -> bool:
     return known is not None and (known.check == "platform.device" or known.rule == "no-gpu")
 
 
-def _without_cuda(facts: Facts) -> Basis | None:
-    assert facts.image
+def _without_cuda(facts: Facts, image: ImageFacts) -> Basis | None:
+    """How we know that the server was built without CUDA, if we do."""
     simulation = facts.get(Simulation)
     if simulation and (simulation.has_gpu or simulation.missing_libraries):
         return None
-    if facts.image.scan.cuda_device is not None:
-        return None if facts.image.scan.cuda_device else Basis.BINARY
-    cpu_image = facts.image.server.release and not facts.image.cuda.runtime and not facts.runtime.on_host
+    if image.scan.cuda_device is not None:
+        return None if image.scan.cuda_device else Basis.BINARY
+    cpu_image = image.server.release and not image.cuda.runtime and not facts.runtime.on_host
     return Basis.RELEASE if cpu_image and not facts.target.gpus_requested else None
 
 
@@ -138,21 +134,18 @@ def _without_cuda(facts: Facts) -> Basis | None:
     ("platform.device",),
     silence_passes=once_answered,
 )
-def pinned(facts: Facts) -> Iterator[Finding]:
-    if facts.platform is None:
-        return
+def pinned(facts: Facts, platform: Platform) -> Iterator[Finding]:
     at_hand = {"CPU", "XLA_CPU"}
-    if facts.platform is Platform.CUDA or facts.gpu_evidence:
+    if platform is Platform.CUDA or facts.gpu_evidence:
         at_hand |= {"GPU", "XLA_GPU"}
     for subject, _, signature in facts.signatures():
         if absent := {kind: site for kind, site in signature.needs.pinned.items() if kind not in at_hand}:
             ran = subject in facts.answered
-            yield problem(
-                Status.WARN,
+            yield warning(
                 subject,
                 f"Ops pinned to a {listing(absent)} {'ran on the CPU' if ran else 'cannot run on one'}",
                 Basis.LIVE if ran else Basis.MODEL,
-                cause=f"The model asks for a device that platform {facts.platform} lacks, "
+                cause=f"The model asks for a device that platform {platform} lacks, "
                 "so the server runs those ops on another device and reports no error.",
                 fix="Deploy on that device, or export the model without tf.device.",
                 evidence=[f"{site} asks for {kind}" for kind, site in absent.items()],
@@ -168,7 +161,7 @@ kernels = Check(
 
 @Check("platform.memory", "The GPU, or other device, has enough memory for the model's requests.")
 def memory(facts: Facts, simulation: Simulation) -> Iterator[Finding]:
-    """Only the server's own error fails it."""
+    """This gives only passes. A failure comes from the server's own out-of-memory error."""
     if facts.deployment.gpu_model is None:
         return
     for subject, work in simulation.work.items():

@@ -1,13 +1,14 @@
 """Whether a CUDA image has the tools with which GPU code is compiled at run time."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Platform, Status
 from validator.core.report import Compiler
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Diagnosis
-from validator.features.check import Check, passed, problem
+from validator.features.check import Check, diagnosed, passed, problem
 from validator.features.facts import Facts
 from validator.features.gpu.platform_table import platform_table
 from validator.features.gpu.simulated_faults import is_about_tools, root_cause, simulated_faults
@@ -31,7 +32,7 @@ def tools(facts: Facts, image: ImageFacts, simulation: Simulation | None) -> Ite
         return
     cuda = image.cuda
     if any(canary.platform is Platform.CUDA and canary.works for canary in facts.canaries[:1]):
-        yield passed("cuda", "XLA compiled a maths function for the GPU", Basis.LIVE)
+        yield passed("cuda", "XLA compiled a maths function for the GPU")
     elif simulation and (finding := _on_simulated_gpu(facts, simulation, cuda)):
         yield finding
     else:
@@ -64,20 +65,17 @@ def _on_simulated_gpu(facts: Facts, simulation: Simulation, cuda: CudaFiles) -> 
 def _problem(
     status: Status, error: Diagnosis, facts: Facts, cuda: CudaFiles, evidence: Sequence[object]
 ) -> Finding:
-    fix, change = error.fix, None
+    finding = diagnosed(status, "cuda", error, Basis.SIMULATED, evidence)
     if folder := _folder_with_the_tool(error, cuda):
         others = [word for word in facts.env.get("XLA_FLAGS", "").split() if DATA_FOLDER_FLAG not in word]
         flags = " ".join([*others, f"{DATA_FOLDER_FLAG}={folder}"])
         fix = f"It is under {folder}, where the server does not look. Set XLA_FLAGS={flags} in the container."
-        change = Change(set_env={"XLA_FLAGS": flags})
-    summary = error.summary.removesuffix(".")
-    return problem(
-        status, "cuda", summary, Basis.SIMULATED, cause=error.cause, fix=fix, evidence=evidence, change=change
-    )
+        return replace(finding, fix=fix, change=Change(set_env={"XLA_FLAGS": flags}))
+    return finding
 
 
 def _folder_with_the_tool(error: Diagnosis, cuda: CudaFiles) -> str | None:
-    """One that has both is best, since only one folder can be named."""
+    """A folder that has both tools is preferred, since only one folder can be named."""
     having = {"libdevice-missing": cuda.folders_with_libdevice, "ptxas-missing": cuda.folders_with_ptxas}
     folders = having.get(error.rule, ())
     both = [folder for folder in folders if all(folder in each for each in having.values())]
@@ -97,7 +95,7 @@ def _from_files(facts: Facts, cuda: CudaFiles) -> Finding:
         cuda.runtime
         and platform_table(facts)[Platform.CUDA].compiler is not Compiler.UNKNOWN
         and not (facts.gpu_evidence and facts.answered)
-        and not (may_simulate(facts) and facts.get(Simulation) is None)  # that is yet to decide
+        and not (may_simulate(facts) and facts.get(Simulation) is None)  # the simulation will tell
     )
     return problem(
         Status.FAIL if (needs_ptxas or needs_libdevice) and sure else Status.WARN,

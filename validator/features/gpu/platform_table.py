@@ -18,7 +18,7 @@ _SWITCH = "XLA is on or off for all devices at once, and a test model on the CPU
 
 
 def platform_table(facts: Facts) -> dict[Platform, PlatformRow]:
-    """Live evidence wins, then the simulated GPU, then the binary, then the release."""
+    """Each row rests on the best evidence: live, else the simulated GPU, the binary, or the release."""
     if facts.image is None:
         return {Platform.CPU: PlatformRow(), Platform.CUDA: PlatformRow()}
     cpu = _live(facts, Platform.CPU) or _static_cpu(facts.image)
@@ -38,7 +38,7 @@ def _simulated(facts: Facts) -> PlatformRow | None:
     if row:
         first, *others = row.evidence
         row = replace(row, evidence=(f"on the simulated GPU, {first}", *others))
-    for fault in simulated_faults(facts):  # the model's own errors, for want of a canary
+    for fault in simulated_faults(facts):  # with no canary's result, use the model's own errors
         if fault.diagnosis.check.startswith("xla.") and _on(fault.diagnosis, Platform.CUDA):
             row = row or _from_error(fault.diagnosis, (fault.evidence,))
     return row and replace(row, basis=Basis.SIMULATED)
@@ -57,7 +57,7 @@ def _live(facts: Facts, platform: Platform) -> PlatformRow | None:
         return row
     if platform is not (Platform.CUDA if facts.gpu_evidence else Platform.CPU):
         return None
-    for fault in facts.faults:  # the model's own errors, for want of a canary
+    for fault in facts.faults:  # with no canary's result, use the model's own errors
         if _on(fault.diagnosis, platform) and (row := _from_error(fault.diagnosis, (fault.evidence,))):
             return row
     return None

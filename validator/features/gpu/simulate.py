@@ -9,7 +9,7 @@ from pathlib import Path
 from validator.calls.served import not_dense
 from validator.calls.trial import FatalCall, Trial
 from validator.canaries import models as canary_models
-from validator.canaries.calling import CLUSTER_CALLS, run_simulated_canaries
+from validator.canaries.calling import CLUSTER_CALLS, run_canaries
 from validator.canaries.serving import load_beside, served_name, start_alone
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError, ValidatorError
@@ -39,7 +39,7 @@ _MATHS_KERNEL = Kernel("Exp", "float32")  # for an image with no model
 
 
 def simulate(workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials) -> Simulation:
-    """`workspace` is this simulation's own. Whatever keeps it from going on is its `obstacle`."""
+    """`workspace` is this simulation's own. An error is not raised, but becomes the result's `obstacle`."""
     simulation = Simulation(facts.deployment.gpu_model or stand_ins.DEFAULT_GPU)
     has_begun = False
     try:
@@ -56,7 +56,7 @@ def simulate(workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: 
 
 
 def _interruption(simulation: Simulation) -> str | None:
-    """What stopped a launch, if the made-up values of a simulated GPU cannot have."""
+    """Why a launch was cut short, unless the simulated GPU's meaningless values may be the cause."""
     for launch in simulation.launches:
         if launch.exit and launch.exit.code in _STOPPED_FROM_OUTSIDE and not launch.exit.out_of_memory:
             return "Something else stopped its server."
@@ -70,6 +70,7 @@ def _interruption(simulation: Simulation) -> str | None:
 def _progress_of(
     workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials, empty: Simulation
 ) -> Iterator[Simulation]:
+    """The simulation so far, after each stage, so that an error loses nothing that was found before it."""
     sonames = offered_libraries(workspace, image)
     work = {subject: gpu_work(served.model, signature) for subject, served, signature in facts.signatures()}
     kernels = sorted({kernel for each in work.values() for kernel in each.everywhere.kernels})
@@ -158,17 +159,10 @@ class _Launcher:
         with start_alone(workspace, image, deployment, _CANARY) as started:
             yield from self._with_canaries(simulation, started, served_name(started, _CANARY))
 
-    def _canaries_for_all(self, deployment: Deployment) -> LaunchRecord:
-        """A launch that holds nothing of any one model, so that every model of the job can use it."""
+    def _canaries_for_all(self, deployment: Deployment) -> LaunchRecord | None:
+        """A launch with only the XLA canaries, whose result every validation of the job can use."""
         with start_alone(self.workspace, self.image, deployment, _CANARY) as started:
-            launch = _after_start(started)
-            if not (started.ready and Marker.GPU_CREATED in launch.markers):
-                return launch
-            clustering = self.facts.clustering.asked
-            canaries = run_simulated_canaries(
-                started.server, served_name(started, _CANARY), clustering=clustering
-            )
-            return replace(started.snapshot(), canaries=canaries)
+            return next(self._with_canaries(self.empty, started, served_name(started, _CANARY))).canary_launch
 
     def _start_with_models(self, deployment: Deployment) -> AbstractContextManager[Started]:
         """With no warmup: an assertion in it could fail here, and then the model would not load."""
@@ -193,15 +187,15 @@ class _Launcher:
         return replace(simulation, launch=_with_trials(started.snapshot(), trials), peak_memory=peak_memory)
 
     def _call(self, server: Server, subjects: Collection[Subject]) -> Iterator[Trial]:
-        """Until one leaves the server dead or busy."""
+        """A trial for each of `subjects`, until one leaves the server dead or busy."""
         facts = self.facts
         on_cpu = {trial.subject: trial for trial in self.cpu_trials()}
         for subject, served, signature in facts.signatures():
             if subject not in subjects or not_dense(signature):
                 continue
-            requests = requests_for(served, signature, on_cpu.get(subject))
-            requests *= CLUSTER_CALLS if facts.clustering.asked else 1
             trial = Trial(subject, facts.address_of(served), served.model, signature)
+            requests = requests_for(served, trial, on_cpu.get(subject))
+            requests *= CLUSTER_CALLS if facts.clustering.asked else 1
             trial = send_requests(server, trial, requests, time_limit(on_cpu.get(subject)))
             yield trial
             if not trial.finished:
@@ -210,7 +204,9 @@ class _Launcher:
     def _with_canaries(self, simulation: Simulation, started: Started, name: str) -> Iterator[Simulation]:
         simulation = replace(simulation, canary_launch=_after_start(started))
         if started.ready and simulation.has_gpu:
-            canaries = run_simulated_canaries(started.server, name, clustering=self.facts.clustering.asked)
+            canaries = run_canaries(
+                started.server, name, clustering=self.facts.clustering.asked, simulated=True
+            )
             simulation = replace(simulation, canary_launch=replace(started.snapshot(), canaries=canaries))
             yield simulation
             kernels = run_kernels(started.server, name, self.kernels, self._kernels_in_doubt(simulation))
@@ -219,7 +215,7 @@ class _Launcher:
         yield simulation
 
     def _kernels_in_doubt(self, simulation: Simulation) -> list[Kernel]:
-        """None once XLA has used both ptxas and libdevice, which are all that these kernels need."""
+        """The kernels to try. Empty once XLA has used ptxas and libdevice, since they need nothing else."""
         if (canary := simulation.maths_canary) and canary.reply.ok:
             return []
         if not self.facts.models:
@@ -230,7 +226,7 @@ class _Launcher:
 
 
 def _after_start(started: Started) -> LaunchRecord:
-    """A server that shows no GPU may only have a log that lags."""
+    """If the log shows no GPU yet, wait a moment, since it may lag behind the server."""
     if Marker.GPU_CREATED not in started.server.markers:
         started.server.wait_for_exit(5 * _LOG_DELAY)
     return started.snapshot()

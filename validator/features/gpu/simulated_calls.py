@@ -1,4 +1,4 @@
-"""The requests that a server gets on a simulated GPU. No answer is kept: no value there means anything."""
+"""The requests that a server gets on a simulated GPU. Their answers are meaningless, and are not kept."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,15 +7,14 @@ from itertools import islice
 from validator.calls.caller import Caller, ServerGoneError
 from validator.calls.served import ServedModel
 from validator.calls.trial import Call, Exchange, Transport, Trial
+from validator.calls.variations import invented_requests
 from validator.canaries.calling import ask_canary
 from validator.canaries.models import kernel_signature
 from validator.diagnosis.match import diagnose
 from validator.features.gpu.simulation import KernelCanary
-from validator.inputs.invent import invent
-from validator.inputs.request import NoRequestError, Origin, Request
+from validator.inputs.request import Origin, Request
 from validator.launch.server import Server
 from validator.savedmodel.gpu_work import Kernel
-from validator.savedmodel.model import Signature
 from validator.serving.reply import NO_CONNECTION, REST_TIMEOUT
 
 _NO_REPLY = (NO_CONNECTION, REST_TIMEOUT, "DEADLINE_EXCEEDED")
@@ -24,20 +23,16 @@ _SECONDS = 30  # for one request, on top of a multiple of what the CPU took
 _TIMES_THE_CPU = 3  # the CPU's first call includes compiling too
 
 
-def requests_for(served: ServedModel, signature: Signature, on_cpu: Trial | None) -> list[Request]:
-    """What the CPU accepted, or else what it was sent, or else what it would have been sent."""
+def requests_for(served: ServedModel, trial: Trial, on_cpu: Trial | None) -> list[Request]:
+    """The largest requests that the server on the CPU answered, or else refused, or else would have got."""
     if on_cpu and on_cpu.chosen:
         given = on_cpu.chosen.request.origin is Origin.GIVEN
         requests = [exchange.request for exchange in (on_cpu.answered if given else [on_cpu.chosen])]
     else:
-        requests = [request for request in served.requests if request.signature == signature.name]
+        requests = [request for request in served.requests if request.signature == trial.signature.name]
     if not requests and on_cpu:  # the search ends at the request that got as far as needing a GPU
         requests = [exchange.request for exchange in on_cpu.exchanges[-1:]]
-    if not requests:
-        try:
-            requests = list(islice(invent(served.model, signature), 1))
-        except NoRequestError:
-            return []
+    requests = requests or list(islice(invented_requests(trial), 1))
     by_size = {sum(tensor.size for tensor in request.inputs.values()): request for request in requests[::-1]}
     return [by_size[size] for size in sorted(by_size, reverse=True)[:_MOST_SHAPES]]
 
@@ -48,7 +43,7 @@ def time_limit(on_cpu: Trial | None) -> float:
 
 
 def send_requests(server: Server, trial: Trial, requests: Sequence[Request], seconds: float) -> Trial:
-    """Up to the first that fails. Unless the trial is `finished`, the server has died or is still busy."""
+    """Stops at the first failure. Unless the trial is `finished`, the server has died or is still busy."""
     caller = Caller(server, trial.address, trial.signature)
     for request in requests:
         if server.grpc is None and caller.rest_limit(request, None):

@@ -1,4 +1,4 @@
-"""Which errors on a simulated GPU count: only those that no value could cause or avoid.
+"""Which errors on a simulated GPU count: only those that do not depend on the values in tensors.
 
 No kernel runs there, so a failed assertion, a wrong shape, a crash or a hang says nothing of the model.
 """
@@ -96,7 +96,7 @@ def _fatal_entries(launch: LaunchRecord) -> list[Entry]:
 
 
 def _of_canaries(facts: Facts, simulation: Simulation, subject: Subject) -> Iterator[Fault]:
-    """Failed canaries for what the signature does, unless its own requests were seen to get past that."""
+    """Errors of canaries that use the GPU as the signature does, in a part that its requests did not run."""
     for canary in simulation.canaries:
         # Only errors of the tools: the table of platforms judges the compiler and whether XLA is on.
         known = root_cause(canary.diagnosis, simulation)

@@ -28,10 +28,8 @@ class KernelCanary:
 class Simulation:
     gpu: GpuModel
     obstacle: str | None = None  # why it could not be run, or was cut short
-    stood_in: frozenset[str] = frozenset()  # sonames
-    launch: LaunchRecord | None = (
-        None  # with the user's models. A trial is `finished` if each request got a reply.
-    )
+    stood_in: frozenset[str] = frozenset()  # the sonames of the libraries that we replaced with stand-ins
+    launch: LaunchRecord | None = None  # with the user's models
     work: Mapping[Subject, GpuWork] = field(default_factory=dict)
     peak_memory: int | None = None  # of the GPU, up to where it might depend on values
     canary_launch: LaunchRecord | None = None
@@ -44,12 +42,12 @@ class Simulation:
 
     @property
     def has_gpu(self) -> bool:
-        """Whether the server took the simulated GPU for one."""
+        """Whether the server detected the simulated GPU."""
         return any(Marker.GPU_CREATED in launch.markers for launch in self.launches)
 
     @property
     def missing_libraries(self) -> dict[str, str]:
-        """Soname -> the server's words, for those that we did not stand in for and it could not open."""
+        """The log line for each library that the server could not open, and that has no stand-in."""
         if self.has_gpu:
             return {}
         failures = {

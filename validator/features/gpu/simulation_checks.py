@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from validator.calls.trial import Trial
 from validator.core.findings import SERVER, Basis, Finding, Platform, Status
 from validator.core.text import listing, shorten, size
-from validator.features.check import Check, passed, problem, skipped
+from validator.features.check import Check, diagnosed, failure, passed, skipped
 from validator.features.facts import Facts
 from validator.features.gpu.simulated_faults import simulated_faults
 from validator.features.gpu.simulation import Simulation
@@ -23,8 +23,7 @@ def libraries(facts: Facts, simulation: Simulation) -> Iterator[Finding]:
             Basis.SIMULATED,
         )
     elif (missing := simulation.missing_libraries) and not _runner_has_no_cuda(facts, simulation):
-        yield problem(
-            Status.FAIL,
+        yield failure(
             "cuda",
             f"The server cannot use a GPU without {listing(missing, 8)}",
             Basis.SIMULATED,
@@ -48,15 +47,7 @@ def capability(facts: Facts, simulation: Simulation) -> Iterator[Finding]:
     for rule, status in (("gpu-too-old", Status.FAIL), ("ptx-compiled-by-driver", Status.WARN)):
         entry = next((entry for launch in simulation.launches for entry in launch.entries(rule)), None)
         if entry and (known := entry.diagnosis):
-            yield problem(
-                status,
-                "cuda",
-                known.summary.removesuffix("."),
-                Basis.SIMULATED,
-                cause=known.cause,
-                fix=known.fix,
-                evidence=[f"on the simulated GPU: {entry.line}"],
-            )
+            yield diagnosed(status, "cuda", known, Basis.SIMULATED, [f"on the simulated GPU: {entry.line}"])
             return
     if simulation.has_gpu:
         yield passed("cuda", f"The server accepts a simulated {simulation.gpu}", Basis.SIMULATED)

@@ -57,7 +57,7 @@ class SimulationTask(AbstractContextManager["SimulationTask"]):
         self._workspace.progress("Running on a simulated GPU")
         result = self._result or self._start(facts.image, facts)
         deadline = self._workspace.deadline
-        seconds = min(_MOST_SECONDS, deadline.remaining() / 2)  # so that it never makes the run time out
+        seconds = min(_MOST_SECONDS, deadline.remaining() / 2)  # so that it never uses up --timeout
         try:
             return result_of(result, Deadline(seconds, deadline.cancelled))
         except DeadlineError:
@@ -100,7 +100,7 @@ def collect(facts: Facts, task: SimulationTask) -> Simulation | None:
 
 
 def _is_worth_simulating(facts: Facts) -> bool:
-    """Not beside a real GPU, nor for a server that did not start for a reason that no GPU would change."""
+    """If the server did not start on the CPU, only if its log shows that it lacked a GPU."""
     if not facts.launches or facts.launches[0].ready:
         return may_simulate(facts)
     lacks_gpu = any(facts.comes_from_lack_of_gpu(entry.diagnosis) for entry in facts.launches[0].log)

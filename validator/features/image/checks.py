@@ -6,10 +6,11 @@ import signal
 from collections.abc import Iterator
 
 from validator.core.findings import SERVER, Basis, Finding, Status
-from validator.features.check import Check, once_answered, passed, problem
+from validator.features.check import Check, failure, once_answered, passed, problem, warning
 from validator.features.facts import Facts
 from validator.image.command import SERVER as SERVER_NAME
 from validator.image.facts import ImageFacts
+from validator.serving.flags import CommandLine
 
 _NOT_FOUND, _NOT_EXECUTABLE, _ILLEGAL = 127, 126, 128 + signal.SIGILL
 
@@ -26,11 +27,9 @@ def architecture(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     info, launch = image.info, facts.launch
     codes = {image.server.exit_code, launch.exit.code if launch and launch.exit else None}
     if _ILLEGAL in codes:
-        yield problem(
-            Status.FAIL,
+        yield failure(
             SERVER,
             "The server crashes with an illegal instruction",
-            Basis.LIVE,
             cause="It was built for processor features that this machine lacks. Official builds need AVX.",
             fix="Use a host with AVX, and no emulation, or a server built for this processor.",
             evidence=[f"exit code {_ILLEGAL} (SIGILL)"],
@@ -55,7 +54,7 @@ def architecture(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
 def server(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     found, launch = image.server, facts.launch
     if found.version:
-        yield passed(SERVER, f"TensorFlow ModelServer {found.version}", Basis.LIVE)
+        yield passed(SERVER, f"TensorFlow ModelServer {found.version}")
         return
     if launch is None or launch.ready or launch.exit is None or launch.server_logged:
         return
@@ -63,11 +62,9 @@ def server(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     named = command.program or any(SERVER_NAME in script for script in command.scripts)
     if launch.exit.code in (0, _NOT_EXECUTABLE, _NOT_FOUND) or not named:
         started = " ".join((*image.info.entrypoint, *command.lead))
-        yield problem(
-            Status.FAIL,
+        yield failure(
             SERVER,
             "The image has no server, or does not start it",
-            Basis.LIVE,
             cause=f"Its command ({started}) ended with code {launch.exit.code}, "
             "and no tensorflow_model_server answered --version.",
             fix="Use a tensorflow/serving image, or one built on it. For a -devel image, "
@@ -82,20 +79,16 @@ def server(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     ("image.architecture", "image.server", "server.memory"),
     silence_passes=once_answered,
 )
-def entrypoint(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
-    if facts.command_line is None:
-        return
+def entrypoint(facts: Facts, image: ImageFacts, line: CommandLine) -> Iterator[Finding]:
     command, launch = image.command, facts.launch
-    ignored = {argument.text for argument in facts.command_line.arguments if argument.mistake}
+    ignored = {argument.text for argument in line.arguments if argument.mistake}
     if command.second_command and command.second_command[0] in ignored:
         yield _repeated(command.second_command[0]) if command.repeats_server else _never_run(image)
     elif launch and launch.exit and not (launch.ready or launch.server_logged or command.is_known):
         started = shlex.join((*image.info.entrypoint, *command.lead, *command.flags))
-        yield problem(
-            Status.FAIL,
+        yield failure(
             SERVER,
             "The entrypoint ends before it starts the server",
-            Basis.LIVE,
             cause=f"Its command ({started}) ended with code {launch.exit.code}, "
             "and we saw no server process.",
             fix="Read its last lines of output below, and pass what it needs: arguments after --, "
@@ -105,8 +98,7 @@ def entrypoint(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
 
 
 def _repeated(program: str) -> Finding:
-    return problem(
-        Status.WARN,
+    return warning(
         SERVER,
         f"The command repeats {program}, which the entrypoint already starts",
         Basis.BINARY,
@@ -118,8 +110,7 @@ def _repeated(program: str) -> Finding:
 def _never_run(image: ImageFacts) -> Finding:
     words = image.command.second_command
     is_cmd = words == image.info.cmd
-    return problem(
-        Status.FAIL,
+    return failure(
         SERVER,
         f"{'The CMD' if is_cmd else 'The command'} {words[0]} never runs",
         Basis.BINARY,

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from validator.canaries import models as canary_models
 from validator.canaries.calling import ask_canary
 from validator.canaries.serving import load_beside, served_name, start_alone
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding
 from validator.core.text import listing
 from validator.diagnosis.match import diagnose, diagnose_missing_op
-from validator.features.check import Check, passed, problem
+from validator.features.check import Check, failure, passed
 from validator.features.facts import Facts
 from validator.features.step import Step, When
 from validator.image.facts import ImageFacts
@@ -65,15 +65,14 @@ def ask_alone(
 
 
 def _model_ops(facts: Facts) -> tuple[str, ...]:
-    needs = [served.model.loading for served in facts.models]
-    needs += [signature.needs for _, _, signature in facts.signatures()]
+    needs = [need for _, need in facts.needs()]
     ops = {op for need in needs for op in need.ops} - {site.op for need in needs for site in need.python_ops}
     # Python and XLA ops have checks of their own, and a Const with no value stops a model from loading.
     return tuple(sorted(op for op in ops if not op.startswith("Xla") and op != "Const"))
 
 
 def _in_doubt(facts: Facts, canary: OpsCanary) -> dict[str, int]:
-    """Op -> its number: all once the server has missed one, and until then those from outside TensorFlow."""
+    """The ops to ask about, with their numbers: all if one was missing, else those not in TensorFlow."""
     missed = any(fault.diagnosis.rule == "op-not-registered" for fault in facts.faults)
     return {op: number for number, op in enumerate(canary.ops) if missed or not is_core_op(op)}
 
@@ -100,15 +99,13 @@ def ops(facts: Facts, found: MissingOps) -> Iterator[Finding]:
                 used.update(signature.needs.ops)
         missing = [op for op in found.ops if op in used]
         if not missing:
-            yield passed(served.subject, "The server has the model's ops", Basis.LIVE)
+            yield passed(served.subject, "The server has the model's ops")
             continue
         newer = f"Use an image as new as the TensorFlow that exported the model ({served.model.exporter})."
         fixes = [newer if is_core_op(op) else diagnose_missing_op(op).fix or "" for op in missing]
-        yield problem(
-            Status.FAIL,
+        yield failure(
             served.subject,
             f"The server lacks {'op' if len(missing) == 1 else 'the ops'} {listing(missing, 8)}",
-            Basis.LIVE,
             cause="A server has only the ops that it was built with, not those of the packages that the "
             "export script imported. It may load the model, and fail only when a request needs the op.",
             fix=" ".join(dict.fromkeys(fixes)),

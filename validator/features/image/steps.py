@@ -43,7 +43,7 @@ def scan(facts: Facts, image: ImageFacts, workspace: Workspace) -> ImageFacts | 
 
 
 def inspect_image(workspace: Workspace, deployment: Deployment, *, will_scan: bool = False) -> ImageFacts:
-    """The quick facts: how the server is started, and what it says of itself.
+    """The facts that need no scan: how the server is started, and its version and flags.
 
     With `will_scan`, the work of the step `scan` is done while the server is being asked.
     """

@@ -6,8 +6,7 @@ from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import LogNote
 from validator.core.text import shorten
 from validator.diagnosis.diagnosis import Entry, Kind
-from validator.features.check import Check, passed, problem
-from validator.features.facts import Facts
+from validator.features.check import Check, diagnosed, passed, warning
 from validator.launch.record import LaunchRecord
 
 _MAX_NOTES = 50
@@ -19,29 +18,26 @@ _STATUSES = {Kind.FAULT: Status.FAIL, Kind.HARMLESS: Status.PASS}
     "The server logs no error that the other checks do not explain.",
     ("server.ready", "server.ports"),
 )
-def errors(facts: Facts) -> Iterator[Finding]:
-    launch = facts.launch
-    if launch is None or not launch.ready or launch.exit or launch.load_errors:
+def errors(launch: LaunchRecord) -> Iterator[Finding]:
+    if not launch.ready or launch.exit or launch.load_errors:
         return
-    # A refused request leaves errors in the log, and is reported where it belongs.
+    # A refused request leaves errors in the log, and another check reports it.
     if not all(call.reply.ok for trial in launch.trials for call in trial.calls()):
         return
     found = [entry for entry in launch.log if _is_of_concern(entry)]
+    evidence = [entry.line for entry in found[:3]]
     if not found:
-        yield passed(SERVER, "Nothing of concern in the log", Basis.LIVE)
-        return
-    known = found[0].diagnosis
-    yield problem(
-        Status.WARN,
-        SERVER,
-        known.summary.removesuffix(".")
-        if known
-        else "The server logged an error that validate-serving does not recognize",
-        Basis.LIVE,
-        cause=known.cause if known else "Every request was answered, so it may be harmless.",
-        fix=known.fix if known else "Read the lines below.",
-        evidence=[entry.line for entry in found[:3]],
-    )
+        yield passed(SERVER, "Nothing of concern in the log")
+    elif known := found[0].diagnosis:
+        yield diagnosed(Status.WARN, SERVER, known, Basis.LIVE, evidence)
+    else:
+        yield warning(
+            SERVER,
+            "The server logged an error that validate-serving does not recognize",
+            cause="Every request was answered, so it may be harmless.",
+            fix="Read the lines below.",
+            evidence=evidence,
+        )
 
 
 def _is_of_concern(entry: Entry) -> bool:

@@ -68,7 +68,7 @@ class GivenFiles:
                     unserved.append((path, address))
         for name in doubts.keys() - {subject.model for subject in found if found[subject]}:
             raise doubts[name]
-        # They go first: their answers may depend on the state that other requests leave.
+        # The recorded requests go first: their answers may depend on the state that other requests leave.
         return [
             replace(
                 served,
@@ -81,7 +81,7 @@ class GivenFiles:
         ]
 
     def _is_successor(self, models: Sequence[ServedModel], path: Path, logged: Sequence[Recording]) -> bool:
-        """A log names the model in production. A lone model succeeds it, unless it is named otherwise."""
+        """Whether a request log of one production model is meant for the only model under test."""
         names = {recording.address.model for recording in logged}
         if not isinstance(self._file(path).contents, Records) or len(models) > 1 or len(names) != 1:
             return False
@@ -142,7 +142,7 @@ class GivenFiles:
         models: Sequence[ServedModel],
         doubts: dict[str, UsageError],
     ) -> tuple[ServedModel, Expectation]:
-        """Adds to `doubts` each model that it does not fit, and may have been recorded from."""
+        """The one model that the recording fits. Adds to `doubts` each similar model that it does not fit."""
         fitting, misfits = [], []
         for served in models:
             key = (recording, _identity(served))

@@ -66,7 +66,7 @@ class ModelReader:
         self, models: Sequence[ServedModel], unread: Set[str] = frozenset(), *, lenient: bool = False
     ) -> tuple[ServedModel, ...]:
         """With the user's requests and expected answers. Raises UsageError, unless it is `lenient`."""
-        # What is meant for a model that cannot be read must not be taken for a mistake, and hide the others.
+        # A request for a model that cannot be read fits no other model, and that is not the user's mistake.
         with suppress(UsageError) if lenient else nullcontext():
             require_signatures(models, self._options.signatures)
             models = self._given.add_inputs(models)

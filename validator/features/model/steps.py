@@ -117,7 +117,7 @@ def _models_in(
 
 
 def _mounted_too_high(view: ImageView, entries: Sequence[ModelEntry], model: Path | None) -> list[StepError]:
-    """For a mount of a folder above `--model`: the server does not search it for a model, as we do."""
+    """An error for each mount of a folder above `--model`: the server does not search its subfolders."""
     errors = []
     for entry in entries:
         base = posixpath.normpath(entry.base_path)

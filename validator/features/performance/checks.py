@@ -5,18 +5,26 @@ import statistics
 from collections.abc import Iterator
 
 from validator.calls.trial import Transport, Trial
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding
 from validator.core.report import Latency, Performance
 from validator.core.text import size
-from validator.features.check import Check, Uses, once_answered, passed, problem
+from validator.features.check import (
+    AnswerCheck,
+    Check,
+    Uses,
+    failure,
+    once_answered,
+    passed,
+    unverified,
+    warning,
+)
 from validator.features.comparing import describe
 from validator.features.facts import Facts
 from validator.inputs.request import Origin
 from validator.launch.record import LaunchRecord
+from validator.serving.flags import CommandLine
 from validator.serving.reply import REST_TIMEOUT
 from validator.serving.rpc import DEFAULT_REPLY_LIMIT
-
-WARN, LIVE = Status.WARN, Basis.LIVE
 
 
 def latency_of(trial: Trial) -> Latency | None:
@@ -43,47 +51,37 @@ def performance_of(launch: LaunchRecord) -> Performance:
     )
 
 
-@Check(
+@AnswerCheck(
     "performance.latency",
     "The 95th percentile of the slowest request's latency, after its first call, is within --max-latency.",
-    ("probe.answer",),
-    uses=Uses.REQUESTS,
 )
-def latency(facts: Facts) -> Iterator[Finding]:
-    if (limit := facts.max_latency_alone) is None:
+def latency(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    limit, measured = facts.max_latency_alone, latency_of(trial)
+    if limit is None or measured is None:
         return
-    for trial in facts.trials:
-        if (measured := latency_of(trial)) is None:
-            continue
-        if measured.p95_ms is None:
-            yield problem(
-                Status.UNVERIFIED,
-                trial.subject,
-                "Latency was not measured",
-                LIVE,
-                cause="No request was answered twice. With --url, a signature that writes is called once.",
-                fix="Measure it on a server that is launched with --image.",
-            )
-            continue
-        requests = "1 request" if measured.samples == 1 else f"{measured.samples} requests"
-        if trial.timed:
-            slowest = trial.timed[0].request.label
-            requests = f"{measured.samples} repeats of your slowest request ({slowest})"
-        summary = (
-            f"p95 latency is {measured.p95_ms:.1f} ms over {requests}, and --max-latency is {limit:g} ms"
+    if measured.p95_ms is None:
+        yield unverified(
+            trial.subject,
+            "Latency was not measured",
+            cause="No request was answered twice. With --url, a signature that writes is called once.",
+            fix="Measure it on a server that is launched with --image.",
         )
-        if measured.p95_ms <= limit:
-            yield passed(trial.subject, summary, LIVE)
-        else:
-            yield problem(
-                Status.FAIL,
-                trial.subject,
-                summary,
-                LIVE,
-                cause="The model is too slow on this machine, with these limits. "
-                "The first request is not counted.",
-                fix="Give the server more CPU or a GPU, make the model lighter, or raise --max-latency.",
-            )
+        return
+    requests = "1 request" if measured.samples == 1 else f"{measured.samples} requests"
+    if trial.timed:
+        slowest = trial.timed[0].request.label
+        requests = f"{measured.samples} repeats of your slowest request ({slowest})"
+    summary = f"p95 latency is {measured.p95_ms:.1f} ms over {requests}, and --max-latency is {limit:g} ms"
+    if measured.p95_ms <= limit:
+        yield passed(trial.subject, summary)
+    else:
+        yield failure(
+            trial.subject,
+            summary,
+            cause="The model is too slow on this machine, with these limits. "
+            "The first request is not counted.",
+            fix="Give the server more CPU or a GPU, make the model lighter, or raise --max-latency.",
+        )
 
 
 @Check(
@@ -91,39 +89,31 @@ def latency(facts: Facts) -> Iterator[Finding]:
     "No request takes longer than the server's REST timeout.",
     silence_passes=once_answered,
 )
-def timeout(facts: Facts) -> Iterator[Finding]:
-    line = facts.command_line
-    limit = line.number("rest_api_timeout_in_ms") if line else 0
-    if limit <= 0 or not (facts.launch and facts.launch.ports.rest):
+def timeout(launch: LaunchRecord, line: CommandLine, trial: Trial) -> Iterator[Finding]:
+    limit = line.number("rest_api_timeout_in_ms")
+    if limit <= 0 or not launch.ports.rest:
         return
-    for trial in (trial for trial in facts.trials if trial.answered):
-        calls = [call for exchange in trial.answered for call in (exchange.first, exchange.rest) if call]
-        slow = [
-            call for call in calls if call.reply.status == REST_TIMEOUT or call.reply.seconds * 1000 > limit
-        ]
-        # A request goes over REST after it was answered over gRPC, so the server is warm by then.
-        timed_out = [call for call in slow if not call.reply.ok and call.request.origin is Origin.GIVEN]
-        if timed_out:
-            yield problem(
-                Status.FAIL,
-                trial.subject,
-                f"REST times out on {len(timed_out)} of your requests, after {limit / 1000:g} s",
-                LIVE,
-                cause="The server had already answered the same request over gRPC, so warmup would not help.",
-                fix="Send fewer rows in a request, or raise --rest_api_timeout_in_ms.",
-                evidence=[describe(timed_out[0]), *timed_out[:3]],
-            )
-        elif slow:
-            yield problem(
-                WARN,
-                trial.subject,
-                f"A request took {slow[0].reply.seconds:.3g} s, and REST gives up after {limit / 1000:g} s",
-                LIVE,
-                cause="Over REST such a request ends in HTTP 504. The first request is the slowest, "
-                "because the server optimizes and compiles the model then.",
-                fix="Raise --rest_api_timeout_in_ms, and ship a warmup file (--write-warmup).",
-                evidence=[describe(slow[0]), *(call for call in slow if not call.reply.ok)],
-            )
+    calls = [call for exchange in trial.answered for call in (exchange.first, exchange.rest) if call]
+    slow = [call for call in calls if call.reply.status == REST_TIMEOUT or call.reply.seconds * 1000 > limit]
+    # A request goes over REST after it was answered over gRPC, so the server is warm by then.
+    timed_out = [call for call in slow if not call.reply.ok and call.request.origin is Origin.GIVEN]
+    if timed_out:
+        yield failure(
+            trial.subject,
+            f"REST times out on {len(timed_out)} of your requests, after {limit / 1000:g} s",
+            cause="The server had already answered the same request over gRPC, so warmup would not help.",
+            fix="Send fewer rows in a request, or raise --rest_api_timeout_in_ms.",
+            evidence=[describe(timed_out[0]), *timed_out[:3]],
+        )
+    elif slow:
+        yield warning(
+            trial.subject,
+            f"A request took {slow[0].reply.seconds:.3g} s, and REST gives up after {limit / 1000:g} s",
+            cause="Over REST such a request ends in HTTP 504. The first request is the slowest, "
+            "because the server optimizes and compiles the model then.",
+            fix="Raise --rest_api_timeout_in_ms, and ship a warmup file (--write-warmup).",
+            evidence=[describe(slow[0]), *(call for call in slow if not call.reply.ok)],
+        )
 
 
 @Check(
@@ -132,50 +122,40 @@ def timeout(facts: Facts) -> Iterator[Finding]:
     uses=Uses.REQUESTS,
     silence_passes=once_answered,
 )
-def reply_size(facts: Facts) -> Iterator[Finding]:
-    for trial in facts.trials:
-        over_grpc = [
-            exchange.first for exchange in trial.answered if exchange.first.transport is Transport.GRPC
-        ]
-        if large := [call for call in over_grpc if call.reply.size > DEFAULT_REPLY_LIMIT]:
-            yield problem(
-                WARN,
-                trial.subject,
-                f"A reply of {size(large[0].reply.size)} is over gRPC's default limit of 4 MiB",
-                LIVE,
-                cause='A client with default settings fails with "Received message larger than max".',
-                fix="Raise grpc.max_receive_message_length on the client's channel.",
-                evidence=[describe(large[0])],
-            )
+def reply_size(trial: Trial) -> Iterator[Finding]:
+    over_grpc = [exchange.first for exchange in trial.answered if exchange.first.transport is Transport.GRPC]
+    if large := [call for call in over_grpc if call.reply.size > DEFAULT_REPLY_LIMIT]:
+        yield warning(
+            trial.subject,
+            f"A reply of {size(large[0].reply.size)} is over gRPC's default limit of 4 MiB",
+            cause='A client with default settings fails with "Received message larger than max".',
+            fix="Raise grpc.max_receive_message_length on the client's channel.",
+            evidence=[describe(large[0])],
+        )
 
 
 @Check("performance.recompile", "A request of a new shape does not wait for XLA to compile again.")
-def recompile(facts: Facts) -> Iterator[Finding]:
-    for trial in facts.trials:
-        if (call := trial.reshaped) and call.fault:
-            yield problem(
-                WARN,
-                trial.subject,
-                "A request of another shape fails",
-                LIVE,
-                cause=call.fault.cause,
-                fix=call.fault.fix,
-                evidence=[describe(call), call.reply],
-            )
-        if trial.reshaped is None or not trial.reshaped.reply.ok or len(trial.compilations) < 3:
-            continue
-        before, after = trial.compilations[1:3]
-        evidence = [describe(trial.reshaped), f"xla_compilations went from {before} to {after}"]
-        if after > before:
-            yield problem(
-                WARN,
-                trial.subject,
-                "XLA (TensorFlow's compiler) compiles again for each new input shape",
-                LIVE,
-                cause="The signature accepts inputs of different shapes, and the first request of each "
-                "shape waits for the compiler.",
-                fix="Pad requests to a few fixed shapes, and put each of them in a warmup file.",
-                evidence=evidence,
-            )
-        else:
-            yield passed(trial.subject, "A new shape needed no new compilation", LIVE, evidence)
+def recompile(trial: Trial) -> Iterator[Finding]:
+    if (call := trial.reshaped) and call.fault:
+        yield warning(
+            trial.subject,
+            "A request of another shape fails",
+            cause=call.fault.cause,
+            fix=call.fault.fix,
+            evidence=[describe(call), call.reply],
+        )
+    if trial.reshaped is None or not trial.reshaped.reply.ok or len(trial.compilations) < 3:
+        return
+    before, after = trial.compilations[1:3]
+    evidence = [describe(trial.reshaped), f"xla_compilations went from {before} to {after}"]
+    if after > before:
+        yield warning(
+            trial.subject,
+            "XLA (TensorFlow's compiler) compiles again for each new input shape",
+            cause="The signature accepts inputs of different shapes, and the first request of each "
+            "shape waits for the compiler.",
+            fix="Pad requests to a few fixed shapes, and put each of them in a warmup file.",
+            evidence=evidence,
+        )
+    else:
+        yield passed(trial.subject, "A new shape needed no new compilation", evidence=evidence)

@@ -7,9 +7,9 @@ from pathlib import Path
 from validator.calls.served import ServedModel
 from validator.core.errors import UsageError
 from validator.core.files import is_inside, open_to_all, write_whole
-from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.findings import SERVER, Finding
 from validator.core.text import listing
-from validator.features.check import Check, passed, problem
+from validator.features.check import Check, failure, passed, unverified
 from validator.features.facts import Facts
 from validator.features.step import Step, When
 from validator.image.facts import ImageFacts
@@ -83,24 +83,19 @@ def warmup(written: Warmup) -> Iterator[Finding]:
         yield passed(
             SERVER,
             f"The server replays the {written.records} records in {listing(map(str, written.paths))}",
-            Basis.LIVE,
-            [proof],
+            evidence=[proof],
         )
     elif launch.ready:
-        yield problem(
-            Status.UNVERIFIED,
+        yield unverified(
             SERVER,
             "Nothing shows that the server read the new warmup file",
-            Basis.LIVE,
             cause="Warmup is off, or the server's log level hides the line that reports it.",
             fix="Leave --enable_model_warmup on, and TF_CPP_MIN_LOG_LEVEL at 0.",
         )
     else:
-        yield problem(
-            Status.FAIL,
+        yield failure(
             SERVER,
             "The server does not start with the new warmup file",
-            Basis.LIVE,
             cause="A request that worked on a running server fails during loading.",
             fix="Do not deploy this warmup file.",
             evidence=[entry.line for entry in launch.log[:2]],

@@ -1,4 +1,4 @@
-"""What TensorFlow in Python made of the requests that the server was sent."""
+"""The answers of TensorFlow in Python to the requests that the server was sent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from validator.features.facts import Facts
 
 @dataclass(frozen=True, eq=False)
 class ReferenceAnswer:
-    """What TensorFlow in Python made of a request. With no field set, it was not asked."""
+    """The outcome of one request. With no field set, it was not asked."""
 
     outputs: Tensors | None = None
     by_session: bool = False  # tf.saved_model.load could not, so a graph Session gave the outputs

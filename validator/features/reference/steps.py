@@ -40,11 +40,6 @@ class SharedReference:
             self._process = self._stack.enter_context(start_reference())
         return self._process
 
-    def with_model(self, model: SavedModel) -> Reference:
-        process = self.start()
-        process.load(model)
-        return process
-
     def close(self) -> None:
         self._process = None
         self._stack.close()
@@ -63,9 +58,9 @@ class ReferenceRunner(ExitStack):
         self._submitted: dict[Exchange, int] = {}
 
     def preload(self, model: SavedModel, *, side_by_side: bool) -> None:
-        """Have the model loading while the server is busy.
+        """Start loading the model, so that it loads while the server does.
 
-        `side_by_side` with other validations, only start the process: to load this model would hold them up.
+        `side_by_side` with other validations, only start the process, since they would wait for the load.
         """
         if self._why_not(model):
             return
@@ -107,7 +102,7 @@ class ReferenceRunner(ExitStack):
             if exchange is trial.chosen and (changed := unexplained_changes(trial)):
                 again = reference.collect(reference.submit(exchange.request), seconds, self._deadline)
                 answers[exchange] = _with_steady(answers[exchange], again, changed)
-        if reference.has_ended and reference.models_loaded > 1:  # an earlier model may be why
+        if reference.has_ended and reference.models_loaded > 1:  # an earlier model may have killed it
             self._running = {}
             return self._ask(trial, exchanges)
         return answers
@@ -127,7 +122,8 @@ class ReferenceRunner(ExitStack):
             self._has_turn = True
         if model.path not in self._running:
             self._submitted.clear()
-            self._running = {model.path: self._shared.with_model(model)}
+            self._running = {model.path: self._shared.start()}
+            self._running[model.path].load(model)
         return self._running[model.path]
 
 

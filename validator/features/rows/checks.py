@@ -7,7 +7,7 @@ from validator.calls.trial import RowTrial, Trial
 from validator.core.findings import Basis, Finding, Status
 from validator.core.tensors import dtype_name, is_inexact
 from validator.core.text import listing
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import Check, Uses, failure, passed, skipped, warning
 from validator.features.comparing import TRAINING_FIX, differences, training_cause, uncomparable
 from validator.features.facts import Facts
 from validator.features.rows.effects import RowEffect, RowResult, judge_rows
@@ -35,15 +35,14 @@ _MIXED = "A row's answer depends on the other rows in the request"
     ("probe.answer", "probe.finite", "server.batching"),
     uses=Uses.MANY_REQUESTS,
 )
-def rows(facts: Facts) -> Iterator[Finding]:
-    for trial in (trial for trial in facts.trials if trial.answered):
-        finding = None
-        if trial.rows and not trial.batching:  # server.batching judges those
-            finding = _from_answers(facts, trial, trial.rows)
-        if finding is None or finding.status in (Status.PASS, Status.SKIP):
-            finding = _from_graph(trial) or finding
-        if finding:
-            yield finding
+def rows(facts: Facts, trial: Trial) -> Iterator[Finding]:
+    finding = None
+    if trial.rows and not trial.batching:  # server.batching judges those
+        finding = _from_answers(facts, trial, trial.rows)
+    if finding is None or finding.status in (Status.PASS, Status.SKIP):
+        finding = _from_graph(trial) or finding
+    if finding:
+        yield finding
 
 
 def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
@@ -52,9 +51,7 @@ def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
     cause = training_cause(trial)
     if result.effect is RowEffect.MIXED and cause and (result.suspect or _always_trains(trial)):
         fix = f"{TRAINING_FIX} If the model is meant to work this way, pass --ignore probe.rows."
-        return problem(
-            Status.FAIL, trial.subject, _MIXED, Basis.LIVE, cause=cause, fix=fix, evidence=[result.evidence]
-        )
+        return failure(trial.subject, _MIXED, cause=cause, fix=fix, evidence=[result.evidence])
     if result.suspect:
         return _warning(trial, calls, result)
     if result.effect is not RowEffect.INDEPENDENT:
@@ -65,8 +62,7 @@ def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
     return passed(
         trial.subject,
         "Each row of a batch gets the same answer as when it is sent alone",
-        Basis.LIVE,
-        evidence,
+        evidence=evidence,
     )
 
 
@@ -100,9 +96,7 @@ def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:
         cause = " ".join(causes)
         fix = f"In the export script, {'; '.join(fixes)}. "
         fix += "If the first axis is not a batch, pass --ignore probe.rows."
-    return problem(
-        Status.WARN, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=[result.evidence]
-    )
+    return warning(trial.subject, summary, cause=cause, fix=fix, evidence=[result.evidence])
 
 
 def _ways_to_mix(trial: Trial) -> list[tuple[str, str]]:
@@ -120,7 +114,7 @@ def _ways_to_mix(trial: Trial) -> list[tuple[str, str]]:
 
 
 def _reductions_of_rows(trial: Trial) -> Iterator[Site]:
-    """Of floats: whole numbers are reduced to compute shapes."""
+    """Only reductions of floats count, since integers are reduced to compute shapes."""
     graph, used = trial.model.graph, trial.signature.needs.ops
     flow = Flow(graph)
     for body in (graph.main, *graph.functions.values()):
@@ -140,9 +134,7 @@ def _from_graph(trial: Trial) -> Finding | None:
     if not _always_trains(trial):
         return None
     summary = "Batch normalization uses each request's own statistics"
-    return problem(
-        Status.WARN, trial.subject, summary, Basis.MODEL, cause=training_cause(trial), fix=TRAINING_FIX
-    )
+    return warning(trial.subject, summary, Basis.MODEL, cause=training_cause(trial), fix=TRAINING_FIX)
 
 
 def _always_trains(trial: Trial) -> bool:

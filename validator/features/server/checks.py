@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.findings import SERVER, Finding
 from validator.core.report import describe_memory
 from validator.core.text import size
-from validator.features.check import Check, Uses, once_answered, passed, problem, skipped
+from validator.features.check import Check, Uses, failure, once_answered, passed, skipped, unverified
 from validator.features.comparing import describe
 from validator.features.facts import Facts
 from validator.features.performance.checks import performance_of
 from validator.launch.record import LaunchRecord
+from validator.serving.flags import CommandLine
 
-FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
 _BEFORE_START = (
     "model.layout",
     "model.format",
@@ -28,21 +28,19 @@ _BEFORE_START = (
 
 
 @Check("server.memory", "The server fits in its memory limit.", ("load.memory",))
-def memory(facts: Facts) -> Iterator[Finding]:
-    launch, limit = facts.launch, facts.deployment.resources.memory
-    if launch and launch.exit and launch.exit.out_of_memory:
-        yield problem(
-            FAIL,
+def memory(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
+    limit = facts.deployment.resources.memory
+    if launch.exit and launch.exit.out_of_memory:
+        yield failure(
             SERVER,
             "The server ran out of memory, and was killed",
-            LIVE,
             cause=f"It needs more than {size(limit) if limit else 'the available memory'} to "
             f"{'answer' if launch.ready else 'load the model'}.",
             fix="Raise the memory limit. To see how much it needs, run again without --memory.",
             evidence=[launch.exit, launch.fatal_call and describe(launch.fatal_call.call)],
         )
-    elif launch and launch.ready and limit and (used := describe_memory(performance_of(launch))):
-        yield passed(SERVER, f"Within its limit of {size(limit)}: {used}", LIVE)
+    elif launch.ready and limit and (used := describe_memory(performance_of(launch))):
+        yield passed(SERVER, f"Within its limit of {size(limit)}: {used}")
 
 
 @Check(
@@ -55,9 +53,9 @@ def memory(facts: Facts) -> Iterator[Finding]:
 def ready(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     owner = next((fault.diagnosis.check for fault in facts.faults if fault.at_start), None)
     if facts.deployment.url:
-        yield passed(SERVER, "The model is loaded", LIVE)
+        yield passed(SERVER, "The model is loaded")
     elif launch.ready:
-        yield passed(SERVER, f"Ready after {launch.load_seconds or 0:.1f} s", LIVE)
+        yield passed(SERVER, f"Ready after {launch.load_seconds or 0:.1f} s")
     elif facts.settings.break_the_server:
         yield skipped(SERVER, "The server did not start", "flags.effect")
     elif owner and owner != "server.ready":
@@ -65,11 +63,9 @@ def ready(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     elif not owner and any(facts.comes_from_lack_of_gpu(entry.diagnosis) for entry in launch.log):
         yield skipped(SERVER, "The model needs a GPU to load", "platform.device")
     elif not owner and launch.exit:
-        yield problem(
-            FAIL,
+        yield failure(
             SERVER,
             "The server exited before it was ready",
-            LIVE,
             cause=f"It ended with {launch.exit}, and logged no error that validate-serving recognizes.",
             fix="Read the end of its log below. If the log is empty, set TF_CPP_MIN_LOG_LEVEL=0.",
             evidence=_end_of_log(launch),
@@ -82,15 +78,13 @@ def _end_of_log(launch: LaunchRecord) -> list[str]:
 
 
 @Check("server.ports", "Each protocol that the deployment turns on can be reached.")
-def ports(facts: Facts) -> Iterator[Finding]:
-    launch, line = facts.launch, facts.command_line
-    if launch is None or line is None or not launch.ready:
+def ports(facts: Facts, launch: LaunchRecord, line: CommandLine) -> Iterator[Finding]:
+    if not launch.ready:
         return
     if launch.ports.grpc:
-        yield passed("gRPC", "gRPC answers", LIVE)
+        yield passed("gRPC", "gRPC answers")
     elif line.number("port"):
-        yield problem(
-            Status.UNVERIFIED,
+        yield unverified(
             "gRPC",
             "gRPC was not checked",
             None,
@@ -101,17 +95,15 @@ def ports(facts: Facts) -> Iterator[Finding]:
     else:
         yield skipped("gRPC", "The deployment has no gRPC port")
     if launch.has_rest:
-        yield passed("REST", "REST answers", LIVE)
+        yield passed("REST", "REST answers")
     elif not launch.ports.rest:
         yield skipped("REST", "The deployment has no REST port")
     elif facts.settings.break_the_server:
         yield skipped("REST", "REST does not answer", "flags.effect")
     elif launch.exit is None:
-        yield problem(
-            FAIL,
+        yield failure(
             "REST",
             f"REST does not answer on port {launch.ports.rest}",
-            LIVE,
             cause="If the server cannot open its REST port, for example because another program uses it, "
             "it keeps running with gRPC only.",
             fix="Choose a free --rest_api_port.",
@@ -128,7 +120,7 @@ def alive(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     if not launch.ready:
         return
     if launch.exit is None:
-        yield passed(SERVER, "The server survived every request", LIVE)
+        yield passed(SERVER, "The server survived every request")
         return
     subject = launch.fatal_call.subject if launch.fatal_call else SERVER
     call = launch.fatal_call.call if launch.fatal_call else None
@@ -138,11 +130,9 @@ def alive(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     if owner != "server.alive":
         yield skipped(subject, f"The server died during {describe(call) if call else 'a request'}", owner)
         return
-    yield problem(
-        FAIL,
+    yield failure(
         subject,
         "The server died during a request" if call else "The server died after it had started",
-        LIVE,
         cause=f"It ended with {launch.exit}."
         + (" Any client can take it down with such a request." if call else ""),
         fix="Try an image of a newer TF Serving release. If the model should refuse such a request, "

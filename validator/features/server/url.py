@@ -8,9 +8,9 @@ from validator.calls.running import RunningServer
 from validator.calls.served import ServedModel
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding
 from validator.core.progress import Progress
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import Check, Uses, failure, passed, skipped, warning
 from validator.features.facts import Facts, Models
 from validator.features.model.reader import ModelReader
 from validator.features.step import Halt, Step, When
@@ -126,23 +126,19 @@ def model(facts: Facts, running: RunningModel) -> Iterator[Finding]:
     if running.signatures is None:
         yield skipped(subject, "Not compared: the server does not give its metadata")
     elif differences := list(running.differences()):
-        yield problem(
-            Status.FAIL,
+        yield failure(
             subject,
             "The server's model differs from --model",
-            Basis.LIVE,
             cause="Their signatures differ.",
             fix="Deploy the model of --model, or pass the deployed model with --model.",
             evidence=differences[:5],
         )
     elif running.awaited_version is not None:
-        yield problem(
-            Status.WARN,
+        yield warning(
             subject,
             f"The server answers with version {subject.version}, and --model has {running.awaited_version}",
-            Basis.LIVE,
             cause="That version has not reached the server, is still loading, or failed to load.",
             fix=f"To require it, end the URL with /versions/{running.awaited_version}.",
         )
     else:
-        yield passed(subject, "The server has the signatures of --model", Basis.LIVE)
+        yield passed(subject, "The server has the signatures of --model")

@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from validator.calls.served import ServedModel
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
-from validator.features.check import Check, Uses, once_read, passed, problem
+from validator.features.check import Check, FileCheck, Uses, failure, passed, problem, warning
 from validator.features.facts import Facts
 from validator.features.weights.influence import BadWeight, affecting_outputs, bad_weights, behind_outputs
 from validator.features.weights.steps import weights_of
 from validator.savedmodel.loading import init_ops
 from validator.savedmodel.reassignment import Reassignment
-
-FAIL, WARN, MODEL = Status.FAIL, Status.WARN, Basis.MODEL
 
 _NEW_VALUES = {
     Reassignment.RANDOM: "gets random values",
@@ -34,29 +32,27 @@ def nan(facts: Facts) -> Iterator[Finding]:
         wholly_bad = [weight for weight in bad if weight.values.none_is_finite]
         if found := affecting_outputs(served.model, signature, wholly_bad):
             infinite = " or infinite" if any(weight.values.infinities for weight in found) else ""
-            yield problem(
-                FAIL,
+            yield failure(
                 subject,
                 f"Every value is NaN{infinite} in the {_weights(found)}",
-                MODEL,
+                Basis.MODEL,
                 cause="Training diverged before this checkpoint was saved. "
                 "A label or an id computed from NaN looks like any other answer.",
                 fix="Export a checkpoint from before the loss became NaN.",
                 evidence=[_nan_count(weight) for weight in found[:3]],
             )
         elif found := affecting_outputs(served.model, signature, bad):
-            yield problem(
-                WARN,
+            yield warning(
                 subject,
                 f"Some values are NaN in the {_weights(found)}",
-                MODEL,
+                Basis.MODEL,
                 cause="A request that uses those values, such as one row of an embedding, "
                 "gets NaN or a label computed from NaN.",
                 fix="Export a checkpoint without NaN. If no request can use them, set them to 0.",
                 evidence=[_nan_count(weight) for weight in found[:3]],
             )
         elif weights.read_by(signature):
-            yield passed(subject, "No NaN in the variables that the answers depend on", MODEL)
+            yield passed(subject, "No NaN in the variables that the answers depend on", Basis.MODEL)
 
 
 def _nan_count(weight: BadWeight) -> str:
@@ -75,25 +71,23 @@ def _variables(names: Sequence[str]) -> str:
     return f"variable{'s' if len(names) > 1 else ''} {listing(names, 3)}"
 
 
-@Check(
+@FileCheck(
     "model.init",
     "The init op, which the server runs when it loads the model, does not overwrite the weights.",
     ("model.variables",),
-    uses=Uses.MODEL_FILES,
-    silence_passes=once_read,
 )
 def init(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
         found = weights_of(facts, served.model).reassignments
         proven = [name for name in sorted(found) if found[name] is not Reassignment.UNKNOWN_VALUE]
         names = behind_outputs(served.model, signature, proven)
-        status = FAIL if names else WARN
+        status = Status.FAIL if names else Status.WARN
         if names := names or behind_outputs(served.model, signature, sorted(found)):
             yield problem(
                 status,
                 subject,
                 f"The init op {_init_op(served)} overwrites the restored {_variables(names)}",
-                MODEL,
+                Basis.MODEL,
                 cause="The server runs the init op after it has restored the checkpoint, "
                 "so it does not answer with the weights that were saved.",
                 fix="Export with main_op=tf.group(tf.tables_initializer(), "

@@ -39,7 +39,7 @@ def bad_weights(model: SavedModel, signature: Signature, weights: Weights) -> It
 
 
 def behind_outputs(model: SavedModel, signature: Signature, variables: Sequence[str]) -> list[str]:
-    """Those of the variables that an output depends on, from the first that is shown to be one."""
+    """The variables that the signature reads, from the first on that an output depends on. Empty if none."""
     read = [name for name in variables if name in signature.variables]
     if not read or not outputs_from_variables(model, signature, read):
         return []

@@ -5,24 +5,21 @@ from collections.abc import Iterator
 from validator.calls.canary import Route
 from validator.core.deployment import Change
 from validator.core.findings import SERVER, Basis, Finding, Platform, Status, Subject
-from validator.core.report import Compiler, PlatformRow, Source
+from validator.core.report import Compiler, Source
 from validator.core.text import listing
-from validator.features.check import Check, once_answered, passed, problem, skipped
+from validator.features.check import Check, failure, once_answered, passed, problem, skipped, warning
 from validator.features.facts import Facts
 from validator.features.gpu.platform_table import platform_table
 from validator.features.gpu.simulation import Simulation
+from validator.image.facts import ImageFacts
 from validator.savedmodel.model import Needs
 from validator.serving import releases
-from validator.serving.flags import CPU_XLA, GPU_XLA, XLA_FLAGS, Argument
+from validator.serving.flags import CPU_XLA, GPU_XLA, XLA_FLAGS, Argument, CommandLine
 from validator.serving.markers import Marker
-
-FAIL, WARN = Status.FAIL, Status.WARN
 
 
 def _needing_xla(facts: Facts) -> list[tuple[Subject, Needs]]:
-    at_load = [(served.subject, served.model.loading) for served in facts.models]
-    in_requests = [(subject, signature.needs) for subject, _, signature in facts.signatures()]
-    return [(subject, needs) for subject, needs in (*at_load, *in_requests) if needs.xla]
+    return [(subject, needs) for subject, needs in facts.needs() if needs.xla]
 
 
 def _what(needs: Needs) -> str:
@@ -30,20 +27,13 @@ def _what(needs: Needs) -> str:
     return listing([*ops, *(f"function {name}" for name in needs.must_compile)], 3)
 
 
-def _flag_to_add(facts: Facts) -> str:
-    gpu_flag = facts.image and facts.platform is Platform.CUDA and GPU_XLA in facts.image.server.known_flags
-    return f"--{GPU_XLA if gpu_flag else CPU_XLA}=true"
-
-
 @Check(
     "xla.compiler",
     "The server has XLA (TensorFlow's compiler) for the target platform, if the model needs it.",
     ("platform.device",),
 )
-def compiler(facts: Facts) -> Iterator[Finding]:
-    if facts.platform is None:
-        return
-    row, name = platform_table(facts)[facts.platform], facts.platform.name
+def compiler(facts: Facts, platform: Platform) -> Iterator[Finding]:
+    row, name = platform_table(facts)[platform], platform.name
     for subject, needs in _needing_xla(facts):
         evidence = [*(f"needs XLA: {reason}" for reason in needs.reasons_for_xla[:3]), *row.evidence]
         if row.compiler is Compiler.UNKNOWN:
@@ -51,11 +41,9 @@ def compiler(facts: Facts) -> Iterator[Finding]:
         elif row.compiler is not Compiler.MISSING:
             yield passed(subject, f"The XLA compiler for {name} is {row.compiler}", row.basis, evidence)
         elif subject in _answered_on_target(facts) and not needs.xla_ops and row.basis is not Basis.SIMULATED:
-            yield problem(
-                WARN,
+            yield warning(
                 subject,
                 "A function with jit_compile=True runs without XLA (TensorFlow's compiler)",
-                Basis.LIVE,
                 cause="The server has no XLA at all, so it runs the function without compiling it.",
                 fix="To have the function compiled, use an image of a later TF Serving release.",
                 evidence=evidence,
@@ -66,10 +54,9 @@ def compiler(facts: Facts) -> Iterator[Finding]:
                 f"The model needs XLA (TensorFlow's compiler) for {_what(needs)}, "
                 f"and the server has no XLA compiler for {name}"
             )
-            yield problem(FAIL, subject, summary, row.basis, cause=cause, fix=fix, evidence=evidence)
+            yield failure(subject, summary, row.basis, cause=cause, fix=fix, evidence=evidence)
     if row.compiler is Compiler.MISSING and facts.clustering.acts_on(facts.platform):
-        yield problem(
-            WARN,
+        yield warning(
             SERVER,
             f"{facts.clustering.asked_by} asks for auto-clustering, "
             f"and the server has no XLA compiler for {name}",
@@ -106,31 +93,27 @@ def _no_compiler(facts: Facts, needs: Needs) -> tuple[str, str]:
     "Each function exported from JAX (an XlaCallModule op) can run on the target platform and the server's "
     "release.",
 )
-def module(facts: Facts) -> Iterator[Finding]:
-    if facts.platform is None or facts.image is None:
-        return
-    name, server = facts.platform.name, facts.image.server
+def module(facts: Facts, image: ImageFacts, platform: Platform) -> Iterator[Finding]:
+    name, server = platform.name, image.server
     newest = releases.newest_module_version(releases.release_of(server.tensorflow) or server.release)
     for subject, needs in _needing_xla(facts):
         elsewhere = [item for item in needs.xla_modules if item.platforms and name not in item.platforms]
         too_new = [item for item in needs.xla_modules if newest and item.version > newest]
         if elsewhere:
-            yield problem(
-                FAIL,
+            yield failure(
                 subject,
                 "The model's JAX function (XlaCallModule) was exported for "
                 f"{listing(elsewhere[0].platforms)}, and the target is {name}",
                 Basis.MODEL,
                 cause="A function converted with jax2tf runs only on the platforms that were named at "
                 "export. The default is the platform of the machine that exported it.",
-                fix=f'Export with jax2tf.convert(..., native_serialization_platforms=["{facts.platform}"]), '
+                fix=f'Export with jax2tf.convert(..., native_serialization_platforms=["{platform}"]), '
                 "or deploy on the platform that it was exported for. In both cases, "
                 f"start the server with --{CPU_XLA}=true or --{GPU_XLA}=true.",
                 evidence=[f"{item.site} runs on {listing(item.platforms)}" for item in elsewhere[:3]],
             )
         elif too_new and subject not in facts.answered:
-            yield problem(
-                FAIL,
+            yield failure(
                 subject,
                 f"The model's JAX function (XlaCallModule) has format version {too_new[0].version}, "
                 f"and the server reads up to {newest}",
@@ -155,8 +138,7 @@ def module(facts: Facts) -> Iterator[Finding]:
 def compiles(facts: Facts) -> Iterator[Finding]:
     for subject, needs in _needing_xla(facts):
         if needs.uncompilable and subject not in facts.answered:
-            yield problem(
-                FAIL,
+            yield failure(
                 subject,
                 "A function with jit_compile=True has ops that XLA (TensorFlow's compiler) cannot compile",
                 Basis.MODEL,
@@ -173,36 +155,21 @@ def compiles(facts: Facts) -> Iterator[Finding]:
     "XLA compilation is switched on, if the model needs it.",
     ("platform.device", "xla.compiler", "xla.module", "xla.compiles"),
 )
-def enabled(facts: Facts) -> Iterator[Finding]:
-    if facts.command_line is None or facts.image is None or facts.platform is None:
-        return
+def enabled(facts: Facts, _image: ImageFacts, platform: Platform, line: CommandLine) -> Iterator[Finding]:
     table = platform_table(facts)
-    shown = next(
-        (row for row in (table[facts.platform], table[Platform.CPU]) if row.enabled is not None), None
-    )
-    on = shown.enabled if shown else facts.command_line.xla
+    shown = next((row for row in (table[platform], table[Platform.CPU]) if row.enabled is not None), None)
+    on = shown.enabled if shown else line.xla
     for subject, needs in _needing_xla(facts):
-        if on:
-            yield passed(
-                subject,
-                "XLA compilation is on",
-                _basis_of_switch(shown),
-                shown.evidence if shown else (),
-            )
+        if on and shown:
+            basis = Basis.SIMULATED if shown.basis is Basis.SIMULATED else Basis.LIVE
+            yield passed(subject, "XLA compilation is on", basis, shown.evidence)
+        elif on:
+            yield passed(subject, "XLA compilation is on", None)
         elif shown or subject not in facts.answered:
             evidence = [f"needs XLA: {reason}" for reason in needs.reasons_for_xla[:3]]
-            yield _disabled(
-                facts,
-                subject,
-                f"The model needs XLA (TensorFlow's compiler) for {_what(needs)}, and XLA is off",
-                FAIL,
-                evidence,
-            )
-    if (
-        on
-        or not facts.clustering.acts_on(facts.platform)
-        or table[facts.platform].compiler is Compiler.MISSING
-    ):
+            summary = f"The model needs XLA (TensorFlow's compiler) for {_what(needs)}, and XLA is off"
+            yield _disabled(facts, subject, summary, Status.FAIL, evidence)
+    if on or not facts.clustering.acts_on(platform) or table[platform].compiler is Compiler.MISSING:
         return
     summary = (
         f"{facts.clustering.asked_by} asks for auto-clustering, which needs XLA (TensorFlow's compiler), "
@@ -212,13 +179,9 @@ def enabled(facts: Facts) -> Iterator[Finding]:
     for subject, _, signature in facts.signatures():
         if not signature.needs.xla:
             too_small_to_cluster = subject in _answered_on_target(facts)
-            yield _disabled(facts, subject, summary, WARN if too_small_to_cluster else FAIL, evidence)
-
-
-def _basis_of_switch(shown: PlatformRow | None) -> Basis | None:
-    if shown is None:
-        return None
-    return Basis.SIMULATED if shown.basis is Basis.SIMULATED else Basis.LIVE
+            yield _disabled(
+                facts, subject, summary, Status.WARN if too_small_to_cluster else Status.FAIL, evidence
+            )
 
 
 def _answered_on_target(facts: Facts) -> frozenset[Subject]:
@@ -233,7 +196,8 @@ def _disabled(facts: Facts, subject: Subject, summary: str, status: Status, evid
     arguments = facts.command_line.arguments
     if any(_meant_to_enable(argument) for argument in arguments):
         return skipped(subject, "XLA is off because a flag did not take effect", "flags.effect")
-    flag = _flag_to_add(facts)
+    has_gpu_flag = facts.platform is Platform.CUDA and GPU_XLA in facts.image.server.known_flags
+    flag = f"--{GPU_XLA if has_gpu_flag else CPU_XLA}=true"
     turned_off = tuple(a.text for a in arguments if a.name in XLA_FLAGS and a.source is Source.USER)
     declared = facts.deployment.declared
     takes_flags = facts.image.command.forwards or (declared and declared.has_script)
@@ -282,14 +246,12 @@ def routes(facts: Facts, simulation: Simulation | None) -> Iterator[Finding]:
         has_own_check = known and known.rule in ("xla-disabled", "xla-no-compiler", "op-not-registered")
         if canary.reply.ok:
             summary = "A test model compiled" if canary.compiled else "A test model answered"
-            yield passed(route, summary, Basis.LIVE, canary.evidence)
+            yield passed(route, summary, evidence=canary.evidence)
         elif not has_own_check and not facts.faults:
-            yield problem(
-                FAIL,
+            yield failure(
                 route,
                 f"XLA (TensorFlow's compiler) fails on a {canary.route.test_model}, "
                 "and your model uses XLA in the same way",
-                Basis.LIVE,
                 cause=known.cause if known else "The server failed on a function of only six maths ops.",
                 fix=known.fix if known else "Read the error below, and try another TF Serving release.",
                 evidence=canary.evidence,
@@ -301,15 +263,14 @@ def routes(facts: Facts, simulation: Simulation | None) -> Iterator[Finding]:
     "If a flag turns XLA on, the model has something for XLA to compile.",
     silence_passes=once_answered,
 )
-def unused(facts: Facts) -> Iterator[Finding]:
-    if not (facts.command_line and facts.command_line.xla and facts.models and facts.platform):
+def unused(facts: Facts, platform: Platform, line: CommandLine) -> Iterator[Finding]:
+    if not (line.xla and facts.models):
         return
-    on_cpu = " --tf_xla_cpu_global_jit" if facts.platform is Platform.CPU else ""
+    on_cpu = " --tf_xla_cpu_global_jit" if platform is Platform.CPU else ""
     compiled = facts.launch and Marker.XLA_COMPILED in facts.launch.markers
     needed = any(s.needs.xla for served in facts.models for s in served.model.signatures.values())
-    if not (needed or compiled or _needing_xla(facts) or facts.clustering.acts_on(facts.platform)):
-        yield problem(
-            WARN,
+    if not (needed or compiled or _needing_xla(facts) or facts.clustering.acts_on(platform)):
+        yield warning(
             SERVER,
             "A flag turns on XLA (TensorFlow's compiler), and the model does not use it",
             Basis.MODEL,

@@ -1,6 +1,6 @@
-"""Keeping the XLA canaries' result for later runs on the same image with the same settings.
+"""Keeping the XLA canaries' result for later jobs on the same image with the same settings.
 
-The server takes up to a second to find a canary. That is saved only where the result cannot change the
+The server takes up to a second to find a canary. A stored result is used only where it cannot change the
 verdict: on the CPU, with XLA off, for a model that does not use it.
 """
 
@@ -55,9 +55,7 @@ def _key(facts: Facts) -> str | None:
         return None
     may_use_gpu = facts.platform is Platform.CUDA or facts.gpu_evidence or facts.runtime.on_host
     configured = image.command_line.xla or facts.clustering.asked or any(map(facts.env.get, XLA_VARIABLES))
-    needs = [served.model.loading for served in facts.models]
-    needs += (signature.needs for _, _, signature in facts.signatures())
-    if may_use_gpu or configured or any(each.xla for each in needs):
+    if may_use_gpu or configured or any(needs.xla for _, needs in facts.needs()):
         return None
     flags = [argument.text for argument in image.command_line.arguments]
     settings = (image.command.program, flags, sorted(facts.env.items()), sorted(facts.config.texts.items()))

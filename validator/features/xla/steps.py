@@ -40,7 +40,7 @@ def write_canary(image: ImageFacts, workspace: Workspace) -> None:
 
 @Step(When.BEFORE_LAUNCH, in_retry=False)
 def call_for_all_models(facts: Facts, image: ImageFacts, workspace: Workspace) -> None:
-    """The first of the models that are served side by side does this early, so that no other waits."""
+    """The first of the models that are served side by side does this early, so that none waits."""
     if recall(facts, workspace.view):
         return
     if facts.job.side_by_side and image.command.certain and workspace.is_first_to("launch the canaries"):
@@ -52,7 +52,7 @@ def call_for_all_models(facts: Facts, image: ImageFacts, workspace: Workspace) -
 def call_beside(facts: Facts, started: Started, workspace: Workspace) -> XlaCanaries | None:
     if started.ready and (remembered := recall(facts, workspace.view)):
         return remembered
-    if facts.job.several_models:  # they share one result, which must hold nothing of any one model
+    if facts.job.several_models:  # they share the result of one launch that serves only the canary
         return None
     workspace.progress("Running test models")
     if not load_beside(workspace, started, [_CANARY]):
@@ -64,7 +64,7 @@ def call_beside(facts: Facts, started: Started, workspace: Workspace) -> XlaCana
 def call_alone(
     facts: Facts, image: ImageFacts, known: XlaCanaries | None, workspace: Workspace
 ) -> XlaCanaries | None:
-    """Not if the server did not load, or was killed by its XLA variables: a canary would add nothing."""
+    """Left out if the server did not start, or its XLA variables killed it: that failure is known."""
     loaded = facts.launch is None or facts.launch.ready
     if known or not loaded or any(fault.diagnosis.check == "env.xla_flags" for fault in facts.faults):
         return None
