@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import replay
 from tests.support.running import finding, found
+from validator.calls.trial import BatchingTrial
 from validator.core.deployment import Deployment, Resources
 from validator.core.findings import Platform
 from validator.core.gpus import GpuModel
@@ -19,9 +20,11 @@ from validator.features.flags.proofs import EXPERIMENTS
 from validator.features.gpu.simulation import Simulation
 from validator.run.judge import judge
 from validator.runtimes.host.procfs import threads_in
+from validator.savedmodel.warmup import stray_warmup
 from validator.serving import configs
 from validator.serving.flag_table import Kind, rows, rows_of, rules, signs_in
 from validator.serving.gpu_log import GpuLog
+from validator.serving.markers import Marker
 from validator.serving.reply import Reply
 
 BATCHING = "--enable_batching --batching_parameters_file=b"
@@ -185,7 +188,57 @@ def test_a_line_of_the_log_proves_a_flag(deployed, settings, lines):
 
 
 def test_a_missing_line_proves_nothing_in_a_log_that_is_turned_down(deployed):
-    assert effects(deployed("--enable_profiler=false")) == ["accepted"]
+    facts = deployed("--enable_profiler=false")
+    assert effects(facts) == ["accepted"]
+    logging = facts.including(replace(facts.launch, markers={Marker.LISTENING: "Running gRPC ModelServer"}))
+    assert effects(logging) == ["effective"]
+    assert effects(with_log(logging, "Profiler service is enabled")) == ["accepted"]
+
+
+@pytest.mark.parametrize(
+    ("micros", "seconds", "most_rows", "effect", "warns"),
+    [
+        (100_000, 0.104, 32, "effective", True),
+        (5_000, 0.006, 32, "effective", False),
+        (100_000, 0.9, 32, "accepted", False),  # a slow model
+        (100_000, 0.006, 32, "accepted", False),  # the server did not wait
+        (100_000, 0.104, 1, "accepted", False),  # the request fills its batch
+    ],
+)
+def test_the_wait_for_a_batch(deployed, micros, seconds, most_rows, effect, warns):
+    facts = deployed(BATCHING, batching_parameters=f"batch_timeout_micros {{ value: {micros} }}")
+    (trial,) = facts.trials
+    first = trial.chosen.first
+    alone = replace(first, reply=replace(first.reply, seconds=seconds))
+    batching = BatchingTrial(configs.Batching(most_rows), (alone,), (), False, None)
+    facts = facts.including(replace(facts.launch, trials=(replace(trial, batching=batching),)))
+    assert effects(facts)[-1] == effect
+    assert found(judge(facts), "warn") == (["flags.effect"] if warns else [])
+
+
+@pytest.mark.parametrize(("limit", "effect"), [(40 << 30, "effective"), (78 << 30, "accepted")])
+def test_on_a_gpu_the_memory_fraction_is_compared_with_a_launch_without_it(deployed, limit, effect):
+    experiments = Experiments(replace(PLAIN, gpu_memory=limit), PLAIN)
+    facts = deployed("--per_process_gpu_memory_fraction=0.5", PlatformChoice(Platform.CUDA), experiments)
+    launch = replace(facts.launch, markers={Marker.GPU_CREATED: "Created device /device:GPU:0"})
+    assert effects(facts.including(launch)) == [effect]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "assets/tf_serving_warmup_requests",
+        "tf_serving_warmup_requests",
+        "assets.extra/tf_serving_warmup_requests.tfrecord",
+    ],
+)
+def test_a_warmup_file_is_stray_only_if_the_right_one_is_missing(tmp_path, place):
+    (tmp_path / "assets").mkdir()
+    (tmp_path / "assets.extra").mkdir()
+    (tmp_path / place).touch()
+    assert stray_warmup(tmp_path) == place
+    (tmp_path / "assets.extra" / "tf_serving_warmup_requests").touch()
+    assert stray_warmup(tmp_path) is None
 
 
 def test_the_gpu_memory_fraction(deployed):
@@ -324,7 +377,7 @@ def test_a_misplaced_warmup_file_warns_without_the_flag_too(deployed):
 
 
 def test_a_library_that_cannot_be_preloaded(deployed):
-    line = "ERROR: ld.so: object '/a.so' from LD_PRELOAD cannot be preloaded (cannot open shared object file): ignored."
+    line = "ERROR: ld.so: object '/a.so' from LD_PRELOAD cannot be preloaded (no such file): ignored."
     findings = judge(with_log(deployed("LD_PRELOAD=/a.so"), line))
     assert found(findings, "warn") == ["env.effect"] and finding(findings, "env.effect").evidence == (line,)
 

@@ -6,6 +6,8 @@ from validator.core.findings import Finding, Platform, Status
 from validator.core.report import (
     CommandName,
     Compiler,
+    Effect,
+    FlagRow,
     Latency,
     Performance,
     PlatformRow,
@@ -124,7 +126,11 @@ def _own_xla(report: Report) -> Lines:
 def _flags(report: Report) -> Lines:
     """The user's flags that nothing is wrong with. The others have a table."""
     rows = (row for row in report.flags if row.source is Source.USER and not tables.is_faulty(row))
-    return [("Flags", f"{row.flag} ({row.effect})") for row in rows]
+    return [("Flags", f"{row.flag} ({row.effect}{_why_unproved(row)})") for row in rows]
+
+
+def _why_unproved(row: FlagRow) -> str:
+    return f": {row.evidence[-1]}" if row.effect is Effect.ACCEPTED and row.evidence else ""
 
 
 def _update(report: Report) -> Lines:

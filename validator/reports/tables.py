@@ -103,24 +103,27 @@ def flags(rows: Iterable[FlagRow]) -> Table:
 def flag_comparison(report: Report) -> Table:
     """Two rows for each setting. The signature is named only if there are several."""
     compared, rows = report.flag_comparisons, []
+    has_refusals = any(
+        each.with_setting.refused_share or each.without_setting.refused_share for each in compared
+    )
     is_one_signature = len({each.subject for each in compared}) == 1
     for each in compared:
         verdict = (_CHANGED if each.changed_answer else "same", each.result)
         sides = (("with", each.with_setting, verdict), ("without", each.without_setting, ("", "")))
         for side, figures, judged in sides:
             signature = None if is_one_signature else each.subject
-            rows.append((signature, f"{side} {each.setting}", *_figures(figures), *judged))
+            rows.append((signature, f"{side} {each.setting}", *_figures(figures, has_refusals), *judged))
     load = f"Under {compared[0].load}" if compared else ""
     measures = ("Requests/s (range)", "Refused", "p95", "First request", "Memory")
     return table("Flag comparison", ("Signature", load, *measures, "Answers", "Result"), rows, 7, 8)
 
 
-def _figures(figures: Figures) -> tuple[str | None, ...]:
+def _figures(figures: Figures, has_refusals: bool) -> tuple[str | None, ...]:
     rates = (figures.requests_per_second, *figures.requests_per_second_range)
     median, lowest, highest = (f"{rate:,.0f}" if rate >= 10 else f"{rate:.1f}" for rate in rates)
     return (
         f"{median} ({lowest}-{highest})",
-        f"{figures.refused_share:.0%}" if figures.refused_share else None,
+        f"{figures.refused_share:.0%}" if has_refusals else None,
         duration(figures.p95_ms),
         duration(figures.first_ms),
         f"{figures.peak_memory_bytes / (1 << 20):,.0f} MiB" if figures.peak_memory_bytes else None,
