@@ -126,7 +126,7 @@ def test_per_model_batching_without_a_file_batches_nothing():
     ("logged", "status"),
     [
         (("Created device /job:localhost/replica:0/task:0/device:GPU:0",), "pass"),
-        (("Building single TensorFlow model file config",), "fail"),
+        (("Running gRPC ModelServer at 0.0.0.0:8500",), "fail"),
         ((), "unverified"),
     ],
 )

@@ -1,5 +1,6 @@
 """Sending one signature's requests to the server."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -57,10 +58,11 @@ class Caller:
     address: Address
     signature: Signature
 
-    def predict(self, request: Request, address: Address | None = None) -> Call:
-        """Over gRPC if the deployment has it."""
+    def predict(self, request: Request, address: Address | None = None, seconds: float = math.inf) -> Call:
+        """Over gRPC if the deployment has it. `seconds` is a time limit besides the deadline."""
         transport = Transport.GRPC if self.server.grpc else Transport.REST
-        return self.record(transport, request, self.server.call(self.prediction(request, address)))
+        send = self.prediction(request, address)
+        return self.record(transport, request, self.server.call(lambda timeout: send(min(timeout, seconds))))
 
     def prediction(self, request: Request, address: Address | None = None) -> Callable[[float], Reply]:
         """A function that sends the request as `predict` would, given a timeout. Any thread may call it."""

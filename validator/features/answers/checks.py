@@ -255,16 +255,13 @@ def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
     "probe.finite", "Answers contain no NaN or infinity.", requires=("probe.answer", "model.weights")
 )
 def finite(trial: Trial) -> Iterator[Finding]:
-    if trial.chosen:
-        yield _finite(trial, trial.chosen)
-
-
-def _finite(trial: Trial, chosen: Exchange) -> Finding:
+    chosen = trial.chosen
+    assert chosen
     given = chosen.request.origin is Origin.GIVEN
     judged = [exchange.first for exchange in (trial.answered if given else [chosen])]
     again = list(_sent_again(trial))
     if later := _holding(has_nan, again):
-        return failure(
+        yield failure(
             trial.subject,
             f"NaN in {listing(later)}, for a request whose first answer had none",
             cause="The model keeps state or draws random numbers, and some of those values lead to NaN. "
@@ -273,9 +270,9 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             "Find the first NaN with tf.debugging.enable_check_numerics().",
             evidence=[f"{name} holds NaN for a repeat of: {label}" for name, label in later.items()][:3],
         )
-    if nans := _holding(has_nan, judged):
+    elif nans := _holding(has_nan, judged):
         tried = f"all {len(trial.answered)} inputs tried" if len(trial.answered) > 1 else "the input tried"
-        return problem(
+        yield problem(
             Status.WARN if chosen.good else Status.FAIL,
             trial.subject,
             f"NaN in {listing(nans)}, for {'some inputs' if chosen.good else tried}",
@@ -284,8 +281,8 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             + ("" if given else " If the model needs particular inputs, pass them with --inputs."),
             evidence=[f"{name} holds NaN for: {label}" for name, label in nans.items()][:3],
         )
-    if infinite := _holding(has_inf, [*judged, *again]):
-        return warning(
+    elif infinite := _holding(has_inf, [*judged, *again]):
+        yield warning(
             trial.subject,
             f"Infinity in {listing(infinite)}",
             cause="It may be intended, as in masked scores. REST writes it as a bare Infinity, "
@@ -293,12 +290,13 @@ def _finite(trial: Trial, chosen: Exchange) -> Finding:
             fix="If it is not intended, look for a division by zero or an overflow.",
         )
     # Values of our own making may lie outside what the model is meant for.
-    if ours := _holding(has_nan, [call for call in trial.calls() if not call.transport.is_rest]):
+    elif ours := _holding(has_nan, [call for call in trial.calls() if not call.transport.is_rest]):
         evidence = [f"{name} holds NaN for: {label}" for name, label in ours.items()][:3]
-        return passed(
+        yield passed(
             trial.subject, "Answers are finite, except for some inputs that we made up", evidence=evidence
         )
-    return passed(trial.subject, "Answers are finite")
+    else:
+        yield passed(trial.subject, "Answers are finite")
 
 
 def _nan_sources(trial: Trial) -> str:

@@ -21,7 +21,7 @@ from validator.launch.start import Started
 from validator.savedmodel.model import SavedModel
 
 _SAMPLING_SECONDS = 0.2  # for all signatures together
-_LATENCY_GATE = Sampling(count=200, seconds=5, at_least=3)  # a verdict rests on these
+_LATENCY_GATE = Sampling(count=200, seconds=5, at_least=3)  # for --max-latency
 # For the server of --url, which others may be using.
 _SPARING = Sampling(count=2, seconds=2, sparing=True)
 _SPARING_LATENCY_GATE = Sampling(count=20, seconds=5, at_least=3, sparing=True)
@@ -45,7 +45,7 @@ def call_signatures(facts: Facts, serving: Started | RunningServer, progress: Pr
     except Exception as error:
         if isinstance(serving, Started):
             raise Halt(_record(serving, probers), [step_error(error, "server.finished")]) from error
-        finished = probers[:-1]  # with none, nothing shows that the server has the model
+        finished = probers[:-1]  # if none has finished, nothing shows that the server has the model
         record = _record(serving, finished) if finished else None
         raise Halt(record, [step_error(error, "server.reachable")]) from error
     return replace(_record(serving, probers), fatal_call=fatal_call)

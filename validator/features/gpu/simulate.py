@@ -81,10 +81,10 @@ def _progress_of(
     simulation = empty
     for simulation in launcher.launch(sonames):
         yield simulation
-    opened = {name for launch in simulation.launches for name in launch.gpu_log.opened} & set(
-        stand_ins.SONAMES
-    )
-    explained = simulation.has_gpu or simulation.missing_libraries or _ignored_gpu(simulation)
+    opened = {name for launch in simulation.launches for name in launch.gpu_log.opened}
+    opened &= set(stand_ins.SONAMES)
+    is_too_old = any(launch.entries("gpu-too-old") for launch in simulation.launches)
+    explained = simulation.has_gpu or simulation.missing_libraries or is_too_old
     preload = bool(opened - sonames) or not explained  # it looks for libraries in other places than we did
     if preload:
         sonames |= opened
@@ -101,10 +101,6 @@ def _require_stand_ins(image: ImageFacts) -> None:
     architecture = image.info.architecture or image.info.host_architecture
     if architecture not in (None, stand_ins.ARCHITECTURE):
         raise UnavailableError(f"The simulated GPU works on {stand_ins.ARCHITECTURE}, not {architecture}.")
-
-
-def _ignored_gpu(simulation: Simulation) -> bool:
-    return any(launch.entries("gpu-too-old") for launch in simulation.launches)
 
 
 def _ran_out_of_memory(simulation: Simulation) -> bool:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from validator.calls.caller import Caller, ServerGoneError
 from validator.calls.served import ServedModel
-from validator.calls.trial import Call, Exchange, Transport, Trial
+from validator.calls.trial import Exchange, Trial
 from validator.calls.variations import invented_requests
 from validator.canaries.calling import ask_canary
 from validator.canaries.models import kernel_signature
@@ -48,23 +48,17 @@ def send_requests(server: Server, trial: Trial, requests: Sequence[Request], sec
     for request in requests:
         if server.grpc is None and caller.rest_limit(request, None):
             continue
-        call = _call(caller, request, seconds)
+        try:
+            call = caller.predict(request, seconds=seconds)
+        except ServerGoneError as gone:
+            call = gone.call
+        call = replace(call, reply=replace(call.reply, outputs={}))
         trial = replace(trial, exchanges=(*trial.exchanges, Exchange(call)))
         if call.reply.status in _NO_REPLY:
             return trial
         if not call.reply.ok:
             break
     return replace(trial, finished=True)
-
-
-def _call(caller: Caller, request: Request, seconds: float) -> Call:
-    send = caller.prediction(request)
-    reply = caller.server.call(lambda timeout: send(min(timeout, seconds)))
-    transport = Transport.GRPC if caller.server.grpc else Transport.REST
-    try:
-        return caller.record(transport, request, replace(reply, outputs={}))
-    except ServerGoneError as gone:
-        return gone.call
 
 
 def run_kernels(

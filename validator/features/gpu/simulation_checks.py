@@ -9,7 +9,6 @@ from validator.features.check import Check, diagnosed, failure, passed, skipped
 from validator.features.facts import Facts
 from validator.features.gpu.simulated_faults import simulated_faults
 from validator.features.gpu.simulation import Simulation
-from validator.launch.record import LaunchRecord
 
 _MOST_NOTES = 3
 
@@ -88,7 +87,7 @@ def _why_not_simulated(facts: Facts, simulation: Simulation | None) -> str | Non
         return f"the server could not open {listing(missing, 8)}"
     if simulation.obstacle:
         return simulation.obstacle
-    logged = [line for launch in simulation.launches for line in _errors_in(launch)]
+    logged = [shorten(entry.line, 200) for launch in simulation.launches for entry in launch.log]
     return "the server did not detect the simulated GPU" + (f" ({logged[0]})" if logged else "")
 
 
@@ -103,7 +102,8 @@ def _why_not_tried(facts: Facts) -> str:
 def _why_stopped(facts: Facts, simulation: Simulation, trial: Trial | None) -> str:
     launch = simulation.launch
     if launch and not launch.ready:
-        return f"the model did not load ({next(iter(_errors_in(launch)), 'the server logged no error')})"
+        logged = shorten(launch.log[0].line, 200) if launch.log else "the server logged no error"
+        return f"the model did not load ({logged})"
     if trial is None:
         return simulation.obstacle or "it was not called"
     if not trial.exchanges:
@@ -119,7 +119,3 @@ def _why_stopped(facts: Facts, simulation: Simulation, trial: Trial | None) -> s
         if facts.deployment.gpu_model is None:
             return f"it needs more than {size(simulation.gpu.memory)}; name your GPU with --gpu-model"
     return error if call.fault else f"an error that may come from the simulation's made-up values ({error})"
-
-
-def _errors_in(launch: LaunchRecord) -> list[str]:
-    return [shorten(entry.line, 200) for entry in launch.log[:1]]

@@ -9,21 +9,19 @@ from validator.diagnosis.diagnosis import Entry, Kind
 from validator.diagnosis.stream import LogReader
 
 _LOG = "log.errors"
+_FAILURES = (Kind.FAULT, Kind.REQUEST)
 
 
 def judge_log(reader: LogReader) -> tuple[Finding, ...]:
     """`reader` has read its stream to the end."""
     entries = reader.triage.entries()
-    failures = [entry.diagnosis for entry in entries if entry.diagnosis and _is_failure(entry.diagnosis.kind)]
+    failures = [entry.diagnosis for entry in entries if entry.diagnosis and entry.diagnosis.kind in _FAILURES]
     root = failures[0].check if failures else None
     findings = [_finding(entry, root) for entry in entries] or [_nothing_known(reader)]
     if reader.cut_short:
-        findings.append(_cut_short(reader))
+        summary = f"The gzip file is cut short: whatever followed line {reader.lines:,} was not read."
+        findings.append(Finding(_LOG, "end of file", Status.UNVERIFIED, summary, fix="Copy the file again."))
     return _unique(findings)
-
-
-def _is_failure(kind: Kind) -> bool:
-    return kind in (Kind.FAULT, Kind.REQUEST)
 
 
 def _finding(entry: Entry, root: str | None) -> Finding:
@@ -34,7 +32,7 @@ def _finding(entry: Entry, root: str | None) -> Finding:
         summary = "An error that validate-serving does not recognize."
         fix = "Read the lines before it, and search the issues of TensorFlow and TF Serving for its text."
         return Finding(_LOG, subject, Status.UNVERIFIED, summary, Basis.LIVE, fix=fix, evidence=evidence)
-    if _is_failure(diagnosis.kind):
+    if diagnosis.kind in _FAILURES:
         status = Status.FAIL
     elif diagnosis.kind is Kind.HARMLESS:
         status = Status.WARN if entry.matters else Status.PASS
@@ -65,11 +63,6 @@ def _nothing_known(reader: LogReader) -> Finding:
     fix = "Give the whole log or the error reply. The server logs to standard error: docker logs NAME 2>&1"
     evidence = (shorten(reader.beginning, 200),) if reader.beginning else ()
     return Finding(_LOG, reader.name, Status.UNVERIFIED, summary, fix=fix, evidence=evidence)
-
-
-def _cut_short(reader: LogReader) -> Finding:
-    summary = f"The gzip file is cut short: whatever followed line {reader.lines:,} was not read."
-    return Finding(_LOG, "end of file", Status.UNVERIFIED, summary, fix="Copy the file again.")
 
 
 def _unique(findings: list[Finding]) -> tuple[Finding, ...]:

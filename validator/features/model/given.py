@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from validator.calls.served import ServedModel
@@ -24,8 +25,8 @@ class GivenFiles:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._files: dict[Path, RequestFile] = {}
-        self._recordings: dict[Path, list[Recording]] = {}
+        self._file = cache(self._read)
+        self._recordings = cache(lambda path: self._file(path).recordings())
         self._requests: dict[tuple[Path, object], list[Request]] = {}
         self._has_answers: dict[tuple[Path, object], bool] = {}
         self._expectations: dict[tuple[Recording, object], Expectation] = {}
@@ -50,9 +51,7 @@ class GivenFiles:
         doubts: dict[str, UsageError] = {}
         for path in self._options.expect if callable_models else ():
             file = self._file(path)
-            if path not in self._recordings:
-                self._recordings[path] = file.recordings()
-            recordings = [each for each in self._recordings[path] if each.address.model not in absent]
+            recordings = [each for each in self._recordings(path) if each.address.model not in absent]
             is_successor = self._is_successor(callable_models, path, recordings)
             if is_successor and not self._addressed(recordings[0].address, path, callable_models):
                 name = recordings[0].address.model
@@ -166,11 +165,9 @@ class GivenFiles:
                 doubts[served.name] = no_longer_fits(file.path, chosen.name, served.name, misfit)
         return fitting[0]
 
-    def _file(self, path: Path) -> RequestFile:
-        if path not in self._files:
-            value = self._options.in_memory.get(path)
-            self._files[path] = read_request_file(path) if value is None else from_memory(path, value)
-        return self._files[path]
+    def _read(self, path: Path) -> RequestFile:
+        value = self._options.in_memory.get(path)
+        return read_request_file(path) if value is None else from_memory(path, value)
 
     def _under_test(self, served: ServedModel) -> Signatures:
         chosen = self._options.signatures
