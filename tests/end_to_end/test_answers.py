@@ -10,7 +10,7 @@ from validator.calls.caller import Caller
 
 pytestmark = pytest.mark.engine
 
-REFUSED, IGNORED, MIXED = "and refuses", "answer for only one", "runs along the first axis"
+REFUSED, IGNORED, MIXED = "and refuses", "answer for only one", "along the first axis"
 STATE, ZEROS = "take the state as an input", "Every weight is zero in zero"
 WRONG = {
     "wrong_rows": {
@@ -20,9 +20,8 @@ WRONG = {
         **dict.fromkeys(
             ("first_row", "last_row", "first_label", "first_picture"), ("warn", "probe.rows", IGNORED)
         ),
-        **dict.fromkeys(
-            ("first_row_for_all", "softmax_down", "centred", "running_sum"), ("warn", "probe.rows", MIXED)
-        ),
+        "first_row_for_all": ("warn", "probe.rows", "combines values from different rows"),
+        **dict.fromkeys(("softmax_down", "centred", "running_sum"), ("warn", "probe.rows", MIXED)),
         **dict.fromkeys(("one_input_mixed", "mixed_records", "mixed_ids"), ("warn", "probe.rows", MIXED)),
         "fused_training": ("fail", "probe.rows", "training mode"),
         **dict.fromkeys(("squeezed", "named_sequence", "named_audio"), ("warn", "probe.rows", MIXED)),

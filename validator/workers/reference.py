@@ -93,7 +93,7 @@ class Model:
                 self._open_session()
         assert self._session
         definition = self._definitions[signature]
-        feeds = {definition.inputs[name].name: value for name, value in arrays.items()}
+        feeds = {dict(definition.inputs)[name].name: value for name, value in arrays.items()}
         fetches = {
             name: self._session.graph.as_graph_element(info.name) for name, info in definition.outputs.items()
         }
