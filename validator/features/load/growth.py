@@ -29,6 +29,7 @@ MOST_GROWTH = 1 << 30  # that is let happen to a server with no memory limit
 _MOST_REQUESTS, _SHAPES = 10_000, 36
 _FLAT_AFTER = 1000  # requests
 _LEAST_SECONDS = 5
+_OVERTIME = 4  # times as long
 _SAMPLE_SECONDS = 0.02
 _QUICK = 0.05  # seconds for a request; for a slower one, larger shapes might be too much
 _NOISE = 1 << 20
@@ -48,7 +49,7 @@ def measure_growth(facts: Facts, route: Route, run: LoadRun, meter: Meter) -> Gr
         return None
     samples = [(0, first.memory)]
     sampled_at = time.monotonic()
-    end = sampled_at + max(run.load.seconds, _LEAST_SECONDS)
+    start, seconds = sampled_at, max(run.load.seconds, _LEAST_SECONDS)
     ceiling = limit * _NEAR_THE_LIMIT if limit else first.memory + MOST_GROWTH
     with closing(route.connect()) as sender:
         requests = _new_values(route, trial) if may_store else fresh_shapes(trial, _SHAPES)
@@ -60,8 +61,10 @@ def measure_growth(facts: Facts, route: Route, run: LoadRun, meter: Meter) -> Gr
             samples.append((sent, usage.memory))
             sampled_at = time.monotonic()
             is_too_large = usage.memory > ceiling and (limit is None or sent > run.outcome.sent)
-            is_flat = sent > _FLAT_AFTER and usage.memory - samples[len(samples) // 2][1] < _NOISE
-            if is_too_large or is_flat or sampled_at > end:
+            is_flat = usage.memory - samples[len(samples) // 2][1] < _NOISE
+            may_reach_limit = bool(limit) and not is_flat and sent < run.outcome.sent
+            is_late = sampled_at - start > seconds * (_OVERTIME if may_reach_limit else 1)
+            if is_too_large or is_late or (is_flat and sent > _FLAT_AFTER):
                 break
     return Growth(not may_store, tuple(samples))
 

@@ -15,7 +15,7 @@ from validator.features.facts import Facts
 from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
 from validator.features.load.growth import growth_until_death, measure_growth
 from validator.features.load.running import run_burst, run_load
-from validator.features.load.settings import DEFAULT_THREADS
+from validator.features.load.settings import DEFAULT_THREADS, limits
 from validator.features.side_by_side import bytes_of_models
 from validator.features.step import Step, When
 from validator.launch.memory import Memory
@@ -80,16 +80,27 @@ def _why_not(facts: Facts, trial: Trial, route: Route | None) -> str | None:
         return limit.reason
     if not load and facts.deployment.url:
         return "the server of --url gets a load only with --concurrency or --rate"
-    if not load and seconds_alone(trial) > _SLOWEST_IN_BURST:
+    if not load and _is_too_slow(facts, route, trial):
         return f"a request takes over {_SLOWEST_IN_BURST} s; pass --concurrency to send several anyway"
     return None
+
+
+def _is_too_slow(facts: Facts, route: Route, trial: Trial) -> bool:
+    """For a burst. A memory limit is not left untested just because other programs keep the machine busy."""
+    if seconds_alone(trial) <= _SLOWEST_IN_BURST:
+        return False
+    server, limited = route.server, limits(facts)
+    if not (isinstance(server, Server) and limited.memory) or facts.gpu_evidence:
+        return True
+    usage, calls = server.instance.meter()(), sum(1 for each in facts.trials for _ in each.calls())
+    return usage is None or usage.cpu_seconds / calls / min(limited.cpus or 1, 1) > _SLOWEST_IN_BURST
 
 
 def _runs(facts: Facts, route: Route, trial: Trial, progress: Progress) -> Iterator[LoadRun]:
     """The burst comes before a load too, which may have too few requests in flight, or only equal ones."""
     load, server = facts.options.load, route.server
     clients = min(_BURST_CLIENTS, load.concurrency or _BURST_CLIENTS)
-    if isinstance(server, Server) and clients > 1 and seconds_alone(trial) <= _SLOWEST_IN_BURST:
+    if isinstance(server, Server) and clients > 1 and not _is_too_slow(facts, route, trial):
         progress(f"Sending {clients} requests at once to {trial.subject}")
         yield run_burst(facts, route, trial, clients)
     if not load:
