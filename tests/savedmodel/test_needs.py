@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.models import model_names
-from tests.support.models.editing import SERVE, copy_of, editing, read
+from tests.support.models.editing import SERVE, building, copy_of, editing, read
 from validator.savedmodel.model import Needs
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.savedmodel.reader import read_model
@@ -115,6 +115,27 @@ def test_an_asset_that_points_out_of_the_folder_is_outside(tmp_path):
     with editing(version) as graph:
         graph.asset_file_def[0].filename = "../../other.txt"
     assert op_names(read_model(version, SERVE).loading.outside_files) == ["InitializeTableFromTextFileV2"]
+
+
+@pytest.mark.parametrize(
+    ("op", "pattern", "is_safe"),
+    [
+        ("SimpleMLLoadModelFromPathWithHandle", "1a2bdone", True),
+        ("SimpleMLLoadModelFromPathWithHandle", "/assets/.*done", False),
+        ("ReadFile", "1a2bdone", False),
+    ],
+)
+def test_a_decision_forest_reads_its_own_assets(tmp_path, op, pattern, is_safe):
+    with building(tmp_path / "1") as graph:
+        graph.asset_file_def.add(filename="1a2bdone").tensor_info.name = "done:0"
+        graph.graph_def.node.add(name="done", op="Placeholder")
+        cut = graph.graph_def.node.add(name="folder", op="StaticRegexReplace", input=["done"])
+        cut.attr["pattern"].s = pattern.encode()
+        graph.graph_def.node.add(name="load", op=op, input=["folder"])
+        graph.graph_def.node.add(name="y", op="Identity", input=["x"])
+        graph.collection_def["saved_model_main_op"].node_list.value.append("load")
+    model = read_model(tmp_path / "1", SERVE)
+    assert (not model.loading.outside_files, model.faults) == (is_safe, ())
 
 
 def test_state_that_loading_never_sets():

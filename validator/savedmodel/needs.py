@@ -115,6 +115,7 @@ class NeedsFinder:
     def opened_assets(self, by_op: str = "") -> list[str]:
         """The assets that are read, by the ops whose names start with `by_op`."""
         opened = _targets(Trait.FILES, self._restore, self._init, *self._signatures)
+        opened = (each for each in opened if not each[1].op.startswith("SimpleML"))  # it reads the folder
         paths = (self._resolve(path) for path, site in opened if site.op.startswith(by_op))
         return sorted({path.name for path in paths if path.kind is ProducerKind.ASSET})
 

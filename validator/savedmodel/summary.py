@@ -140,9 +140,21 @@ def _path(body: Body, node: Node, tracer: Tracer) -> Producer | None:
     """The file that an op reads; unknown if it may do anything else; None if it turns out to touch none."""
     if node.op in ops.PATH_INPUT:
         return tracer.of_input(body, data_inputs(node), ops.PATH_INPUT[node.op])
+    if node.op.startswith("SimpleMLLoadModelFromPath"):
+        return _folder_of_forest(body, node, tracer)
     if node.op in ops.PATH_ATTRIBUTE:
         return None if _LOG_STREAMS.fullmatch(text_attribute(node, ops.PATH_ATTRIBUTE[node.op])) else UNKNOWN
     return UNKNOWN
+
+
+def _folder_of_forest(body: Body, node: Node, tracer: Tracer) -> Producer:
+    """Decision Forests finds the assets folder by taking the name off the path of its asset `done`."""
+    inputs = data_inputs(node)
+    cut = body.nodes.get(Ref.parse(inputs[-1]).node) if inputs else None
+    if cut is None or cut.op != "StaticRegexReplace" or text_attribute(cut, "rewrite"):
+        return UNKNOWN
+    is_name = re.fullmatch(r"\w*done", text_attribute(cut, "pattern"))
+    return tracer.of_input(body, data_inputs(cut), 0) if is_name else UNKNOWN
 
 
 def _written_path(body: Body, node: Node, tracer: Tracer) -> Producer | None:

@@ -115,15 +115,15 @@ def _ways_to_mix(trial: Trial) -> list[tuple[str, str]]:
 
 def _reductions_of_rows(trial: Trial) -> Iterator[Site]:
     """Only reductions of floats count, since integers are reduced to compute shapes."""
-    graph, used = trial.model.graph, trial.signature.needs.ops
-    flow = Flow(graph)
-    for body in (graph.main, *graph.functions.values()):
+    graph = trial.model.graph
+    flow, bodies = Flow(graph), [graph.main]
+    for body in bodies:
         for node in body.nodes.values():
-            if (
-                node.op in _REDUCTIONS
-                and node.op in used
-                and is_inexact(dtype_name(attribute(node, "T").type))
-            ):
+            if body is graph.main and node.name not in trial.signature.nodes:
+                continue
+            if call := graph.call(node):
+                bodies += [callee for callee in call.bodies if callee not in bodies]
+            elif node.op in _REDUCTIONS and is_inexact(dtype_name(attribute(node, "T").type)):
                 axes = flow.integers(Op(Frame(body), node.name).input(1))
                 if axes and 0 in axes:
                     yield Site.of(body, node)
