@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from validator.calls.trial import Trial
@@ -16,6 +17,7 @@ from validator.features.flags.experiments import is_default
 from validator.features.flags.undoing import cores_of, without
 from validator.features.step import Step, When
 from validator.image.facts import ImageFacts
+from validator.inputs.request import Request
 from validator.launch.config import read_config
 from validator.launch.memory import Memory
 from validator.launch.start import Started, start_server
@@ -24,7 +26,7 @@ from validator.serving.flag_table import Outcome, Row, is_on, rows
 from validator.traffic.answers import Case
 from validator.traffic.cases import NoCasesError, cases_for
 from validator.traffic.driver import Traffic
-from validator.traffic.route import route_to
+from validator.traffic.route import Route, route_to
 
 TURNS = 4
 AS_DEPLOYED = ""
@@ -113,10 +115,8 @@ class _Measurer:
         assert trial.chosen
         server, options = started.server, self.facts.options
         route = route_to(server, trial.address, trial.signature, self.load.protocol)
-        start = time.perf_counter()
-        if route is None or not route.alone(trial.chosen.request).ok:
+        if route is None or (first_seconds := _seconds_for(route, trial.chosen.request)) is None:
             return None
-        first_seconds = time.perf_counter() - start
         if trial.subject not in self.cases:
             self.cases[trial.subject] = cases_for(route, trial, _CASES, seconds=1)
         cases, skip = self.cases[trial.subject], uncomparable(self.facts, trial)
@@ -143,3 +143,10 @@ class _Measurer:
             memory.peak,
             changed,
         )
+
+
+def _seconds_for(route: Route, request: Request) -> float | None:
+    """Without the time to connect. None if it is not answered."""
+    with closing(route.connect()) as sender:
+        start = time.perf_counter()
+        return time.perf_counter() - start if route.ask(sender, request).ok else None
