@@ -136,7 +136,7 @@ def _why_unproved(row: FlagRow) -> str:
 def _update(report: Report) -> Lines:
     """The figures of a rehearsed update, which are its result even when it passes."""
     found = list(filter(_is_of_update, wording.not_shown(report)))
-    names_signature = len({each.scope.signature for each in found} - {None}) > 1
+    names_signature = len({each.subject for each in report.checks if each.id == "update.clients"}) > 1
     return [
         (_UPDATE[each.id], f"{each.subject}: {each.summary}" if names_signature else each.summary)
         for each in found

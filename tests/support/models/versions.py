@@ -3,12 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.support.models.saving import floats, save, strings
+from tests.support.models.saving import floats, save, save_all, strings, trace
 
 
 def _scorer(path, weights, finish):
     kernel = tf.Variable(np.array(weights, np.float32)[:, None])
-    save(path, lambda x: {"score": finish(x @ kernel)}, [kernel], x=floats(None, 3))
+    score = trace(lambda x: {"score": finish(x @ kernel)}, x=floats(None, 3))
+    save_all(path, {"serving_default": score, "serve": score}, [kernel])
 
 
 def scorer(path):

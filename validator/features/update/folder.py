@@ -2,13 +2,14 @@
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.calls.served import ServedModel
 from validator.core.deployment import Mount
 from validator.core.errors import UnavailableError
+from validator.core.text import shorten
 from validator.features.facts import Facts
 from validator.launch.config import ServerConfig
 from validator.launch.start import Started, start_server
@@ -18,6 +19,10 @@ from validator.savedmodel.model import Layout, SavedModel
 _MODELS = "/validate-serving-versions"
 _STAGED = "staged"  # the server ignores a name that is no number
 _LONGEST_POLL = 2  # seconds; a longer one is shortened, since it only delays the update
+
+
+class NotTriedError(Exception):
+    """Says why an update cannot be tried."""
 
 
 @dataclass(frozen=True)
@@ -32,26 +37,35 @@ class VersionFolder:
     def next_version(self) -> int:
         return max(self.versions) + 1
 
-    def stage(self, workspace: Workspace) -> bool | None:
-        """Whether the server sees our folder itself, and not a copy. None if we cannot change its copy."""
+    def stage(self, workspace: Workspace) -> bool:
+        """Whether the server sees our folder itself, and not a copy. Raises NotTriedError."""
         (self.path / _STAGED).symlink_to(self.new_model)
-        if workspace.runtime.shares_files:
+        if workspace.runtime.shares_files or self._holds(_STAGED):
             return True
-        with self.started.server.instance.files() as files:
-            if _STAGED in files.names(self.target):
-                return True
-        return False if self._execute("ln", "-sfn", self.new_model, f"{self.target}/{_STAGED}") else None
+        self._make(_STAGED, "ln", "-s", self.new_model)
+        return False
 
     def publish(self, *, is_shared: bool) -> None:
+        """Raises NotTriedError."""
         if is_shared:
             (self.path / _STAGED).rename(self.path / str(self.next_version))
-        else:
-            self._execute("mv", f"{self.target}/{_STAGED}", f"{self.target}/{self.next_version}")
+            return
+        with suppress(UnavailableError):  # the new version may kill the container at once
+            self._make(str(self.next_version), "mv", f"{self.target}/{_STAGED}")
 
-    def _execute(self, *command: str) -> bool:
+    def _make(self, name: str, *command: str) -> None:
+        """An engine can report a failure of a command that has done its work, so the folder decides."""
         server = self.started.server
-        done = server.instance.execute(command, server.deadline)
-        return done is not None and done.exit.code == 0
+        done = server.instance.execute((*command, f"{self.target}/{name}"), server.deadline)
+        if (done is None or done.exit.code) and not server.exit() and not self._holds(name):
+            said = f" It ended with exit code {done.exit.code}. {shorten(done.stderr)}" if done else ""
+            raise NotTriedError(
+                f"This runtime copies the model, and could not run {command[0]} beside it.{said}"
+            )
+
+    def _holds(self, name: str) -> bool:
+        with self.started.server.instance.files() as files:
+            return name in files.names(self.target)
 
 
 @contextmanager

@@ -1,17 +1,15 @@
 """Publishing a new version into a running server, under traffic."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from validator.calls.trial import Transport, Trial
 from validator.core.compare import Mismatch
-from validator.core.errors import UnavailableError
 from validator.core.options import Load
 from validator.core.tensors import Tensors
 from validator.features.comparing import steady_differences, uncomparable
 from validator.features.facts import Facts
-from validator.features.update.folder import VersionFolder
+from validator.features.update.folder import NotTriedError, VersionFolder
 from validator.launch.memory import Memory
 from validator.launch.record import LaunchRecord
 from validator.launch.workspace import Workspace
@@ -69,18 +67,16 @@ class _Watch:
         return self.finished_at is not None
 
 
-def publish(
-    folder: VersionFolder, trial: Trial, old: Trial, facts: Facts, workspace: Workspace
-) -> Update | str:
-    """`trial` is the new version's, and `old` that of the version being served. Text says why not."""
+def publish(folder: VersionFolder, trial: Trial, old: Trial, facts: Facts, workspace: Workspace) -> Update:
+    """`trial` is the new version's, and `old` that of the version being served. Raises NotTriedError."""
     server, model = folder.started.server, trial.address.model
+    if server.exit():
+        raise NotTriedError("The old version died before the update.")
     route = route_to(server, Address(model), trial.signature, facts.options.load.protocol)
     cases = list(_cases(route, trial)) if route else []
     if route is None or not cases:
-        return "No request was answered by both versions, over the protocol of the load."
+        raise NotTriedError("No request was answered by both versions, over the protocol of the load.")
     is_shared = folder.stage(workspace)
-    if is_shared is None:
-        return f"The {workspace.runtime.name} runtime copies the model, and cannot run ln and mv beside it."
     load = facts.options.load if facts.options.load.is_stated else _LIGHT
     differ = steady_differences(facts, trial)
     unsteady = {*uncomparable(facts, old), *_stateful(trial), *_stateful(old)}
@@ -94,8 +90,7 @@ def publish(
         traffic.flow(_MARGIN)
         if not server.exit():
             published_at = traffic.seconds
-            with suppress(UnavailableError):  # the new version may kill the container at once
-                folder.publish(is_shared=is_shared)
+            folder.publish(is_shared=is_shared)
             traffic.flow(_PATIENCE + 10 * (server.load_seconds or 0), until=watch.is_over)
             answered = traffic.answered + (load.concurrency or 1)  # the old version may have these
             if watch.finished_at:

@@ -15,14 +15,15 @@ from validator.features.step import Step, When
 from validator.features.update.answers import Answers, asked_again
 from validator.features.update.arrival import Arrival, need_of_two
 from validator.features.update.baseline import Baseline, successor
-from validator.features.update.folder import serve_in_place_of
+from validator.features.update.folder import NotTriedError, serve_in_place_of
 from validator.features.update.publishing import Update, publish
 from validator.features.update.records import without_each_feature
+from validator.inputs.request import Request
 from validator.launch.config import ServerConfig
 from validator.launch.server import Server
 from validator.launch.start import Started, start_server
 from validator.launch.workspace import Workspace
-from validator.savedmodel.model import SavedModel
+from validator.savedmodel.model import SavedModel, Signature
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,16 @@ def rehearse(
         return Rehearsal(served, trouble)
     workspace.progress("Starting the server with the old version")
     with serve_in_place_of(served, old_model, facts, config, workspace) as folder:
-        server, update = folder.started.server, None
+        server = folder.started.server
+        update: Update | str | None = None
         if not folder.started.ready or server.load_errors.get(served.subject):
             return Rehearsal(served, _why_not_loaded(folder.started, served))
         old = list(_old_answers(server, old_model, served, trials)) if baseline else []
         if updates:
-            trial, old_trial = _for_traffic(trials, old)
-            update = (
-                "The old version died."
-                if server.exit()
-                else publish(folder, trial, old_trial, facts, workspace)
-            )
+            try:
+                update = publish(folder, *_for_traffic(trials, old), facts, workspace)
+            except NotTriedError as error:
+                update = str(error)
         if isinstance(update, Update) and update.finished_at and not update.launch.exit:
             return Rehearsal(
                 served, None, update, tuple(_new_answers(server, trials, old, folder.next_version))
@@ -121,10 +121,10 @@ def _old_answers(
         if signature is None or not signature.outputs or not_dense(signature):
             continue
         blank = Trial(new.subject, replace(new.address, version=None), model, signature)
-        has_given = any(request.signature == signature.name for request in served.requests)
+        given = _given_for(signature, served)
         calls = []
         with suppress(ServerGoneError):
-            for requests in (served.requests, ()) if has_given else ((),):
+            for requests in (given, ()) if given else ((),):
                 prober = Prober(server, blank, Sampling())
                 prober.probe(ServedModel(served.name, served.version, model, requests=requests), warmup)
                 if calls := [exchange.first for exchange in prober.trial.answered]:
@@ -135,6 +135,13 @@ def _old_answers(
                 calls += (call for call in sparser if call.reply.ok)
                 calls += sample(caller, prober.trial, served.batching)
         yield Answers(prober.trial, tuple(calls))
+
+
+def _given_for(signature: Signature, served: ServedModel) -> tuple[Request, ...]:
+    """Its own requests, or else those of a signature with the same inputs: Keras exports each one twice."""
+    own = tuple(request for request in served.requests if request.signature == signature.name)
+    alike = (request for request in served.requests if request.inputs.keys() == signature.inputs.keys())
+    return own or tuple(replace(request, signature=signature.name) for request in alike)
 
 
 def _new_answers(
