@@ -29,7 +29,13 @@ def advised(facts, fix, cause=None):
         (None, True, TOOLS, TOOLS),
         ("2.19.1", False, TEXT, TEXT),
         ("2.20.0", False, TEXT, "Use an official image, or move that step."),
-        ("2.19.1", True, FLAG, "Start the server with --xla_gpu_compilation_enabled=true."),
+        ("2.19.1", True, FLAG, "Use an official -gpu image with --xla_gpu_compilation_enabled=true."),
+        (
+            "2.19.1",
+            True,
+            "Use a -gpu image of release 2.15 or later, add them, or mount.",
+            "Add them, or mount.",
+        ),
     ],
 )
 def test_a_release_is_advised_only_to_an_older_server(recordings, version, has_cuda, fix, left):

@@ -11,7 +11,7 @@ from validator.serving.releases import release_of
 _NEWER_IMAGE = re.compile(
     r"[Uu]se (?P<image>the image tensorflow/serving:|an? (-gpu |official )?image (of release )?|release )"
     r"((?P<release>\d+\.\d+)\S* or later|(at least )?as new as the TensorFlow that exported the model"
-    r"( \(\S+\))?)(?P<joint>,? or |, and |,? with |\. Or,? |\.$)"
+    r"( \(\S+\))?)(?P<joint>,? or |, and |,? with |, |\. Or,? |\.$)"
 )
 _ABOUT_BATCHING = re.compile(
     r"(With --enable_batching|Batching is a likely|If batching is on|If the shape is right)"
@@ -40,8 +40,10 @@ def _what_is_left(advice: re.Match[str], facts: Facts) -> str:
         return advice[0]
     if "-gpu" in advice[0] and not facts.image.cuda.runtime:
         return f"use a -gpu image{joint}"
-    if "official" in advice["image"] and "tensorflow/serving:" not in (facts.deployment.image or ""):
-        return f"use an official image{joint}"
+    # A build of one's own may lack what the release has, and then the flag that follows cannot help.
+    needs_official = "official" in advice["image"] or "with" in joint or "and start" in advice.string
+    if needs_official and "tensorflow/serving:" not in (facts.deployment.image or ""):
+        return f"use an official {'-gpu ' if '-gpu' in advice[0] else ''}image{joint}"
     if joint == ".":
         return "the server's release is new enough, so try another build of it."
     return "start the server with " if "with" in joint else ""
