@@ -11,7 +11,7 @@ import validator
 from validator.cli.parser import COMMANDS, Command, parse
 from validator.commands.build import Destination
 from validator.core.deployment import Cluster, Deployment, Mount, Resources
-from validator.core.options import Options
+from validator.core.options import Load, Options
 from validator.definitions.spec import Spec
 from validator.settings import table
 from validator.settings.config import with_config
@@ -54,11 +54,12 @@ def test_the_api_has_the_defaults_and_the_choices_of_the_options(through_api):
     for setting in VALIDATION:
         annotation = PARAMETERS[setting.argument_name].annotation
         if setting.choices and annotation is not str:
-            assert get_args(annotation) == tuple(setting.choices)
+            literal = get_args(annotation)[0] if type(None) in get_args(annotation) else annotation
+            assert get_args(literal) == tuple(setting.choices)
 
 
 def test_each_row_fills_one_field():
-    names = [field.name for kind in (Deployment, Resources, Cluster, Options) for field in fields(kind)]
+    names = [field.name for kind in (Deployment, Resources, Cluster, Options, Load) for field in fields(kind)]
     for setting in table.SETTINGS.values():
         assert names.count(setting.field_name) == (setting in VALIDATION), setting.name
 

@@ -67,7 +67,13 @@ def test_json_has_the_contracts_fields():
         "enabled": None,
         "evidence": [],
     }
-    assert data["checks"][2]["change"] == {"add_flags": [samples.FLAG], "drop_flags": [], "set_env": {}}
+    assert data["checks"][2]["change"] == {
+        "add_flags": [samples.FLAG],
+        "drop_flags": [],
+        "set_env": {},
+        "memory": None,
+        "cpus": None,
+    }
     assert [run["verdict"] for run in to_dict(COMPARED)["runs"]] == ["fail", "pass"]
 
 

@@ -135,8 +135,10 @@ class Change:
     set_env: Mapping[str, str] = field(default_factory=dict)
     memory: int | None = None
     cpus: float | None = None
-    config_texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the new content of its file
-    try_for_warning: bool = False  # otherwise only a failure is worth another launch
+    # Flag -> the new content of its file, which may hold a secret.
+    config_texts: Mapping[str, str] = field(default_factory=dict, metadata={"json": False})
+    # Otherwise only a failure is worth another launch.
+    try_for_warning: bool = field(default=False, metadata={"json": False})
 
     def apply(self, deployment: Deployment) -> Deployment:
         gone = {*self.drop_flags, *self.add_flags}
