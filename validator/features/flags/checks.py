@@ -9,7 +9,17 @@ from validator.core.deployment import Change
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.report import Compiler, Effect, Source
 from validator.core.text import size
-from validator.features.check import Check, failed_load, once_answered, passed, problem, skipped
+from validator.features.check import (
+    Check,
+    failed_load,
+    failure,
+    once_answered,
+    passed,
+    problem,
+    skipped,
+    unverified,
+    warning,
+)
 from validator.features.facts import Facts
 from validator.features.faults import Fault
 from validator.features.flags.judging import Judged, flag_named_in, judged_settings
@@ -56,11 +66,9 @@ def effect(facts: Facts) -> Iterator[Finding]:
     for entry in facts.launch.entries("flag-not-implemented") if facts.launch else ():
         name = flag_named_in(entry)
         for text in (judged.argument.text for judged in table if judged.argument.name == name):
-            problems[text] = problem(
-                Status.UNVERIFIED,
+            problems[text] = unverified(
                 text,
                 f"This server does not implement {text}",
-                Basis.LIVE,
                 cause="A real TF Serving would act on the flag, so this run says nothing of its effect.",
                 fix="Validate on the image that you deploy, with --image.",
                 evidence=[entry.line],
@@ -85,9 +93,7 @@ def _problem(judged: Judged, facts: Facts) -> Finding | None:
     argument = judged.argument
     if harm := judged.harm:
         summary = f"{argument.text} slows the server down"
-        return problem(
-            Status.WARN, argument.text, summary, Basis.LIVE, cause=_sentence(harm.why), fix=harm.fix
-        )
+        return warning(argument.text, summary, cause=_sentence(harm.why), fix=harm.fix)
     broken = judged.effect in (Effect.IGNORED, Effect.MISPARSED, Effect.REJECTED)
     # The stock entrypoint always names a model, so a config file cancelling that is nobody's slip.
     stock = argument.source is Source.IMAGE and argument.name in ("model_name", "model_base_path")
@@ -159,20 +165,18 @@ def threads(facts: Facts, observed: Observed) -> Iterator[Finding]:
     if not pools or (
         settings.value("session.intra_op_parallelism_threads") and settings.value("platform_config_file")
     ):
-        yield passed(SERVER, "The deployment sets the size of its thread pools", Basis.LIVE)
+        yield passed(SERVER, "The deployment sets the size of its thread pools")
         return
     fitting = math.ceil(limit)
     flags = tuple(f"--tensorflow_{pool.replace('-', '_')}_parallelism={fitting}" for pool in pools)
     summary = f"Thread pools are sized by the host's cores, and not by the CPU limit of {limit:g}"
     if observed.cores is None or observed.cores <= fitting:
         advice = f"on a host with more cores, add {' '.join(flags)}"
-        yield passed(SERVER, f"{summary}: {advice}", Basis.LIVE)
+        yield passed(SERVER, f"{summary}: {advice}")
         return
-    yield problem(
-        Status.WARN,
+    yield warning(
         SERVER,
         summary,
-        Basis.LIVE,
         cause=f"This host has {observed.cores} cores, so each pool gets {observed.cores} threads. "
         "They can use up the limit early in each 100 ms, and requests then wait for the rest of it.",
         fix=f"Add {' '.join(flags)}.",
@@ -197,8 +201,7 @@ def config(facts: Facts) -> Iterator[Finding]:
         subject = f"--{flag}"
         labels = flag == "model_config_file" and any(served.labels for served in facts.models)
         if text.startswith(("\N{BYTE ORDER MARK}", "\udcff\udcfe", "\udcfe\udcff")) or "\0" in text[:8]:
-            yield problem(
-                Status.FAIL,
+            yield failure(
                 subject,
                 f"The server cannot parse the file of {subject}",
                 Basis.MODEL,
@@ -207,8 +210,7 @@ def config(facts: Facts) -> Iterator[Finding]:
                 fix="Save it as UTF-8 without a byte-order mark.",
             )
         elif labels and not facts.command_line.on(_ALLOW_LABELS) and not started:
-            yield problem(
-                Status.FAIL,
+            yield failure(
                 subject,
                 "Version labels stop the server from starting",
                 Basis.MODEL,
@@ -218,7 +220,7 @@ def config(facts: Facts) -> Iterator[Finding]:
                 change=Change((f"--{_ALLOW_LABELS}=true",)),
             )
         elif started:
-            yield passed(subject, "The server started with this file", Basis.LIVE)
+            yield passed(subject, "The server started with this file")
 
 
 def _waits_for_reload(status: Status) -> Finding:
@@ -227,7 +229,6 @@ def _waits_for_reload(status: Status) -> Finding:
         status,
         "--model_config_file",
         "The model config lists no model" + (", so ReloadConfig loaded --model" if was_loaded else ""),
-        Basis.LIVE,
         cause="After each start, the server refuses every request until another program names its models.",
         fix="Make sure that a sidecar or a client does so, or list the models in that file."
         if was_loaded
@@ -239,16 +240,13 @@ def _waits_for_reload(status: Status) -> Finding:
 def _no_models(text: str | None) -> Finding:
     """The server has started with a model config in which we found no model."""
     if text is not None and not configs.names_a_model(text):
-        return problem(
-            Status.FAIL,
+        return failure(
             "--model_config_file",
             "The model config lists no model",
-            Basis.LIVE,
             cause="The server still starts and opens its ports, and then refuses every request.",
             fix="In that file, add a model_config_list with a config for each model.",
         )
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         "--model_config_file",
         "The model config could not be read, so no model was called",
         None,

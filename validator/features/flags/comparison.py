@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from validator.core.findings import SERVER, Basis, Finding, Status, Subject
+from validator.core.findings import SERVER, Finding, Subject
 from validator.core.report import Benefit, Figures, FlagComparison
-from validator.features.check import Check, passed, problem
+from validator.features.check import Check, passed, unverified, warning
 from validator.features.facts import Facts
 from validator.features.flags.turns import AS_DEPLOYED, TURNS, Turn, Turns
 
@@ -101,34 +101,28 @@ def compare(facts: Facts, turns: Turns | None) -> Iterator[Finding]:
 
 
 def _not_compared(subject: Subject, cause: str, fix: str) -> Finding:
-    return problem(
-        Status.UNVERIFIED, subject, "The launches could not be compared", None, cause=cause, fix=fix
-    )
+    return unverified(subject, "The launches could not be compared", None, cause=cause, fix=fix)
 
 
 def _finding(row: FlagComparison, subject: Subject) -> Finding:
     name = row.setting
     figures = [f"with it: {row.with_setting}", f"without it: {row.without_setting}"]
     if row.result is Benefit.WORSE:
-        return problem(
-            Status.WARN,
+        return warning(
             subject,
             f"Under {row.load}, the server does worse with {name} than without",
-            Basis.LIVE,
             cause=f"The difference is beyond the noise of {TURNS} launches of each. "
             "It holds for this machine and this load.",
             fix="Tune the setting or remove it. If production has another load, state that one.",
             evidence=figures,
         )
     if row.changed_answer:
-        return problem(
-            Status.WARN,
+        return warning(
             subject,
             f"The answers change with {name}",
-            Basis.LIVE,
             cause="The same request gets another answer without it, by more than rounding explains.",
             fix="Remove the setting, or say how much difference is acceptable, with --rtol or --atol.",
             evidence=[f"without it, {row.changed_answer}", *figures],
         )
     outcome = "does better" if row.result is Benefit.BETTER else "does the same, within the noise,"
-    return passed(subject, f"Under {row.load}, the server {outcome} with {name}", Basis.LIVE, figures)
+    return passed(subject, f"Under {row.load}, the server {outcome} with {name}", evidence=figures)

@@ -10,7 +10,7 @@ from validator.core.devices import hides_gpus
 from validator.core.findings import SERVER, Basis, Finding, Platform, Status
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
-from validator.features.check import Check, failed_load, once_answered, passed, problem
+from validator.features.check import Check, failed_load, failure, once_answered, passed, problem, warning
 from validator.features.facts import Facts
 from validator.image.cuda import DATA_FOLDER_FLAG
 from validator.image.facts import ImageFacts
@@ -40,8 +40,7 @@ def xla_flags(facts: Facts) -> Iterator[Finding]:
         elif facts.platform and (inert := _inert(facts, name)):
             canaries = (canary for canary in facts.canaries if canary.route is Route.CLUSTER)
             seen = [line for canary in canaries for line in canary.evidence if name == "TF_XLA_FLAGS"]
-            yield problem(
-                Status.WARN,
+            yield warning(
                 name,
                 f"{name} has no effect",
                 Basis.LIVE if seen else _basis(facts, name),
@@ -50,7 +49,7 @@ def xla_flags(facts: Facts) -> Iterator[Finding]:
                 evidence=[_setting(facts, name), *seen],
             )
         elif facts.canaries and not aborts:
-            yield passed(name, f"The server ran with this {name}", Basis.LIVE, [_setting(facts, name)])
+            yield passed(name, f"The server ran with this {name}", evidence=[_setting(facts, name)])
 
 
 def _blames(entry: Entry, name: str, facts: Facts) -> bool:
@@ -76,7 +75,6 @@ def _abort(facts: Facts, name: str, entry: Entry) -> Finding:
         Status.FAIL if needed else Status.WARN,
         name,
         f"{name} crashes the server" + ("" if needed else " if anything uses XLA (TensorFlow's compiler)"),
-        Basis.LIVE,
         cause="TensorFlow exits if the variable has a flag that it does not know or cannot read. "
         "It reads the variable only when it first needs it, so the server may start and crash later.",
         fix=f"Move {listing(misplaced)} from {name} to the server's command line."
@@ -129,8 +127,7 @@ def _inert(facts: Facts, name: str) -> tuple[str, str] | None:
 def devices(facts: Facts) -> Iterator[Finding]:
     name = "CUDA_VISIBLE_DEVICES"
     if facts.platform is Platform.CUDA and hides_gpus(facts.env):
-        yield problem(
-            Status.FAIL,
+        yield failure(
             name,
             f"{name} hides every GPU",
             _basis(facts, name),
@@ -182,8 +179,7 @@ def model(facts: Facts) -> Iterator[Finding]:
 )
 def unread(facts: Facts) -> Iterator[Finding]:
     for name in (name for name in _UNREAD if name in facts.env):
-        yield problem(
-            Status.WARN,
+        yield warning(
             name,
             f"TF Serving does not read {name}",
             _basis(facts, name),
@@ -194,8 +190,7 @@ def unread(facts: Facts) -> Iterator[Finding]:
             evidence=[_setting(facts, name)],
         )
     for name, flag in _meant_as_flags(facts):
-        yield problem(
-            Status.WARN,
+        yield warning(
             name,
             f"Nothing reads {name}",
             _basis(facts, name),
@@ -235,8 +230,7 @@ def leak(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
         plain = "under a plain `singularity run` or `apptainer run`"
         if facts.runtime.on_host:
             plain = "started from this shell"
-        yield problem(
-            Status.WARN,
+        yield warning(
             SERVER,
             f"This machine's {listing(leaked, 10)} would be passed on to the server",
             None,

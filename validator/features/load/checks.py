@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from validator.calls.trial import Trial
 from validator.core.deployment import Change
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding, Status
 from validator.core.text import listing, size
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import Check, Uses, failure, passed, problem, skipped, unverified
 from validator.features.comparing import uncomparable
 from validator.features.facts import Facts
 from validator.features.load.causes import Refused, for_refusals, kind_of
@@ -20,7 +20,6 @@ from validator.launch.record import LaunchRecord
 from validator.serving.reply import NOT_SENT
 from validator.traffic.outcome import Refusal
 
-FAIL, WARN, LIVE = Status.FAIL, Status.WARN, Basis.LIVE
 ASKED_BY = ("load.concurrency", "load.rate", "load.duration", "load.protocol")
 ELSEWHERE = "Run it on a machine with more cores, or from another machine with --url."
 
@@ -34,9 +33,7 @@ def memory(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
         elif is_killed:
             yield _killed(facts, run, loads)
         elif run.growth and not run.exit:
-            yield passed(
-                run.subject, f"Memory is steady after {run.growth.samples[-1][0]:,} new requests", LIVE
-            )
+            yield passed(run.subject, f"Memory is steady after {run.growth.samples[-1][0]:,} new requests")
 
 
 def _killed(facts: Facts, run: LoadRun, loads: LoadRuns) -> Finding:
@@ -50,11 +47,9 @@ def _killed(facts: Facts, run: LoadRun, loads: LoadRuns) -> Finding:
     if writes := run.trial.signature.needs.writes:
         cause += f" The model may also keep something of each request, through {writes[0]}."
     fewer = " If production never has so many in flight, give its number with --concurrency."
-    return problem(
-        FAIL,
+    return failure(
         run.subject,
         f"The server ran out of memory {run.conditions}, and was killed",
-        LIVE,
         cause=cause,
         fix=f"Raise the memory limit to {needed >> 20} MiB.{fewer if run.is_burst else ''}",
         evidence=[run.exit, alone and f"peak memory with one request at a time: {size(alone)}"],
@@ -76,10 +71,9 @@ def _growing(facts: Facts, trial: Trial, growth: Growth, rate: float, is_killed:
         fix = "In the export script, remove that store or bound its size. A higher limit only delays the end."
     left = math.floor((limit - last) / rate) if limit and not is_killed else None
     return problem(
-        FAIL if is_killed else WARN,
+        Status.FAIL if is_killed else Status.WARN,
         trial.subject,
         f"{summary}, and the server was killed at its limit" if is_killed else summary,
-        LIVE,
         cause=cause,
         fix=fix,
         evidence=[
@@ -92,11 +86,9 @@ def _growing(facts: Facts, trial: Trial, growth: Growth, rate: float, is_killed:
 @Check("load.alive", "The server survives several requests at once.")
 def alive(loads: LoadRuns, launch: LaunchRecord) -> Iterator[Finding]:
     for run in (run for run in loads.runs if run.exit and not run.exit.out_of_memory):
-        yield problem(
-            FAIL,
+        yield failure(
             run.subject,
             f"The server died {run.conditions}",
-            LIVE,
             cause=f"It ended with {run.exit}. It had survived one request at a time.",
             fix="Read the end of its log below. After SIGKILL, give it more memory. "
             "After a crash, look for a custom op that is not thread-safe, or try a newer image.",
@@ -120,15 +112,12 @@ def answers(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
         if run.wrong:
             yield _wrong_answers(run)
         elif run.outcome.answered and len(changing) == len(run.trial.signature.outputs):
-            yield passed(
-                run.subject, f"Answered {run.conditions}; no output is steady enough to compare", LIVE
-            )
+            yield passed(run.subject, f"Answered {run.conditions}; no output is steady enough to compare")
         elif run.outcome.answered:
             yield passed(
                 run.subject,
                 f"{run.outcome.answered:,} answers {run.conditions} were the same as when sent alone",
-                LIVE,
-                [
+                evidence=[
                     f"different requests: {run.different_requests:,}",
                     changing and f"not compared: {listing(changing)}",
                 ],
@@ -156,7 +145,7 @@ def _wrong_answers(run: LoadRun) -> Finding:
         for each in run.wrong.values()
     ]
     summary = f"{run.wrong_answers:,} of {run.outcome.answered:,} answers {run.conditions} {what}"
-    return problem(FAIL, run.subject, summary, LIVE, cause=cause, fix=fix, evidence=evidence[:3])
+    return failure(run.subject, summary, cause=cause, fix=fix, evidence=evidence[:3])
 
 
 @Check(
@@ -171,7 +160,7 @@ def refusals(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
         if counted:
             yield _refused(facts, run, sorted(counted, key=lambda each: -each.count))
         elif not run.is_burst:
-            yield passed(run.subject, f"None of {run.outcome.sent:,} requests was refused", LIVE)
+            yield passed(run.subject, f"None of {run.outcome.sent:,} requests was refused")
 
 
 def _is_chance(facts: Facts, run: LoadRun, refusal: Refusal) -> bool:
@@ -188,12 +177,11 @@ def _refused(facts: Facts, run: LoadRun, counted: list[Refusal]) -> Finding:
     # At a rate, requests bunch up behind a late client or a server that lacks cores.
     if (run.load.rate or NOT_SENT in run.outcome.refusals) and (doubt := doubt_about_rate(facts, run)):
         fix = f"{ELSEWHERE} If requests are refused there too: {remedy.fix}"
-        return problem(Status.UNVERIFIED, run.subject, summary, LIVE, cause=doubt, fix=fix, evidence=evidence)
+        return unverified(run.subject, summary, cause=doubt, fix=fix, evidence=evidence)
     return problem(
-        FAIL if facts.options.load.is_stated and not run.is_burst else WARN,
+        Status.FAIL if facts.options.load.is_stated and not run.is_burst else Status.WARN,
         run.subject,
         summary,
-        LIVE,
         cause=remedy.cause,
         fix=remedy.fix,
         evidence=evidence,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from validator.calls.served import ServedModel
 from validator.core.errors import UnavailableError, UsageError
-from validator.core.findings import SERVER, Basis, Finding, Status, Subject
+from validator.core.findings import SERVER, Basis, Finding, Subject
 from validator.core.text import listing
-from validator.features.check import Check, Uses, passed, problem
+from validator.features.check import Check, Uses, failure, passed, unverified
 from validator.features.facts import Facts
 from validator.features.model.steps import users_command_line
 from validator.features.step import Step, When
@@ -45,8 +45,7 @@ def signatures(facts: Facts, baseline: Baseline) -> Iterator[Finding]:
         return
     served = successor(facts.options.baseline_name, facts.models)
     if served is None:
-        yield problem(
-            Status.UNVERIFIED,
+        yield unverified(
             SERVER,
             "No served model succeeds the --baseline model",
             None,
@@ -60,8 +59,7 @@ def signatures(facts: Facts, baseline: Baseline) -> Iterator[Finding]:
         subject, new = Subject(served.name, served.version, name), served.model.signatures.get(name)
         breaks = list(_breaks(old, new)) if new else [f"signature {name} is gone"]
         if breaks:
-            yield problem(
-                Status.FAIL,
+            yield failure(
                 subject,
                 "Clients of the --baseline model would break",
                 Basis.MODEL,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from validator.calls.trial import Call
-from validator.core.findings import Basis, Finding, Status
-from validator.features.check import Check, Uses, passed, problem
+from validator.core.findings import Finding, Status
+from validator.features.check import Check, Uses, passed, problem, unverified
 from validator.features.comparing import describe
 from validator.features.update.answers import Answers
 from validator.features.update.baseline import Baseline
@@ -21,8 +21,7 @@ from validator.serving.reply import NO_CONNECTION
 )
 def clients(_: Baseline, rehearsal: Rehearsal) -> Iterator[Finding]:
     if rehearsal.trouble or not rehearsal.answers:
-        yield problem(
-            Status.UNVERIFIED,
+        yield unverified(
             rehearsal.served.subject,
             "The answers of --baseline could not be had",
             None,
@@ -40,8 +39,7 @@ def _judged(answers: Answers) -> Finding:
     refused = [call for call in calls if not call.reply.ok]
     if not calls:
         tried = [exchange.first for exchange in answers.first.trial.exchanges]
-        return problem(
-            Status.UNVERIFIED,
+        return unverified(
             subject,
             "No request of an old client was sent",
             None,
@@ -52,7 +50,7 @@ def _judged(answers: Answers) -> Finding:
     if not refused:
         whose = f"{len(given):,} of them yours" if given else "all invented"
         count = "the 1 request" if len(calls) == 1 else f"all {len(calls):,} requests"
-        return passed(subject, f"Answers {count} that --baseline answers ({whose})", Basis.LIVE)
+        return passed(subject, f"Answers {count} that --baseline answers ({whose})")
     first = refused[0]
     # With the user's requests answered, values that we invented may be ones that no client sends.
     is_proof = not given or first in given or first.reply.status == NO_CONNECTION or _about_a_feature(refused)
@@ -60,7 +58,6 @@ def _judged(answers: Answers) -> Finding:
         Status.FAIL if is_proof else Status.WARN,
         subject,
         f"The model refuses {len(refused):,} of {len(calls):,} requests that --baseline answers",
-        Basis.LIVE,
         cause=_cause(first),
         fix="Give each new feature a default value in the export script, or update the clients first."
         if _about_a_feature(refused)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding
 from validator.core.tensors import Tensor, dtype_of, is_inexact
 from validator.core.text import listing
-from validator.features.check import Check, Uses, passed, problem, skipped
+from validator.features.check import Check, Uses, failure, passed, skipped, warning
 from validator.features.facts import Facts
 from validator.features.update.answers import Answers
 from validator.features.update.pairs import (
@@ -89,21 +89,17 @@ def _judged(facts: Facts, answers: Answers) -> Finding:
     evidence += [f"not compared: {listing(sorted(skip))}"] if skip else []
     kinds = [change for name in names if (change := _change_of_kind(name, pairs))]
     if limit is not None and most > limit:
-        return problem(
-            Status.FAIL,
+        return failure(
             subject,
             f"{worst} drifts {most:.3g} from --baseline {where}, and --max-drift is {limit:g}",
-            Basis.LIVE,
             cause=kinds[0] if kinds else "The new version's answers have moved further than you allow.",
             fix="Check the training data and the export. If the change is meant, raise --max-drift.",
             evidence=evidence,
         )
     if kinds:
-        return problem(
-            Status.WARN,
+        return warning(
             subject,
             f"The answers are of another kind than those of --baseline (drift {most:.3g} {where})",
-            Basis.LIVE,
             cause=" ".join(kinds[:3]),
             fix="Export the output as the baseline did, or update the clients that read it first.",
             evidence=evidence,
@@ -112,7 +108,7 @@ def _judged(facts: Facts, answers: Answers) -> Finding:
     if most:
         top = f"; {labels[0].changed:,} labels changed" if labels and "labels" not in words else ""
         summary = f"{worst}{' (changed most)' if len(names) > 1 else ''} {where}: {words}{top}"
-    return replace(passed(subject, summary, Basis.LIVE, evidence), partial=bool(skip))
+    return replace(passed(subject, summary, evidence=evidence), partial=bool(skip))
 
 
 def _is_float(name: str, pairs: Sequence[Pair]) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from validator.calls.trial import Trial
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding, Status
 from validator.core.text import listing
 from validator.features.answers import parity
-from validator.features.check import Check, passed, problem, skipped
+from validator.features.check import Check, passed, problem, skipped, warning
 from validator.features.comparing import (
     at_full_precision,
     differences,
@@ -73,7 +73,7 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
 
     def report(status: Status, counts: Sequence[object], cause: str, fix: str) -> Finding:
         summary = f"The answers differ from {name}'s: {', and '.join(map(str, counts))}"
-        return problem(status, trial.subject, summary, Basis.LIVE, cause=cause, fix=fix, evidence=evidence)
+        return problem(status, trial.subject, summary, cause=cause, fix=fix, evidence=evidence)
 
     wrong, rounded = _rows(pairs, beyond_rounding=True), _rows(pairs, beyond_rounding=False)
     if answers.checksum != theirs.checksum and (changed or rounded.changed):
@@ -103,20 +103,16 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
         if doubts := differences(facts, trial, *outputs, skip, strict=True):
             return doubt(trial, f"{name}'s", doubts)
     if refused := [ours for ours, _ in calls if not ours.reply.ok]:
-        return problem(
-            Status.WARN,
+        return warning(
             trial.subject,
             f"{len(refused):,} of {len(calls):,} requests that {name} answers fail here",
-            Basis.LIVE,
             cause="This image refuses them because of its release, its flags or its limits.",
             fix="Check whether your clients send such requests.",
             evidence=refused[:2],
         )
     rows = f"{wrong.total:,} {'row' if wrong.total == 1 else 'rows'}"
     but = f", except for {listing(sorted(skip))}, which can change between requests" if skip else ""
-    same = passed(
-        trial.subject, f"The same answers as {name}, on {rows}{but}", Basis.LIVE, [*labels, *evidence]
-    )
+    same = passed(trial.subject, f"The same answers as {name}, on {rows}{but}", evidence=[*labels, *evidence])
     return replace(same, partial=bool(skip))
 
 

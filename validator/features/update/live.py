@@ -6,7 +6,7 @@ from functools import partial
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import size
 from validator.diagnosis.match import diagnose_failed_load
-from validator.features.check import Check, passed, problem, skipped
+from validator.features.check import Check, failure, passed, problem, skipped, unverified, warning
 from validator.features.facts import Facts
 from validator.features.update.arrival import Arrival, need_of_two, with_second_version
 from validator.features.update.baseline import Baseline, successor
@@ -35,8 +35,7 @@ def version(facts: Facts, baseline: Baseline, arrival: Arrival | None) -> Iterat
         return
     old, new = baseline.version, version_number(served.model.path.name)
     if old is not None and new is not None and new < old:
-        yield problem(
-            Status.WARN,
+        yield warning(
             served.subject,
             f"Version {new} is below the baseline's, {old}",
             Basis.MODEL,
@@ -60,13 +59,11 @@ def memory(
         update and update.published_at and update.launch.exit and update.launch.exit.out_of_memory
     )
     if update and update.finished_at and not was_killed:
-        yield passed(SERVER, f"The limit of {size(limit)} held two versions", Basis.LIVE)
+        yield passed(SERVER, f"The limit of {size(limit)} held two versions")
     elif was_killed or need > limit:
-        yield problem(
-            Status.WARN,
+        yield warning(
             SERVER,
             f"The limit of {size(limit)} has no room for a second version",
-            Basis.LIVE,
             cause=f"{_BOTH_IN_MEMORY}. "
             + ("It was killed when we added one." if was_killed else f"That takes up to {size(need)}."),
             fix=f"{_raise_the_limit(facts)} If each version gets a new container, "
@@ -87,11 +84,9 @@ def live(facts: Facts, arrival: Arrival, rehearsal: Rehearsal) -> Iterator[Findi
         if obstacle and facts.options.baseline and facts.options.live_update is None:
             yield skipped(served.subject, f"No update was tried: {obstacle.reason}")
     elif obstacle and obstacle.fix:
-        yield problem(
-            Status.FAIL,
+        yield failure(
             served.subject,
             "A new version would never be served",
-            Basis.LIVE,
             cause=f"--live-update says that versions arrive in the running server, but {obstacle.reason}.",
             fix=f"{obstacle.fix} If each version gets a new container, leave out --live-update.",
         )
@@ -149,7 +144,7 @@ def _judged(facts: Facts, rehearsal: Rehearsal, update: Update) -> Finding:
                 for each in outcome.wrong.values()
             ],
         )
-    return passed(subject, _measures(facts, rehearsal, update), Basis.LIVE)
+    return passed(subject, _measures(facts, rehearsal, update))
 
 
 def _measures(facts: Facts, rehearsal: Rehearsal, update: Update) -> str:
@@ -170,8 +165,7 @@ def _measures(facts: Facts, rehearsal: Rehearsal, update: Update) -> str:
 
 
 def _not_tried(rehearsal: Rehearsal, why: str | None) -> Finding:
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         rehearsal.served.subject,
         "The update could not be tried",
         None,

@@ -9,7 +9,7 @@ from validator.core.declared import Declared, Exec, GrpcHealth, HealthProbe, Htt
 from validator.core.deployment import Change
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import listing
-from validator.features.check import Check, passed, problem, skipped
+from validator.features.check import Check, failure, passed, problem, skipped, unverified
 from validator.features.facts import Facts
 from validator.features.wiring.facts import HealthResult, Outcome, Wiring
 
@@ -29,7 +29,7 @@ def ports(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
         return
     listening = [str(port.port) for port in declared.ports if _listens(port.port, wiring)]
     if listening:
-        yield passed("ports", f"The container listens on {listing(listening)}", Basis.LIVE)
+        yield passed("ports", f"The container listens on {listing(listening)}")
     # A range of ports is one line, and so one finding.
     by_line: dict[object, list[Port]] = {}
     for port in declared.ports:
@@ -47,8 +47,7 @@ def _closed_ports(closed: list[Port], declared: Declared, wiring: Wiring) -> Fin
     first, numbers = closed[0], listing(str(port.port) for port in closed)
     subject = f"port {first.port}"
     if isinstance(first.port, str):
-        return problem(
-            Status.FAIL,
+        return failure(
             subject,
             f"The Pod has no port named {first.port}",
             Basis.MODEL,
@@ -66,7 +65,6 @@ def _closed_ports(closed: list[Port], declared: Declared, wiring: Wiring) -> Fin
         Status.WARN if first.unused or declared.sidecars else Status.FAIL,
         subject,
         f"Nothing listens on {first.kind.value} {numbers}",
-        Basis.LIVE,
         cause=cause,
         fix=f"On {first.place}, use one of the server's ports or remove this one. "
         "Or make the server listen on it, with --port for gRPC or --rest_api_port for REST.",
@@ -80,8 +78,7 @@ def _server_ports(wiring: Wiring) -> str:
 
 
 def _cannot_try(subject: str, summary: str) -> Finding:
-    return problem(
-        Status.UNVERIFIED,
+    return unverified(
         subject,
         summary,
         None,
@@ -107,7 +104,7 @@ def _health(result: HealthResult, declared: Declared, wiring: Wiring, facts: Fac
     asked = _describe(probe)
     evidence = [f"{asked}: {result.status}" if result.status else None, result.output]
     if result.outcome is Outcome.SUCCEEDED:
-        return passed(name, f"The {name} succeeds", Basis.LIVE, [evidence[0] or asked])
+        return passed(name, f"The {name} succeeds", evidence=[evidence[0] or asked])
     if result.outcome is Outcome.CANNOT_TRY:
         return _cannot_try(name, f"The {name} was not tried")
     if doubt := _doubt(result, declared):
@@ -116,7 +113,7 @@ def _health(result: HealthResult, declared: Declared, wiring: Wiring, facts: Fac
             "or pass --allow-unverified wiring."
         )
         summary = f"The {name} does not succeed here"
-        return problem(Status.UNVERIFIED, name, summary, Basis.LIVE, cause=doubt, fix=fix, evidence=evidence)
+        return unverified(name, summary, cause=doubt, fix=fix, evidence=evidence)
     if result.outcome is Outcome.PORT_CLOSED and not isinstance(probe.action, Exec):
         reported = [port.port for port in declared.ports if not port.unused and isinstance(port.port, int)]
         if probe.action.port in reported:
@@ -125,11 +122,9 @@ def _health(result: HealthResult, declared: Declared, wiring: Wiring, facts: Fac
     # The kubelet discards a probe that it cannot even try, so that one restarts nothing.
     is_tried = isinstance(probe.action, Exec) or isinstance(probe.action.port, int)
     consequence = _CONSEQUENCES[probe.role] if is_tried else "The probe would never succeed."
-    return problem(
-        Status.FAIL,
+    return failure(
         name,
         f"The {name} fails on a server that is ready",
-        Basis.LIVE,
         cause=f"{advice.cause} {consequence}",
         fix=advice.fix,
         evidence=evidence,
@@ -268,7 +263,7 @@ def _in_time(probe: HealthProbe, seconds: float, on_cluster: bool) -> Finding:
         f"The server opened its ports after {seconds:.1f} s, and the {name} can give up after {patience:g} s"
     )
     if seconds <= patience:
-        return passed(name, times, Basis.LIVE)
+        return passed(name, times)
     # Only a cluster's load time is production's. The first try may come up to a period late.
     proven = on_cluster and seconds > patience + 2 * probe.period
     fixes = {
@@ -280,7 +275,6 @@ def _in_time(probe: HealthProbe, seconds: float, on_cluster: bool) -> Finding:
         Status.FAIL if proven else Status.WARN,
         name,
         f"The {name} {'gives' if proven else 'may give'} up before the model has loaded",
-        Basis.LIVE,
         cause=f"{times}. {_CONSEQUENCES[probe.role]}"
         + ("" if proven else " The load time in production may differ from this one."),
         fix=f"{fixes[probe.role]}, to allow at least {round(3 * seconds + 0.5)} s, "
@@ -310,7 +304,6 @@ def model(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
             Status.FAIL if is_certain else Status.WARN,
             base,
             f"The deployment file mounts no model at {base}; this run mounted --model there",
-            Basis.LIVE,
             cause=f"The image has nothing there, and {declared.name} mounts nothing there. "
             + ("The" if is_certain else "Unless the model is fetched at start-up, the")
             + " server would wait for the model for ever.",
@@ -328,8 +321,7 @@ def user(facts: Facts) -> Iterator[Finding]:
     name = (facts.deployment.resources.user or facts.image.info.user or "0").partition(":")[0]
     if not name.isdecimal() or int(name) == 0:
         who = "root" if name == "root" or name.isdecimal() else f"{name}, which is not a numeric id"
-        yield problem(
-            Status.FAIL,
+        yield failure(
             SERVER,
             "Kubernetes would not start the container",
             Basis.BINARY,
@@ -341,8 +333,7 @@ def user(facts: Facts) -> Iterator[Finding]:
 @Check("wiring.restrictions", "The server runs under each setting that restricts its container.")
 def restrictions(facts: Facts) -> Iterator[Finding]:
     for restriction, why in facts.image.info.unapplied.items() if facts.image else ():
-        yield problem(
-            Status.UNVERIFIED,
+        yield unverified(
             str(restriction),
             f"`{restriction}` was not applied",
             None,
@@ -356,8 +347,7 @@ def restrictions(facts: Facts) -> Iterator[Finding]:
 def settings(facts: Facts) -> Iterator[Finding]:
     declared = facts.deployment.declared
     for key in {key.name: key for key in declared.unapplied}.values() if declared else ():
-        yield problem(
-            Status.UNVERIFIED,
+        yield unverified(
             key.name,
             f"`{key.name}` was not applied",
             None,

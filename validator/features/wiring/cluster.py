@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from validator.core.declared import Declared, Scrape
-from validator.core.findings import SERVER, Basis, Finding, Status
+from validator.core.findings import SERVER, Basis, Finding
 from validator.core.text import size
-from validator.features.check import Check, problem
+from validator.features.check import Check, failure, warning
 from validator.features.facts import Facts
 from validator.features.wiring.facts import Wiring
 from validator.image.facts import ImageFacts
@@ -19,8 +19,7 @@ _FAR_BELOW = 0.5  # of the memory that was measured
 def service(facts: Facts) -> Iterator[Finding]:
     declared = facts.deployment.declared
     for stray in declared.stray_services if declared else ():
-        yield problem(
-            Status.FAIL,
+        yield failure(
             f"Service {stray.name}",
             f"Service {stray.name} does not select the server's Pod",
             Basis.MODEL,
@@ -45,9 +44,7 @@ def scraping(facts: Facts, image: ImageFacts, wiring: Wiring) -> Iterator[Findin
         is_the_servers = is_alone or (scrape.port and scrape.port in (wiring.rest_port, wiring.grpc_port))
         if is_the_servers and (trouble := _scrape_trouble(scrape, facts, image, wiring)):
             summary = "Prometheus would get no metrics"
-            yield problem(
-                Status.WARN, str(scrape.place), summary, Basis.MODEL, cause=trouble[0], fix=trouble[1]
-            )
+            yield warning(str(scrape.place), summary, Basis.MODEL, cause=trouble[0], fix=trouble[1])
 
 
 def _scrape_trouble(
@@ -72,8 +69,7 @@ def _scrape_trouble(
 def api(facts: Facts) -> Iterator[Finding]:
     declared = facts.deployment.declared
     for old in declared.removed_apis if declared else ():
-        yield problem(
-            Status.WARN,
+        yield warning(
             str(old.place),
             f"The {old.kind} has the removed API version {old.version}",
             Basis.RELEASE,
@@ -87,11 +83,9 @@ def memory_request(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     declared, memory = facts.deployment.declared, launch.memory
     used = (memory.peak or 0) - (memory.page_cache or 0)
     if declared and declared.memory_request and declared.memory_request < _FAR_BELOW * used:
-        yield problem(
-            Status.WARN,
+        yield warning(
             SERVER,
             f"The container requests {size(declared.memory_request)} of memory, and used {size(used)}",
-            Basis.LIVE,
             cause="Pods are placed by their requests. When a node runs short of memory, "
             "those that use more than they requested are evicted first.",
             fix=f"In {_where(declared)}, raise resources.requests.memory to at least {size(used)}.",
@@ -104,8 +98,7 @@ def gpu(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     if declared is None or not image.cuda.runtime or facts.deployment.platform == "cpu":
         return
     if not declared.wants_gpu and not image.info.resources.gpus:
-        yield problem(
-            Status.WARN,
+        yield warning(
             SERVER,
             "The deployment file gives the container no GPU",
             Basis.MODEL,
