@@ -36,13 +36,10 @@ def checks_page():
         "# Checks",
         "",
         "This page is generated; `validate-serving --list-checks` prints the same list.",
-        "A check reports nothing where it does not apply, and is skipped if one that it needs has failed.",
+        "Each line says when a check passes. It reports nothing where it does not apply.",
     ]
     for family, checks in itertools.groupby(CHECKS, lambda check: check.id.partition(".")[0]):
-        lines += ["", f"## {family}", "", "| Check | Passes when | Needs |", "|---|---|---|"]
-        for check in checks:
-            needs = ", ".join(f"`{required}`" for required in check.requires)
-            lines.append(f"| `{check.id}` | {check.purpose} | {needs} |")
+        lines += ["", f"## {family}", "", *(f"- `{check.id}`: {check.purpose}" for check in checks)]
     return "\n".join(lines) + "\n"
 
 

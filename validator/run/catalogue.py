@@ -1,4 +1,4 @@
-"""Every check, in the order of the report."""
+"""Every check, in the order of the report: by family, and then as they are declared."""
 
 from collections.abc import Iterable
 from importlib import import_module
@@ -43,12 +43,14 @@ _MODULES = (
     "backends.checks",
 )
 
-CHECKS: tuple[Check, ...] = tuple(
+_DECLARED = [
     value
     for module in _MODULES
     for value in vars(import_module(f"validator.features.{module}")).values()
     if isinstance(value, Check)
-)
+]
+_FAMILIES = [check.id.partition(".")[0] for check in _DECLARED]
+CHECKS = tuple(sorted(_DECLARED, key=lambda check: _FAMILIES.index(check.id.partition(".")[0])))
 
 
 def require_known(names: Iterable[str], option: str) -> None:
