@@ -33,6 +33,10 @@ class Diagnosis:
     details: Mapping[str, str] = field(default_factory=dict)  # the variable parts: op, platform, flag...
     simulated: Simulated = Simulated.NEVER
     caused_by: tuple[str, ...] = ()  # rules for the causes of it that only the log names
+    if_batching: str = ""
+
+    def fix_for(self, *, batching: bool) -> str | None:
+        return f"{self.fix} {self.if_batching}" if batching and self.if_batching else self.fix
 
 
 @dataclass(frozen=True)

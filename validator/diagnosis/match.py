@@ -51,5 +51,6 @@ def describe(rule: Rule, details: dict[str, str], fatal: bool) -> Diagnosis:
         fatal_at_start=fatal,
         details=known,
         simulated=rulebook().rules[rule.reported_as or rule.name].simulated,
+        if_batching=rule.if_batching,
         caused_by=rule.caused_by,
     )

@@ -36,6 +36,10 @@ class ServerFacts:
     def release(self) -> releases.Release | None:
         return releases.release_of(self.version)
 
+    def is_older_than(self, release: releases.Release | None) -> bool:
+        """A server of no known release may be."""
+        return release is not None and (self.release is None or self.release < release)
+
     @property
     def known_flags(self) -> Mapping[str, str]:
         return self.flags or releases.flags_of(self.release)

@@ -21,7 +21,6 @@ from validator.features.log.checks import log_notes
 from validator.features.performance.checks import performance_of
 from validator.features.performance.warmup import Warmup
 from validator.features.update.live import memory_for_updates
-from validator.run.advice import without_followed_advice
 from validator.run.isolation import LeftOut
 from validator.run.model_table import model_table
 from validator.run.selection import with_gaps
@@ -47,7 +46,7 @@ def assemble(
     facts: Facts, findings: Sequence[Finding], command: CommandName = CommandName.VALIDATE
 ) -> Report:
     findings = with_gaps(findings, facts)
-    findings = [_with_edit(without_followed_advice(finding, facts), facts) for finding in findings]
+    findings = [_with_edit(finding, facts) for finding in findings]
     checks = with_waivers(_with_twins_marked(findings, facts), facts.options)
     complete = (
         not facts.errors

@@ -30,6 +30,7 @@ from validator.features.rows.first_axis import first_axis
 from validator.inputs.request import Origin
 from validator.launch.record import LaunchRecord
 from validator.savedmodel.ops import names
+from validator.serving.releases import release_of
 from validator.serving.reply import MALFORMED, NO_CONNECTION, REST_TIMEOUT
 
 _MAY_GIVE_NAN = names("Log Log1p Sqrt Rsqrt RealDiv Div Pow Acos Acosh Asin Atanh FloorMod")
@@ -171,11 +172,14 @@ def _refusal(facts: Facts, trial: Trial, exchange: Exchange, given: int) -> Find
     cause, fix = "", "Correct the request, or the model."
     if python.outputs is not None:
         cause = "TensorFlow in Python answers the same request, so the server or its settings are at fault."
-        fix = "Use an image as new as the TensorFlow that exported the model, and check the server's flags."
+        fix = "Check the server's flags, and try another image."
+        if facts.image and facts.image.server.is_older_than(release_of(trial.model.exporter)):
+            fix = "Use an image as new as the TensorFlow that exported the model."
     elif python.refusal:
         cause = "TensorFlow in Python refuses it too, so the request or the model is at fault."
     if diagnosis:
-        cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix or fix
+        may_batch = facts.command_line is None or facts.command_line.on("enable_batching")
+        cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix_for(batching=may_batch) or fix
     cause, fix = models_fault(trial, exchange.first) or (cause, fix)
     summary = (
         f"The server refuses {given} of your requests" if given else "The server refuses a valid request"

@@ -66,6 +66,7 @@ def _problem(
     status: Status, error: Diagnosis, facts: Facts, cuda: CudaFiles, evidence: Sequence[object]
 ) -> Finding:
     finding = diagnosed(status, "cuda", error, Basis.SIMULATED, evidence)
+    finding = replace(finding, fix=f"{finding.fix}{_newer_image(facts)}")
     if folder := _folder_with_the_tool(error, cuda):
         others = [word for word in facts.env.get("XLA_FLAGS", "").split() if DATA_FOLDER_FLAG not in word]
         flags = " ".join([*others, f"{DATA_FOLDER_FLAG}={folder}"])
@@ -104,10 +105,15 @@ def _from_files(facts: Facts, cuda: CudaFiles) -> Finding:
         Basis.BINARY,
         cause="XLA (TensorFlow's compiler) needs two files of the CUDA toolkit: ptxas to compile for a GPU, "
         "and libdevice for maths functions such as exp. Some ordinary GPU ops need them too.",
-        fix=f"Use a -gpu image of release {releases.name_of(releases.CUDA_TOOLS_SINCE)} or later, "
-        "add them with `validate-serving build --cuda-tools`, "
-        f"or mount a CUDA toolkit and set XLA_FLAGS={DATA_FOLDER_FLAG}=DIR.",
+        fix="Add them with `validate-serving build --cuda-tools`, "
+        f"or mount a CUDA toolkit and set XLA_FLAGS={DATA_FOLDER_FLAG}=DIR.{_newer_image(facts)}",
     )
+
+
+def _newer_image(facts: Facts) -> str:
+    if facts.image and facts.image.server.is_older_than(releases.CUDA_TOOLS_SINCE):
+        return f" Or use a -gpu image of release {releases.name_of(releases.CUDA_TOOLS_SINCE)} or later."
+    return ""
 
 
 def _needs_libdevice(needs: Needs) -> bool:

@@ -18,6 +18,7 @@ from validator.launch.server import Server
 from validator.launch.start import Started
 from validator.launch.workspace import Workspace
 from validator.savedmodel.packages import is_core_op, package_of
+from validator.serving.releases import release_of
 from validator.serving.reply import NO_CONNECTION
 
 _CANARY = "validate-serving-ops"
@@ -101,8 +102,11 @@ def ops(facts: Facts, found: MissingOps) -> Iterator[Finding]:
         if not missing:
             yield passed(served.subject, "The server has the model's ops")
             continue
-        newer = f"Use an image as new as the TensorFlow that exported the model ({served.model.exporter})."
-        fixes = [newer if is_core_op(op) else diagnose_missing_op(op).fix or "" for op in missing]
+        exporter = served.model.exporter
+        for_core_op = "This build lacks one of TensorFlow's own ops, so use another."
+        if facts.image and facts.image.server.is_older_than(release_of(exporter)):
+            for_core_op = f"Use an image as new as the TensorFlow that exported the model ({exporter})."
+        fixes = [for_core_op if is_core_op(op) else diagnose_missing_op(op).fix or "" for op in missing]
         yield failure(
             served.subject,
             f"The server lacks {'op' if len(missing) == 1 else 'the ops'} {listing(missing, 8)}",

@@ -47,7 +47,7 @@ def _finding(entry: Entry, root: str | None) -> Finding:
         summary=diagnosis.summary,
         basis=Basis.LIVE,
         cause=diagnosis.cause,
-        fix=None if status is Status.SKIP else diagnosis.fix,
+        fix=None if status is Status.SKIP else diagnosis.fix_for(batching=True),
         evidence=evidence,
         blocked_by=root if status is Status.SKIP else None,
     )

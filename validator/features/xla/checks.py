@@ -69,21 +69,26 @@ def compiler(facts: Facts, platform: Platform) -> Iterator[Finding]:
         )
 
 
+def _of_release(facts: Facts, since: releases.Release) -> str:
+    is_older = facts.image is None or facts.image.server.is_older_than(since)
+    return f" of release {releases.name_of(since)} or later" if is_older else ""
+
+
 def _no_compiler(facts: Facts, needs: Needs) -> tuple[str, str]:
     export = "export the model without XLA" + ("" if needs.xla_ops else " (jit_compile=False)")
     if facts.platform is Platform.CPU:
-        since = releases.name_of(releases.CPU_COMPILER_SINCE)
         return (
             "This server was built without XLA, and no flag can add it.",
-            f"Use an official image of release {since} or later with --{CPU_XLA}=true, or {export}.",
+            f"Use an official image{_of_release(facts, releases.CPU_COMPILER_SINCE)} "
+            f"with --{CPU_XLA}=true, or {export}.",
         )
-    since = releases.name_of(releases.CUDA_COMPILER_SINCE)
     return (
         'The model loads, and then every request on a GPU fails with "Could not find compiler for '
         'platform CUDA". '
         f"--{CPU_XLA} cannot help: it only turns on a compiler that the server has, "
         "and this server has none for the GPU.",
-        f"Use a -gpu image of release {since} or later with --{GPU_XLA}=true; "
+        f"Use an official -gpu image{_of_release(facts, releases.CUDA_COMPILER_SINCE)} "
+        f"with --{GPU_XLA}=true; "
         f"or serve on the CPU with --{CPU_XLA}=true; or {export}.",
     )
 
