@@ -27,6 +27,7 @@ _QUICK = 0.05  # seconds for a request
 _BURST_SECONDS = 0.02  # for all signatures together
 _RACE_SECONDS = 0.3  # for a signature whose answer comes from state that requests change
 _RACE_ROUNDS = 10  # for that, and for a batching queue
+_MEMORY_ROUNDS = 4
 _RECHECK_SECONDS = 2
 _EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 _PROGRESS_SECONDS = 0.5
@@ -41,6 +42,8 @@ def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun
         seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 3
     else:
         seconds, rounds = _BURST_SECONDS / len(facts.trials), 1
+    if limits(facts).memory:  # whether the requests' peaks coincide is partly chance
+        rounds = max(rounds, _MEMORY_ROUNDS)
     load, differ = Load(concurrency=clients), steady_differences(facts, trial)
     with Traffic(route, cases, load, differ, at_least=rounds) as traffic:
         traffic.flow(seconds)
