@@ -9,8 +9,10 @@ from validator.calls.caller import Reachable, rest_body
 from validator.inputs.request import Request
 from validator.savedmodel.model import Signature
 from validator.serving import rest, rpc
-from validator.serving.reply import Address, Reply
+from validator.serving.reply import NO_CONNECTION, Address, Reply
 from validator.serving.senders import Sender
+
+EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,11 @@ class Route:
     def ask(self, sender: Sender, request: Request) -> Reply:
         body = self.encode(request)
         (got,) = self.server.call(lambda _: [sender.send(body)])  # in a list, so that no refusal raises
-        return self.decode(got) if isinstance(got, bytes) else got
+        if isinstance(got, bytes):
+            return self.decode(got)
+        if got.status == NO_CONNECTION:  # so that a later look at the server finds it dead, if it is
+            self.server.wait_for_exit(EXIT_GRACE)
+        return got
 
 
 def route_to(server: Reachable, address: Address, signature: Signature, protocol: str | None) -> Route | None:

@@ -19,7 +19,7 @@ from validator.serving.reply import NO_CONNECTION
 from validator.traffic.answers import Case
 from validator.traffic.cases import cases_for, different_cases
 from validator.traffic.driver import Traffic
-from validator.traffic.route import Route
+from validator.traffic.route import EXIT_GRACE, Route
 
 _INVENTED = 64  # requests, of which so many are made as take this share of the load's time
 _INVENTING_SHARE = 0.25
@@ -29,7 +29,6 @@ _RACE_SECONDS = 0.3  # for a signature whose answer comes from state that reques
 _RACE_ROUNDS = 10  # for that, and for a batching queue
 _MEMORY_ROUNDS = 4
 _RECHECK_SECONDS = 2
-_EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 _PROGRESS_SECONDS = 0.5
 
 
@@ -73,7 +72,7 @@ def run_load(
 
 def _with_aftermath(run: LoadRun, route: Route, cases: list[Case], differ: Differ) -> LoadRun:
     """Whether the server has died, and which answers only seemed wrong."""
-    if exited := route.server.wait_for_exit(_EXIT_GRACE if NO_CONNECTION in run.outcome.refusals else 0):
+    if exited := route.server.wait_for_exit(EXIT_GRACE if NO_CONNECTION in run.outcome.refusals else 0):
         return replace(run, exit=exited)
     return replace(run, changed_alone=_changing(run, route, cases, differ)) if run.outcome.wrong else run
 

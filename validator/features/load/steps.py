@@ -27,7 +27,6 @@ from validator.traffic.route import Route, route_to
 
 _BURST_CLIENTS = min(4, DEFAULT_THREADS // 2)  # gRPC refuses well before each of its threads is busy
 _SLOWEST_IN_BURST = 2  # seconds
-_EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 
 
 @Step(When.ON_LIVE_SERVER, check="server.finished")
@@ -113,5 +112,5 @@ def _runs(facts: Facts, route: Route, trial: Trial, progress: Progress) -> Itera
     elif meter:
         progress(f"Watching the memory of {trial.subject}")
         if growth := measure_growth(facts, route, run, meter):
-            run = replace(run, growth=growth, exit=server.wait_for_exit(0 if meter() else _EXIT_GRACE))
+            run = replace(run, growth=growth, exit=server.wait_for_exit(0))
     yield run
