@@ -164,11 +164,12 @@ class RunningServer:
     def _require_version(self, answered: int | None) -> None:
         asked = self._url.version
         if None not in (asked, answered) and answered != asked:
-            raise BrokenError(
+            error = BrokenError(
                 f"Version {answered} answers a request for version {asked}",
                 "Make the gateway or proxy in front of the server pass the version on.",
                 cause="TF Serving itself answers with the version that is asked for, or refuses.",
             )
+            raise StepError("server.ready", error, Subject(self._url.model), Basis.LIVE)
 
     def _explain_absence(self, reply: Reply) -> NoReturn:
         """Raises StepError if the server has failed to load the model, and else UnavailableError."""

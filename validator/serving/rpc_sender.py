@@ -1,4 +1,7 @@
-"""gRPC's Predict call, written directly as HTTP/2 frames (RFC 9113), one call at a time."""
+"""gRPC's Predict call, written directly as HTTP/2 frames (RFC 9113), one call at a time.
+
+Only the load uses this. With grpcio, our client was the limit at about 0.8 of what perf_analyzer sends.
+"""
 
 import socket
 import struct
