@@ -162,3 +162,12 @@ def test_a_batching_file_is_edited_in_one_field(field):
     text = configs.with_number(f"{field} max_batch_size {{ value: 2 }} # }}", "max_enqueued_batches", 6)
     assert configs.batching(text) == configs.Batching(2, max_enqueued_batches=6)
     assert text.count("max_enqueued_batches") == 1
+
+
+@pytest.mark.parametrize(("outcome", "has_caveat"), [({}, False), (BEHIND, True)])
+def test_a_busy_machine_is_mentioned_only_if_the_rate_was_missed(outcome, has_caveat):
+    call = Call(Transport.GRPC, given(x=[1]), Reply(OK, seconds=0.01))
+    trial = replace(trial_of({"x": (None,)}, {"y": (None,)}), exchanges=(Exchange(call),))
+    busy = replace(HEALTHY, idle_cores=0, server_cores=0.1, **outcome)
+    row = speed.row_of(Facts(), LoadRun(trial, Load(rate=80), False, 4, busy))
+    assert bool(row.caveat) == has_caveat

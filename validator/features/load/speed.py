@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from validator.core.findings import Basis, Finding, Status
+from validator.core.findings import Finding, Status
 from validator.core.report import LoadRow
 from validator.features.check import Check, Uses, passed, problem
 from validator.features.facts import Facts
@@ -12,17 +12,12 @@ from validator.features.load.checks import ELSEWHERE
 from validator.features.load.client import doubt_about_rate, lack_of_cores, own_limit
 from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
 
-LIVE = Basis.LIVE
 _BACKLOG = 0.05  # of the load, that may still wait at its end
 _MOST_POINTS = 100
 _QUEUED = 10  # requests that may wait by chance
 
 
-@Check(
-    "load.rate",
-    "The server keeps up with --rate, and no setting holds it back.",
-    uses=Uses.REQUESTS,
-)
+@Check("load.rate", "The server keeps up with --rate, and no setting holds it back.", uses=Uses.REQUESTS)
 def rate(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
     for run in (run for run in loads.asked if not (run.exit or run.outcome.refused)):
         reached, asked = run.outcome.requests_per_second, run.load.rate
@@ -34,7 +29,7 @@ def rate(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
         elif (remedy := unfilled_batch(facts, run)) and not _is_over_the_limit(facts, run):
             yield _finding(Status.WARN, run, f"Batches never fill {run.conditions}", remedy)
         else:
-            yield passed(run.subject, summary, LIVE)
+            yield passed(run.subject, summary)
 
 
 def _fell_behind(run: LoadRun) -> bool:
@@ -72,7 +67,7 @@ def latency(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
         if _is_over_the_limit(facts, run):
             yield _too_slow(run, measured, _doubt_about_latency(facts, run, limit), for_slowness(facts, run))
         elif p95 is not None or (run.outcome.answered and slowest <= limit):
-            yield passed(run.subject, measured, LIVE)
+            yield passed(run.subject, measured)
         else:
             remedy = Remedy("A 95th percentile needs 100 answers.", "Raise --duration.")
             yield _finding(Status.UNVERIFIED, run, measured, remedy)
@@ -100,9 +95,7 @@ def _too_slow(run: LoadRun, summary: str, doubt: str | None, remedy: Remedy) -> 
 
 
 def _finding(status: Status, run: LoadRun, summary: str, remedy: Remedy) -> Finding:
-    return problem(
-        status, run.subject, summary, LIVE, cause=remedy.cause, fix=remedy.fix, change=remedy.change
-    )
+    return problem(status, run.subject, summary, cause=remedy.cause, fix=remedy.fix, change=remedy.change)
 
 
 def row_of(facts: Facts, run: LoadRun) -> LoadRow:
@@ -111,6 +104,7 @@ def row_of(facts: Facts, run: LoadRun) -> LoadRow:
     refused: Counter[str] = Counter()
     for refusal in outcome.refusals.values():
         refused[kind_of(refusal.first).value] += refusal.count
+    kept_up = run.load.rate and not (_fell_behind(run) or refused or _is_over_the_limit(facts, run))
     p50, p95, p99 = (time and time * 1000 for time in map(outcome.latency.percentile, (50, 95, 99)))
     return LoadRow(
         subject=str(run.subject),
@@ -131,7 +125,7 @@ def row_of(facts: Facts, run: LoadRun) -> LoadRow:
         peak_memory_bytes=outcome.peak_memory,
         timeline=outcome.timeline,
         memory_by_new_requests=growth[::-1][:: len(growth) // _MOST_POINTS + 1][::-1],
-        caveat=own_limit(run) or lack_of_cores(facts, run),
+        caveat=None if kept_up else own_limit(run) or lack_of_cores(facts, run),
     )
 
 
