@@ -1,7 +1,7 @@
 """What a message means."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from validator.core.findings import Word
 
@@ -33,10 +33,13 @@ class Diagnosis:
     details: Mapping[str, str] = field(default_factory=dict)  # the variable parts: op, platform, flag...
     simulated: Simulated = Simulated.NEVER
     caused_by: tuple[str, ...] = ()  # rules for the causes of it that only the log names
-    if_batching: str = ""
+    if_batching: Mapping[str, str] = field(default_factory=dict)
 
-    def fix_for(self, *, batching: bool) -> str | None:
-        return f"{self.fix} {self.if_batching}" if batching and self.if_batching else self.fix
+    def with_batching(self) -> "Diagnosis":
+        """For a server that may batch requests."""
+        if not (more := self.if_batching):
+            return self
+        return replace(self, cause=f"{self.cause} {more['cause']}", fix=f"{self.fix} {more['fix']}")
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Rule:
     kind: Kind = Kind.FAULT
     check: str = "log.errors"
     fix: str | None = None
-    if_batching: str = ""  # more of the fix, for a server that batches requests
+    if_batching: Mapping[str, str] = field(default_factory=dict)  # more `cause` and `fix`, if it may be on
     fatal: bool = False  # before the ports open, a line that holds this means that they never will
     subject: str | None = None  # the detail that tells two faults of this kind apart
     generic: bool = False  # loses to any specific fault in the same message

@@ -178,8 +178,9 @@ def _refusal(facts: Facts, trial: Trial, exchange: Exchange, given: int) -> Find
     elif python.refusal:
         cause = "TensorFlow in Python refuses it too, so the request or the model is at fault."
     if diagnosis:
-        may_batch = facts.command_line is None or facts.command_line.on("enable_batching")
-        cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix_for(batching=may_batch) or fix
+        if facts.command_line is None or facts.command_line.on("enable_batching"):
+            diagnosis = diagnosis.with_batching()
+        cause, fix = f"{diagnosis.cause} {cause}".strip(), diagnosis.fix or fix
     cause, fix = models_fault(trial, exchange.first) or (cause, fix)
     summary = (
         f"The server refuses {given} of your requests" if given else "The server refuses a valid request"

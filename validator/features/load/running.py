@@ -27,6 +27,7 @@ _QUICK = 0.05  # seconds for a request
 _BURST_SECONDS = 0.02  # for all signatures together
 _RACE_SECONDS = 0.3  # for a signature whose answer comes from state that requests change
 _RACE_ROUNDS = 10  # for that, and for a batching queue
+_SHORT_QUEUE_FACTOR = 4
 _MEMORY_ROUNDS = 4
 _RECHECK_SECONDS = 2
 _PROGRESS_SECONDS = 0.5
@@ -37,10 +38,13 @@ def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun
     is_quick, may_mix = seconds_alone(trial) < _QUICK, bool(trial.signature.needs.stateful_outputs)
     may_invent = may_mix or (is_quick and not trial.signature.needs.has_loop)  # a loop may never end
     cases = different_cases(route, trial, clients, seconds=10 if may_invent else 0)
-    if may_mix or batching_of(facts, trial):
+    batching = batching_of(facts, trial)
+    if may_mix or batching:
         seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 3
     else:
         seconds, rounds = _BURST_SECONDS / len(facts.trials), 1
+    if batching and batching.max_enqueued_batches < clients:  # so short a queue overflows only now and then
+        rounds *= _SHORT_QUEUE_FACTOR
     if limits(facts).memory:  # whether the requests' peaks coincide is partly chance
         rounds = max(rounds, _MEMORY_ROUNDS)
     load, differ = Load(concurrency=clients), steady_differences(facts, trial)

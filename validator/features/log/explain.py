@@ -27,7 +27,7 @@ def judge_log(reader: LogReader) -> tuple[Finding, ...]:
 def _finding(entry: Entry, root: str | None) -> Finding:
     subject = f"line {entry.number}"
     evidence = (entry.line, f"{entry.count:,} such lines") if entry.count > 1 else (entry.line,)
-    diagnosis = entry.diagnosis
+    diagnosis = entry.diagnosis and entry.diagnosis.with_batching()
     if diagnosis is None:
         summary = "An error that validate-serving does not recognize."
         fix = "Read the lines before it, and search the issues of TensorFlow and TF Serving for its text."
@@ -47,7 +47,7 @@ def _finding(entry: Entry, root: str | None) -> Finding:
         summary=diagnosis.summary,
         basis=Basis.LIVE,
         cause=diagnosis.cause,
-        fix=None if status is Status.SKIP else diagnosis.fix_for(batching=True),
+        fix=None if status is Status.SKIP else diagnosis.fix,
         evidence=evidence,
         blocked_by=root if status is Status.SKIP else None,
     )
