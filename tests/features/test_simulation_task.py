@@ -54,7 +54,7 @@ def test_it_is_stopped_before_the_run_times_out(tmp_path, events):
 def test_it_is_dropped_if_the_server_does_not_start_on_the_cpu(tmp_path, events):
     failed = FACTS.including(LaunchRecord(False, Ports(8500, 8501)))
     with task(tmp_path) as simulation:
-        simulation.start_early(FACTS)
+        simulation.start(IMAGE, FACTS)
         simulation.submit(failed)
         assert simulation.collect(failed) is None
     assert events.count("started") == events.count("stopped")

@@ -153,3 +153,10 @@ def test_a_limit_warns_if_a_second_version_can_arrive_and_does_not_fit(base, lim
     )
     assert [each.status for each in live.memory.judge(facts)] == statuses
     assert (live.memory_for_updates(facts, facts.launch).suggested_limit > 1310 * MIB) == bool(held)
+
+
+def test_the_limit_of_a_pod_template_counts_as_a_given_one(base):
+    info = replace(base.image.info, resources=Resources(memory=1152 * MIB))
+    launch = replace(base.launch, memory=Memory(resident=660 * MIB))
+    facts = base.including(replace(base.image, info=info), launch, Arrival({}, 650 * MIB))
+    assert [each.status for each in live.memory.judge(facts)] == ["warn"]

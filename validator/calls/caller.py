@@ -26,7 +26,7 @@ T = TypeVar("T")
 MAX_REST_ELEMENTS = 8_000_000
 """In a request and its reply together. As JSON and Python objects they take some 60 bytes each."""
 
-_EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
+EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 
 
 class Reachable(Protocol):
@@ -119,7 +119,7 @@ class Caller:
 
     def record(self, transport: Transport, request: Request, reply: Reply) -> Call:
         call = Call(transport, request, reply, None if reply.ok else diagnose(reply.error))
-        if reply.status == NO_CONNECTION and self.server.wait_for_exit(_EXIT_GRACE):
+        if reply.status == NO_CONNECTION and self.server.wait_for_exit(EXIT_GRACE):
             raise ServerGoneError(call)
         return call
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from validator.calls.caller import Caller
 from validator.calls.trial import Call, Exchange, Trial
 from validator.calls.variations import chosen_position, invented_requests
-from validator.core.compare import are_identical
 from validator.inputs.request import Request
 from validator.serving.configs import Batching
 
@@ -43,7 +42,7 @@ def sample(caller: Caller, trial: Trial, batching: Batching | None) -> Iterator[
 
 def rows_in(request: Request) -> int:
     """The length of the first axis if all its inputs agree on that, and otherwise one."""
-    lengths = {len(tensor) for tensor in request.inputs.values() if tensor.ndim}
+    lengths = request.row_counts
     return max(lengths.pop(), 1) if len(lengths) == 1 else 1
 
 
@@ -53,7 +52,7 @@ def _calls(caller: Caller, trial: Trial, position: int, batch: int) -> Iterator[
     for seed in itertools.count(1):
         requests = invented_requests(trial, batch=batch, seed=seed)
         request = next(itertools.islice(requests, position, None), None)
-        if request is None or (last and are_identical(request.inputs, last.inputs)):
+        if request is None or (last and request.same_inputs(last)):
             return
         call = caller.predict(request)
         if Exchange(call).good:

@@ -41,3 +41,10 @@ def touches_other_files(model: SavedModel) -> str | None:
     """An op that may read or write files outside the model, for which it needs --trust-model."""
     needs = (model.loading, *(signature.needs for signature in model.signatures.values()))
     return next((str(site) for need in needs for site in need.outside_files), None)
+
+
+def bytes_on_disk(served: ServedModel) -> int:
+    try:
+        return sum(path.stat().st_size for path in served.model.path.rglob("*") if path.is_file())
+    except OSError:  # the checks of the model report a file that cannot be read
+        return 0

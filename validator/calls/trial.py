@@ -167,6 +167,13 @@ class Trial:
         return next((exchange for exchange in self.answered if exchange.good), first)
 
     @property
+    def seconds_alone(self) -> float:
+        """The shortest time that the chosen request has taken. The first call pays for compiling."""
+        assert self.chosen
+        calls = (self.chosen.first, self.chosen.rest, *self.repeats)
+        return min(call.reply.seconds for call in calls if call and call.reply.ok)
+
+    @property
     def comparable_edges(self) -> list[Exchange]:
         """The answered edge requests. None if the signature writes, as its answers then depend on order."""
         return [] if self.signature.needs.writes else [each for each in self.edges if each.first.reply.ok]

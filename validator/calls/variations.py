@@ -53,7 +53,7 @@ def fresh_shapes(trial: Trial, count: int) -> Iterator[Request]:
     if (chosen := trial.chosen) is None:
         return
     lengths = _free_lengths(trial, chosen.request)
-    rows = max((len(value) for value in chosen.request.inputs.values() if value.ndim), default=1)
+    rows = max(chosen.request.row_counts, default=1)
     for extra in range(count, 0, -1):
         batch, length = (1, max(lengths) + extra) if lengths else (rows + extra, None)
         yield from _like_chosen(trial, batch=batch, length=length)

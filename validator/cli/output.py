@@ -13,17 +13,12 @@ from validator.settings.setting import Values
 from validator.settings.table import FORMATS
 
 
-def _targets(given: Values) -> Values:
-    """Format -> the file for that report, or `-`."""
-    return {row.name: given[row.name] for row in FORMATS if row.name in given}
-
-
 def deliver(result: Report | Comparison, given: Values) -> int:
     """Returns the exit code. A report that could not be written makes a pass unverified."""
     from validator.reports.formats import FORMATS as formatters
     from validator.reports.terminal import print_report
 
-    targets = _targets(given)
+    targets = {row.name: given[row.name] for row in FORMATS if row.name in given}  # a file, or `-`
     screen = sys.stderr if "-" in targets.values() else sys.stdout
     complaints = [write_out(formatters[name](result), target) for name, target in targets.items()]
     lost = [complaint for complaint in complaints if complaint]

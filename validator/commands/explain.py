@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 from validator.core.redact import redact
 from validator.core.report import CommandName, Report, Target, Verdict
+from validator.core.text import counted
 from validator.diagnosis.stream import LogReader
 from validator.features.log.explain import judge_log
 
@@ -14,7 +15,7 @@ def explain(stream: BinaryIO, name: str) -> Report:
     reader.read(stream)
     findings = judge_log(reader)
     verdict = Verdict.of(findings)
-    notes = [f"Read {reader.lines:,} {'line' if reader.lines == 1 else 'lines'} of {name}."]
+    notes = [f"Read {counted(reader.lines, 'line')} of {name}."]
     if verdict is Verdict.PASS:
         notes.append(
             "A clean log does not show that requests work: many faults appear only at the first one."

@@ -1,7 +1,7 @@
 """Whether two answers are the same, within what arithmetic in another order can change."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -72,10 +72,9 @@ def compare(
     return [mismatch for mismatch in found if mismatch]
 
 
-def are_identical(left: Tensors, right: Tensors) -> bool:
-    return left.keys() == right.keys() and all(
-        left[name] is right[name] or np.array_equal(left[name], right[name]) for name in left
-    )
+def rows_in(mismatches: Iterable[Mismatch], total: int) -> int:
+    """How many of `total` rows differ in some output."""
+    return len({row for each in mismatches for row in (range(total) if each.rows is None else each.rows)})
 
 
 def coarser(*precisions: str) -> str:

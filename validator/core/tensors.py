@@ -5,7 +5,7 @@ A string tensor is an object array of `bytes`. Dtypes go by TensorFlow's Python 
 
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +86,10 @@ def dtype_of(tensor: Tensor) -> str:
 
 def is_inexact(name: str) -> bool:
     return "float" in name or "complex" in name
+
+
+def fits_shape(shape: Sequence[int | None], declared: Sequence[int | None]) -> bool:
+    return len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
 
 
 def to_proto(tensor: Tensor) -> protos.Message:

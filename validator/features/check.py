@@ -27,6 +27,13 @@ class Uses(Enum):
 
 
 @dataclass(frozen=True)
+class Remedy:
+    cause: str
+    fix: str
+    change: Change | None = None
+
+
+@dataclass(frozen=True)
 class Check:
     """A decorator for a function that yields findings, whose ids it leaves blank.
 
@@ -39,6 +46,7 @@ class Check:
     purpose: str
     requires: tuple[str, ...] = ()  # if one of these fails, this check's problems become skips
     uses: Uses = Uses.LAUNCH
+    basis: Basis | None = None  # of all its findings, if they have the same
     explains: Callable[[Fault, Facts], bool] | None = None  # whether its failure is an error's real cause
     essential: bool = False  # the report says so when it was not reached
     silence_passes: Callable[[Facts], bool] = lambda _: False  # whether --select passes with no finding
@@ -53,7 +61,8 @@ class Check:
         is_per_trial = Trial in self.find.__annotations__.values()
         for trial in [each for each in facts.trials if each.answered] if is_per_trial else [None]:
             if (arguments := facts.arguments_for(self.find, [trial])) is not None:
-                yield from self.find(*arguments)
+                for finding in self.find(*arguments):
+                    yield replace(finding, basis=finding.basis and (self.basis or finding.basis))
 
     def is_out_of_reach(self, facts: Facts) -> bool:
         """Whether it needs what the server of `--url` does not show."""
@@ -62,17 +71,14 @@ class Check:
         return self.uses is not Uses.MODEL_FILES or facts.deployment.model is None
 
 
-def once_read(facts: Facts) -> bool:
-    """For `silence_passes`: the check looks at every model that was read."""
-    return bool(facts.models)
-
-
 def once_answered(facts: Facts) -> bool:
     """For `silence_passes`: the check looks at every server that answered."""
     return bool(facts.answered)
 
 
-FileCheck = partial(Check, uses=Uses.MODEL_FILES, silence_passes=once_read)
+FileCheck = partial(
+    Check, uses=Uses.MODEL_FILES, basis=Basis.MODEL, silence_passes=lambda facts: bool(facts.models)
+)
 AnswerCheck = partial(Check, requires=("probe.answer",), uses=Uses.REQUESTS)
 
 
@@ -85,13 +91,11 @@ def failed_load(fault: Fault, _facts: Facts) -> bool:
 def passed(
     subject: Subject | str, summary: str, basis: Basis | None = Basis.LIVE, evidence: Evidence = ()
 ) -> Finding:
-    return Finding(
-        "", str(subject), Status.PASS, summary, basis, evidence=lines(evidence), scope=_scope(subject)
-    )
+    return problem(Status.PASS, subject, summary, basis, cause=None, fix=None, evidence=evidence)
 
 
 def skipped(subject: Subject | str, summary: str, blocked_by: str | None = None) -> Finding:
-    return Finding("", str(subject), Status.SKIP, summary, blocked_by=blocked_by, scope=_scope(subject))
+    return replace(passed(subject, summary, None), status=Status.SKIP, blocked_by=blocked_by)
 
 
 def problem(
@@ -105,18 +109,9 @@ def problem(
     evidence: Evidence = (),
     change: Change | None = None,
 ) -> Finding:
-    return Finding(
-        "",
-        str(subject),
-        status,
-        summary,
-        basis,
-        cause,
-        fix,
-        lines(evidence),
-        change=change,
-        scope=_scope(subject),
-    )
+    """A subject given as text is a flag, a variable or a platform, and so concerns the whole server."""
+    scope, shown = subject if isinstance(subject, Subject) else SERVER, lines(evidence)
+    return Finding("", str(subject), status, summary, basis, cause, fix, shown, change=change, scope=scope)
 
 
 failure = partial(problem, Status.FAIL)
@@ -134,8 +129,3 @@ def diagnosed(
 
 def lines(evidence: Evidence) -> tuple[str, ...]:
     return tuple(dict.fromkeys(shorten(str(item), 500) for item in evidence if item))
-
-
-def _scope(subject: Subject | str) -> Subject:
-    """A subject given as text is a flag, a variable or a platform, and so concerns the whole server."""
-    return subject if isinstance(subject, Subject) else SERVER

@@ -105,9 +105,9 @@ def uncomparable(facts: Facts, trial: Trial) -> set[str]:
     return {*random_outputs(trial), *changes(facts, trial)}
 
 
-def steady_differences(facts: Facts, trial: Trial) -> Differ:
+def steady_differences(facts: Facts, trial: Trial, also_skip: Collection[str] = ()) -> Differ:
     """For answers under load: without the outputs that may change, or the padding that a batch may add."""
-    skip = uncomparable(facts, trial)
+    skip = {*uncomparable(facts, trial), *also_skip}
     pads = any(served.batching and served.batching.pads for served in facts.models)
 
     def differ(got: Tensors, expected: Tensors) -> list[Mismatch]:

@@ -9,7 +9,7 @@ from typing import Final, TypeVar, cast
 from validator.calls.canary import Canary
 from validator.calls.served import ServedModel
 from validator.calls.trial import Trial
-from validator.core.deployment import Deployment
+from validator.core.deployment import Deployment, Resources
 from validator.core.errors import UsageError
 from validator.core.findings import Platform, Subject
 from validator.core.options import Options
@@ -113,7 +113,8 @@ class Facts:
         self, function: Callable[..., object], tools: Sequence[object] = ()
     ) -> list[object] | None:
         """For each parameter, the fact or tool of its type. None if one that is not optional is missing."""
-        available = (self, *self._by_type.values(), *tools, self.platform, self.command_line, None)
+        derived = (self.platform, self.command_line, self.deployment.declared)
+        available = (self, *self._by_type.values(), *tools, *derived, None)
         arguments = []
         for parameter in inspect.signature(function).parameters.values():
             fitting = [value for value in available if isinstance(value, parameter.annotation)]
@@ -137,6 +138,12 @@ class Facts:
     def max_latency_alone(self) -> float | None:
         """With a load, `--max-latency` applies under that, and not to single requests."""
         return None if self.options.load else self.options.max_latency_ms
+
+    @property
+    def limits(self) -> Resources:
+        """The user's, or else those of a Pod template."""
+        given, own = self.deployment.resources, self.image.info.resources if self.image else Resources()
+        return Resources(memory=given.memory or own.memory, cpus=given.cpus or own.cpus)
 
     @property
     def platform(self) -> Platform | None:
@@ -195,6 +202,9 @@ class Facts:
         """What each model needs to load, and then what each signature under test needs to run."""
         at_load = [(served.subject, served.model.loading) for served in self.models]
         return at_load + [(subject, signature.needs) for subject, _, signature in self.signatures()]
+
+    def served_in(self, trial: Trial) -> ServedModel:
+        return next(served for served in self.models if served.subject.overlaps(trial.subject))
 
     def address_of(self, served: ServedModel) -> Address:
         if url := self.deployment.url:

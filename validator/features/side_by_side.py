@@ -1,9 +1,9 @@
 """How many servers may run at once without changing each other's verdicts."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from validator.calls.served import bytes_on_disk
 from validator.core.findings import Platform
 from validator.core.report import Source
 from validator.features.facts import Facts
@@ -35,7 +35,7 @@ def fit_on_this_machine(workspace: Workspace, facts: Facts, servers: int) -> boo
     writes_to_a_mount = any(not mount.read_only for mount in facts.deployment.mounts)
     if facts.is_timed or writes_to_a_mount or _has_fixed_ports(workspace, facts.image):
         return False
-    return (servers - 1) * bytes_of_models(facts) <= _SPARE_BYTES
+    return (servers - 1) * sum(map(bytes_on_disk, facts.models)) <= _SPARE_BYTES
 
 
 def _has_fixed_ports(workspace: Workspace, image: ImageFacts | None) -> bool:
@@ -45,11 +45,3 @@ def _has_fixed_ports(workspace: Workspace, image: ImageFacts | None) -> bool:
     ports = (image.command_line.last(flag) for flag in ("port", "rest_api_port"))
     from_user = any(port and port.source is Source.USER and port.value != "0" for port in ports)
     return from_user or bool(image.command_line.text("grpc_socket_path")) or not image.command.takes_our_flags
-
-
-def bytes_of_models(facts: Facts) -> int:
-    total = 0
-    for served in facts.models:
-        with suppress(OSError):  # the checks of the model report a file that cannot be read
-            total += sum(path.stat().st_size for path in served.model.path.rglob("*"))
-    return total

@@ -29,10 +29,15 @@ class Request:
     label: str  # a few words that tell the reader which request this is: "line 3 of a.jsonl"
     row_format: bool = False  # the user wrote it with `instances`, so REST must take it that way
 
+    @property
+    def row_counts(self) -> set[int]:
+        return {len(value) for value in self.inputs.values() if value.ndim}
+
     def same_inputs(self, other: "Request") -> bool:
-        if self.inputs.keys() != other.inputs.keys():
-            return False
-        return all(np.array_equal(value, other.inputs[name]) for name, value in self.inputs.items())
+        return self.inputs.keys() == other.inputs.keys() and all(
+            value is other.inputs[name] or np.array_equal(value, other.inputs[name])
+            for name, value in self.inputs.items()
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from validator.core.background import in_background, result_of
 from validator.core.deadline import Deadline
 from validator.core.findings import Subject
 from validator.diagnosis.triage import Triage
+from validator.launch.memory import Memory
 from validator.launch.process import ProcessWatch
 from validator.launch.record import Ports
 from validator.runtimes.interface import UNSEEN_EXIT, Exit, Instance
@@ -138,6 +139,9 @@ class Server:
         result = result_of(in_background(lambda: request(timeout)), self.deadline)
         self.read_log()
         return result
+
+    def memory(self) -> Memory:
+        return Memory(self.instance.charged_memory(), self.instance.peak_memory())
 
     def metrics(self) -> Metrics | None:
         rest, path = self.rest, self.ports.metrics_path

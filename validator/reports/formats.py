@@ -1,6 +1,5 @@
 """The formats that a report can be written in."""
 
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
@@ -12,9 +11,5 @@ def _render(module: str, result: Report | Comparison) -> str:
     return str(import_module(f"validator.reports.{module}").render(result))
 
 
-FORMATS: dict[str, Callable[[Report | Comparison], str]] = {
-    "json": partial(_render, "json_report"),
-    "junit": partial(_render, "junit"),
-    "markdown": partial(_render, "markdown"),
-    "html": partial(_render, "html"),
-}
+_MODULES = {"json": "json_report", "junit": "junit", "markdown": "markdown", "html": "html"}
+FORMATS = {name: partial(_render, module) for name, module in _MODULES.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from validator.core.findings import Status
 from validator.core.report import Benefit, CommandName, Effect, Figures, FlagRow, Latency, ModelRow, Report
+from validator.core.text import counted
 from validator.reports import wording
 
 _LOG_KINDS = {
@@ -166,7 +167,7 @@ def given_requests(models: Sequence[ModelRow]) -> str:
 
 
 def p95(row: Latency) -> str:
-    return f"{duration(row.p95_ms)} ({row.samples} {'sample' if row.samples == 1 else 'samples'})"
+    return f"{duration(row.p95_ms)} ({counted(row.samples, 'sample')})"
 
 
 def tensors(named: Iterable[tuple[str, str]]) -> list[str]:

@@ -5,14 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from validator.calls.caller import Reachable, rest_body
+from validator.calls.caller import EXIT_GRACE, Reachable, rest_body
 from validator.inputs.request import Request
 from validator.savedmodel.model import Signature
 from validator.serving import rest, rpc
 from validator.serving.reply import NO_CONNECTION, Address, Reply
 from validator.serving.senders import Sender
-
-EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,7 @@ def _counts_up(trial: Trial, name: str) -> bool:
     if any(value.size != 1 or value.dtype.kind not in "iuf" or value[0] % 1 for value in values):
         return False
     steps = [later.item() - earlier.item() for earlier, later in itertools.pairwise(values)]
-    rows = {len(value) for value in chosen.request.inputs.values() if value.ndim}
-    return min(steps, default=0) > 0 and min(steps) in {1, *rows}
+    return min(steps, default=0) > 0 and min(steps) in {1, *chosen.request.row_counts}
 
 
 def _may_change(trial: Trial) -> list[str]:

@@ -7,7 +7,7 @@ from validator.calls.served import ServedModel, not_dense
 from validator.calls.trial import MAX_HELD_BYTES, Axis, Call, Exchange, Trial
 from validator.core.compare import has_inf, has_nan
 from validator.core.findings import Basis, Finding, Status, Subject
-from validator.core.tensors import Tensor, dtype_of
+from validator.core.tensors import Tensor, dtype_of, fits_shape
 from validator.core.text import listing, size
 from validator.features.answers.samples import SampleRequests
 from validator.features.check import (
@@ -153,8 +153,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     step = f"Put a real request in {sample}, and pass it" if sample else "Pass a real request"
     python_too = any(reference_for(facts, exchange).refusal for exchange in refused)
     ending = ", and so did TensorFlow in Python." if python_too else "."
-    batched = any(served.batching for served in facts.models if served.subject.overlaps(subject))
-    if batched and refused and not python_too:
+    if facts.served_in(trial).batching and refused and not python_too:
         ending += " Batching may be the cause: it can give the model more rows than a request has."
         step = f"Try without --enable_batching first. {step}"
     return unverified(
@@ -201,7 +200,7 @@ def outputs(facts: Facts, trial: Trial) -> Iterator[Finding]:
         for value in (exchange.first.reply.outputs.get(name) for exchange in trial.answered):
             if value is None or dtype_of(value) != spec.dtype:
                 wrong.append(f"{name} is {'missing' if value is None else dtype_of(value)}; declared: {spec}")
-            elif spec.shape is not None and value.size and not _fits(value.shape, spec.shape):
+            elif spec.shape is not None and value.size and not fits_shape(value.shape, spec.shape):
                 misshapen.append(f"{name} has shape {list(value.shape)}; declared: {spec}")
     if facts.deployment.url and (miscounted := list(_wrong_row_counts(facts, trial))):
         yield failure(
@@ -232,7 +231,7 @@ def _wrong_row_counts(facts: Facts, trial: Trial) -> Iterator[str]:
         request = exchange.request
         if request in expected or reference_for(facts, exchange).outputs is not None:
             continue
-        sizes = {len(value) for value in request.inputs.values() if value.ndim}
+        sizes = request.row_counts
         got = {
             name: value.shape
             for name, value in exchange.first.reply.outputs.items()
@@ -250,10 +249,6 @@ def _wrong_row_counts(facts: Facts, trial: Trial) -> Iterator[str]:
 def _declares_rows(trial: Trial, output: str, sizes: set[int]) -> bool:
     spec = trial.signature.outputs.get(output)
     return bool(spec and spec.shape and spec.shape[0] in (None, *sizes))
-
-
-def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(declared) and all(d in (None, n) for n, d in zip(shape, declared, strict=True))
 
 
 @AnswerCheck(

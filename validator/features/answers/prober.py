@@ -80,7 +80,7 @@ class Prober:
             self._time(self._slowest_request())
         if self._sampling.sparing:
             return
-        quick = self._steady_seconds(chosen) < _QUICK
+        quick = self.trial.seconds_alone < _QUICK
         if quick and chosen.rest and chosen.rest.reply.ok:
             self.trial = replace(self.trial, as_rows=caller.as_rows(request))
         if quick:
@@ -177,21 +177,29 @@ class Prober:
         found = compare(got, expected, Tolerance())
         return found and compare(got, expected, Tolerance(precisions=self.trial.precisions))
 
-    def _repeat(self, chosen: Exchange) -> None:
-        least = max(self._sampling.at_least, self._repeats_needed(chosen))
+    def _repeats(self, request: Request, least: int, seconds: float) -> Iterator[Call]:
+        """Within the limits of the sampling, and until one fails. `seconds` is what a call should take."""
         spent = 0.0
         for done in range(self._sampling.count):
-            if done >= least and spent + self._steady_seconds(chosen) > self._sampling.seconds:
+            if done >= max(least, self._sampling.at_least) and spent + seconds > self._sampling.seconds:
                 return
-            call = self._caller.predict(chosen.request)
-            spent += call.reply.seconds
-            is_large = call.reply.size > _LARGE_REPLY
-            # To save memory, later large answers share the outputs of the second.
-            if done > 1 and is_large and not any(map(has_nan, call.reply.outputs.values())):
-                call = replace(call, reply=replace(call.reply, outputs=self.trial.repeats[-1].reply.outputs))
-            self.trial = replace(self.trial, repeats=(*self.trial.repeats, call))
+            yield (call := self._caller.predict(request))
             if not call.reply.ok:
                 return
+            spent, seconds = spent + _seconds(call), min(seconds, _seconds(call))
+
+    def _repeat(self, chosen: Exchange) -> None:
+        for call in self._repeats(chosen.request, self._repeats_needed(chosen), self.trial.seconds_alone):
+            earlier, is_large = self.trial.repeats, call.reply.size > _LARGE_REPLY
+            # To save memory, later large answers share the outputs of the second.
+            if len(earlier) > 1 and is_large and not any(map(has_nan, call.reply.outputs.values())):
+                call = replace(call, reply=replace(call.reply, outputs=earlier[-1].reply.outputs))
+            self.trial = replace(self.trial, repeats=(*earlier, call))
+
+    def _time(self, slowest: Call) -> None:
+        calls = self._repeats(slowest.request, 0, _seconds(slowest)) if slowest.reply.ok else [slowest]
+        timed = (replace(call, reply=replace(call.reply, outputs={})) for call in calls)
+        self.trial = replace(self.trial, timed=tuple(timed))
 
     def _slowest_request(self) -> Call:
         """Each request counts by the faster of two calls, since its first may have waited for a compiler."""
@@ -207,19 +215,8 @@ class Prober:
         assert slowest
         return slowest
 
-    def _time(self, call: Call) -> None:
-        """Repeat the request of `call`, within the limits of the sampling."""
-        timed = [] if call.reply.ok else [call]
-        while call.reply.ok and len(timed) < self._sampling.count:
-            spent = sum(map(_seconds, timed))
-            if len(timed) >= self._sampling.at_least and spent + _seconds(call) > self._sampling.seconds:
-                break
-            call = self._caller.predict(call.request)
-            timed.append(replace(call, reply=replace(call.reply, outputs={})))
-        self.trial = replace(self.trial, timed=tuple(timed))
-
     def _repeats_needed(self, chosen: Exchange) -> int:
-        needs, seconds = self.trial.signature.needs, self._steady_seconds(chosen)
+        needs, seconds = self.trial.signature.needs, self.trial.seconds_alone
         rest = chosen.rest.reply if chosen.rest and chosen.rest.reply.ok else None
         # If the protocols disagree, only a repeat tells a changing answer from a wrong one.
         disputed = bool(rest and compare(rest.outputs, chosen.first.reply.outputs, Tolerance()))
@@ -243,11 +240,6 @@ class Prober:
         may_compile = self.trial.signature.needs.xla or self._clustering
         if may_compile and (metrics := self._server.metrics()):
             self.trial = replace(self.trial, compilations=(*self.trial.compilations, metrics.compilations))
-
-    def _steady_seconds(self, chosen: Exchange) -> float:
-        """The best guess at what the next call will take. The first pays for loading and compiling."""
-        calls = (chosen.first, chosen.rest, *self.trial.repeats[-1:])
-        return min(call.reply.seconds for call in calls if call and call.reply.ok)
 
 
 def _seconds(call: Call) -> float:

@@ -15,7 +15,6 @@ from validator.features.facts import Facts
 from validator.features.step import Halt, Step, When
 from validator.inputs.given.files import warmup_requests
 from validator.inputs.request import Request
-from validator.launch.memory import Memory
 from validator.launch.record import LaunchRecord, Ports
 from validator.launch.start import Started
 from validator.savedmodel.model import SavedModel
@@ -79,8 +78,7 @@ def _record(serving: Started | RunningServer, probers: Sequence[Prober]) -> Laun
     if isinstance(serving, RunningServer):
         return LaunchRecord(True, Ports(None, None), trials=trials)
     try:
-        instance = serving.server.instance
-        memory = Memory(instance.charged_memory(), instance.peak_memory())
+        memory = serving.server.memory()
         return replace(serving.snapshot(), memory=memory, trials=trials)
     except UnavailableError:  # the engine has gone, which the next call to it reports
         return LaunchRecord(

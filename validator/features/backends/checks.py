@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from validator.core.deployment import Change
 from validator.core.findings import Basis, Finding, Status
@@ -36,10 +37,7 @@ _BELIEVE_THE_TENSOR = "Use torch.empty(1).device in place of torch.get_default_d
 
 
 def judge_backends(facts: Environment) -> list[Finding]:
-    findings = [_found(facts)]
-    for framework in facts.frameworks:
-        findings += _judge(framework, facts)
-    return findings
+    return [_found(facts), *(each for framework in facts.frameworks for each in _judge(framework, facts))]
 
 
 def gpu_wish(framework: Framework, facts: Environment) -> str | None:
@@ -52,91 +50,75 @@ def gpu_wish(framework: Framework, facts: Environment) -> str | None:
     return visible and f"CUDA_VISIBLE_DEVICES={visible}"
 
 
+def _finding(check: str, subject: str, status: Status, summary: str, **details: Any) -> Finding:
+    basis = None if status is Status.SKIP else Basis.LIVE
+    return Finding(f"backends.{check}", subject, status, summary, basis, **details)
+
+
 def _found(facts: Environment) -> Finding:
-    finding = Finding("backends.found", "python", Status.UNVERIFIED, "", Basis.LIVE)
+    say, python = partial(_finding, "found", "python"), f"Python {facts.python_version} at {facts.python}"
     if facts.python is None:
-        return replace(
-            finding,
-            summary="No Python 3.8 or later ran here, so no framework could be checked.",
+        return say(
+            Status.UNVERIFIED,
+            "No Python 3.8 or later ran here, so no framework could be checked.",
             fix="Name the environment that exports or calls the model. To see what a serving image offers, "
             "use `validate-serving inspect --image`.",
             evidence=facts.attempts,
         )
-    python = f"Python {facts.python_version} at {facts.python}"
     if not facts.installed:
-        return replace(
-            finding,
-            summary=f"{python} has none of {listing(NAMES.values())}.",
-            fix="Name the interpreter that has them with --python.",
-        )
-    names = listing(NAMES[module] for module in facts.installed)
-    return replace(finding, status=Status.PASS, summary=f"{python} has {names}.")
+        fix = "Name the interpreter that has them with --python."
+        return say(Status.UNVERIFIED, f"{python} has none of {listing(NAMES.values())}.", fix=fix)
+    return say(Status.PASS, f"{python} has {listing(NAMES[module] for module in facts.installed)}.")
 
 
 def _judge(framework: Framework, facts: Environment) -> Iterator[Finding]:
+    say = partial(_finding, "device", framework.module)
     if framework.exit is None:
         summary = f"{framework.name} did not answer in time."
-        yield _finding("device", framework, Status.UNVERIFIED, summary, framework.error, "Raise --timeout.")
+        yield say(Status.UNVERIFIED, summary, cause=framework.error, fix="Raise --timeout.")
         return
     yield _import(framework, facts)
     if not framework.imported:
-        skipped = _finding("device", framework, Status.SKIP, f"{framework.name} could not be imported.")
-        yield replace(skipped, basis=None, blocked_by="backends.import")
+        yield say(Status.SKIP, f"{framework.name} could not be imported.", blocked_by="backends.import")
         return
     yield _device(framework, facts) if framework.ran_on else _no_device(framework, facts)
     yield from _absent(framework, facts)
     yield from _default_device(framework)
 
 
-def _finding(
-    check: str,
-    framework: Framework,
-    status: Status,
-    summary: str,
-    cause: str | None = None,
-    fix: str | None = None,
-) -> Finding:
-    return Finding(f"backends.{check}", framework.module, status, summary, Basis.LIVE, cause, fix)
-
-
 def _import(framework: Framework, facts: Environment) -> Finding:
+    say, is_torch_xla = partial(_finding, "import", framework.module), framework.module == "torch_xla"
     if framework.imported:
         title = " ".join(filter(None, (framework.name, framework.version)))
-        return _finding("import", framework, Status.PASS, f"{title} can be imported.")
-    if framework.module == "torch_xla" and any(
-        f.module == "torch" and not f.imported for f in facts.frameworks
-    ):
-        skipped = _finding("import", framework, Status.SKIP, "PyTorch/XLA needs PyTorch, which did not load.")
-        return replace(skipped, basis=None, blocked_by="backends.import")
+        return say(Status.PASS, f"{title} can be imported.")
+    if is_torch_xla and any(each.module == "torch" and not each.imported for each in facts.frameworks):
+        return say(Status.SKIP, "PyTorch/XLA needs PyTorch, which did not load.", blocked_by=import_.id)
     fix = f"Reinstall {framework.name} in this environment."
-    if framework.module == "torch_xla":
+    if is_torch_xla:
         fix = "Install torch and torch-xla of the same major and minor version."
     summary = f"{framework.name} is installed, but importing it fails."
-    failed = _finding("import", framework, Status.FAIL, summary, _death(framework), fix)
-    return _blame_settings(replace(failed, evidence=framework.tail), framework, facts)
+    failed = say(Status.FAIL, summary, cause=_death(framework), fix=fix, evidence=framework.tail)
+    return _blame_settings(failed, framework, facts)
 
 
 def _device(framework: Framework, facts: Environment) -> Finding:
+    say = partial(_finding, "device", framework.module)
     ran = f"{framework.name} ran a compiled operation on {framework.ran_on}"
     pairs = zip(framework.values, EXPECTED, strict=False)
     if len(framework.values) != len(EXPECTED) or not all(math.isclose(*p, abs_tol=_TOLERANCE) for p in pairs):
         cause = f"2 sin(x) for x = 0, 1, 2 came out as {list(framework.values)}."
         fix = "Check that the framework's build matches the device and its driver."
-        return _finding("device", framework, Status.FAIL, f"{ran}, and got a wrong answer.", cause, fix)
+        return say(Status.FAIL, f"{ran}, and got a wrong answer.", cause=cause, fix=fix)
     wish = framework.choice or gpu_wish(framework, facts)
     wanted = _wanted(framework, facts)
     if not wanted or framework.backend in wanted:
-        return _finding("device", framework, Status.PASS, f"{ran}, as {wish} asks." if wish else f"{ran}.")
-    fallback = _finding(
-        "device",
-        framework,
+        return say(Status.PASS, f"{ran}, as {wish} asks." if wish else f"{ran}.")
+    return say(
         Status.WARN,
         f"{ran}, in spite of {wish}.",
-        f"It fell back without an error: its only backends here are {listing(framework.registered)}.",
-        f"Install a build of {framework.name} for that device, and check that the device is visible.",
-    )
-    return replace(
-        fallback, evidence=tuple(line for name, line in framework.absent.items() if name in wanted)
+        cause=f"It fell back without an error: its only backends here are {listing(framework.registered)}.",
+        fix=f"Install a build of {framework.name} for that device, and check that the device is visible.",
+        evidence=tuple(line for name, line in framework.absent.items() if name in wanted),
     )
 
 
@@ -150,8 +132,8 @@ def _wanted(framework: Framework, facts: Environment) -> frozenset[str]:
 def _no_device(framework: Framework, facts: Environment) -> Finding:
     choice = framework.choice
     summary = f"{framework.name} cannot run a compiled operation{f' with {choice}' if choice else ''}."
-    failed = _finding("device", framework, Status.FAIL, summary, _death(framework))
-    failed = replace(failed, evidence=framework.tail)
+    failed = _finding("device", framework.module, Status.FAIL, summary, evidence=framework.tail)
+    failed = replace(failed, cause=_death(framework))
     if (blamed := _blame_settings(failed, framework, facts)) != failed:
         return blamed
     variable, value = _ON_CPU[framework.module]
@@ -198,12 +180,12 @@ def _absent(framework: Framework, facts: Environment) -> Iterator[Finding]:
         return
     finding = _finding(
         "absent",
-        framework,
+        framework.module,
         Status.PASS,
         f'"Unable to initialize backend" is harmless for {listing(harmless)}, which nothing here asks for.',
-        "JAX tries every backend that it knows, and notes each one that is absent.",
+        cause="JAX tries every backend that it knows, and notes each one that is absent.",
+        evidence=tuple(harmless.values()),
     )
-    finding = replace(finding, evidence=tuple(harmless.values()))
     if not missed:  # otherwise this setting would also keep JAX on the wrong device
         platforms = ",".join(dict.fromkeys((framework.backend, *framework.registered)))
         fix = f"Set JAX_PLATFORMS={platforms} to silence these lines."
@@ -215,18 +197,19 @@ def _default_device(framework: Framework) -> Iterator[Finding]:
     now, in_block = framework.default_device, framework.default_device_in_block
     if now is None:
         return
+    say = partial(_finding, "default_device", framework.module)
+    created = f"Tensors are created on {now.actual}"
     if now.claimed != now.actual:
-        summary = f"Tensors are created on {now.actual}, but torch.get_default_device() says {now.claimed}."
+        summary = f"{created}, but torch.get_default_device() says {now.claimed}."
         cause = "Something that runs at start-up has chosen a device in a way that this call does not see."
-        yield _finding("default_device", framework, Status.WARN, summary, cause, _BELIEVE_THE_TENSOR)
-        return
-    summary = f"Tensors are created on {now.actual}, as torch.get_default_device() says."
-    finding = _finding("default_device", framework, Status.PASS, summary)
-    if in_block and in_block.claimed != in_block.actual:
-        finding = replace(
-            finding,
-            summary=f"{summary} Inside `with torch.device(...)` it is wrong in this release.",
+        yield say(Status.WARN, summary, cause=cause, fix=_BELIEVE_THE_TENSOR)
+    elif in_block and in_block.claimed != in_block.actual:
+        yield say(
+            Status.PASS,
+            f"{created}, as torch.get_default_device() says. "
+            "Inside `with torch.device(...)` it is wrong in this release.",
             fix=f"{_BELIEVE_THE_TENSOR} PyTorch 2.8 corrects the call.",
             evidence=(f"It said {in_block.claimed} while a tensor was created on {in_block.actual}.",),
         )
-    yield finding
+    else:
+        yield say(Status.PASS, f"{created}, as torch.get_default_device() says.")

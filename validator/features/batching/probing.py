@@ -31,13 +31,9 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
         together += zip(_at_once(caller, [call.request for call in concurrent]), concurrent, strict=True)
     after = caller.server.metrics()
     batches = after.total(_BATCHES_RUN) - before.total(_BATCHES_RUN) if before and after else 0
-    return BatchingTrial(
-        batching,
-        tuple(alone),
-        (*together, *joined),
-        lengths_differ=len({_lengths(call.request) for call in answered}) > 1,
-        merged=batches < len(together) if batches else None,
-    )
+    lengths = {tuple(shape[1:] for shape in shapes(call.request)) for call in answered}
+    merged = batches < len(together) if batches else None
+    return BatchingTrial(batching, tuple(alone), (*together, *joined), len(lengths) > 1, merged)
 
 
 def _shares(rows: RowTrial) -> list[tuple[Call, Call]]:
@@ -49,10 +45,6 @@ def _shares(rows: RowTrial) -> list[tuple[Call, Call]]:
             share = {name: value[part] for name, value in whole.reply.outputs.items() if value.ndim}
             pairs.append((replace(whole, reply=replace(whole.reply, outputs=share)), alone))
     return pairs
-
-
-def _lengths(request: Request) -> tuple[tuple[int, ...], ...]:
-    return tuple(shape[1:] for shape in shapes(request))
 
 
 def _at_once(caller: Caller, requests: Sequence[Request]) -> list[Call]:

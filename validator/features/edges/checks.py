@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from validator.calls.trial import Call, Trial
-from validator.core.findings import Basis, Finding
+from validator.core.findings import Finding
 from validator.core.text import listing
 from validator.features.check import Check, FileCheck, Uses, failure, passed, warning
 from validator.features.facts import Facts
@@ -25,7 +25,6 @@ def features(facts: Facts) -> Iterator[Finding]:
             yield warning(
                 subject,
                 f"Every record must hold {names}, which no output uses",
-                Basis.MODEL,
                 cause="The parse spec was probably copied from training, where records have a label. "
                 "The server refuses a record without it.",
                 fix=_PARSE_SPEC.format(names),

@@ -8,10 +8,10 @@ import numpy as np
 
 from validator.calls.served import ServedModel
 from validator.calls.trial import Trial
-from validator.core.compare import Mismatch
+from validator.core.compare import Mismatch, rows_in
 from validator.core.findings import SERVER, Finding
 from validator.core.tensors import Tensors, dtype_of, is_inexact
-from validator.core.text import listing
+from validator.core.text import counted, listing
 from validator.features.check import AnswerCheck, failure, passed, skipped, unverified
 from validator.features.comparing import differences, doubt, tolerance_hint, uncomparable
 from validator.features.facts import Facts
@@ -37,9 +37,8 @@ class _Result:
         return max((*lengths.pop(), 1)) if len(lengths) == 1 else 1
 
     def wrong_rows(self, output: str | None = None) -> int:
-        found = [each.rows for each in self.mismatches if output in (None, each.output)]
-        indices = [rows.tolist() for rows in found if rows is not None]
-        return self.rows if len(indices) < len(found) else min(self.rows, len(set().union(*indices)))
+        found = (each for each in self.mismatches if output in (None, each.output))
+        return min(self.rows, rows_in(found, self.rows))
 
 
 @AnswerCheck("parity.expected", "The server gives the answers in the --expect file.", asked_by=("expect",))
@@ -99,14 +98,10 @@ def _as_recorded(outputs: Tensors, expectation: Expectation) -> Tensors:
     return {name: value.ravel() for name, value in outputs.items()} if expectation.flat else outputs
 
 
-def _rows(count: int) -> str:
-    return f"{count:,} row" if count == 1 else f"{count:,} rows"
-
-
 def _agreement(trial: Trial, results: Sequence[_Result]) -> Finding:
     recorded = {name for result in results for name in result.expectation.outputs}
     others = sorted(trial.signature.outputs.keys() - recorded)
-    summary = f"The answers are as expected, in {_rows(sum(result.rows for result in results))}"
+    summary = f"The answers are as expected, in {counted(sum(result.rows for result in results), 'row')}"
     if others:
         summary += f"; the file has no expected values for {listing(others)}"
     return replace(passed(trial.subject, summary), partial=bool(others))
@@ -149,9 +144,9 @@ def _failure(facts: Facts, trial: Trial, results: Sequence[_Result]) -> Finding:
         count = sum(each.wrong_rows(name) for each in results)
         example = "the worst" if mismatch.inexact else "the first"
         where = result.expectation.request.label
-        evidence.append(f"{name} differs in {_rows(count)}; {example}, at {where}: {mismatch.text}")
+        evidence.append(f"{name} differs in {counted(count, 'row')}; {example}, at {where}: {mismatch.text}")
     cause, fix = _advice(facts, trial, [mismatch for mismatch, _ in worst.values()])
-    summary = f"The answers differ from the expected ones in {wrong:,} of {_rows(total)}"
+    summary = f"The answers differ from the expected ones in {wrong:,} of {counted(total, 'row')}"
     return failure(trial.subject, summary, cause=cause, fix=fix, evidence=evidence)
 
 

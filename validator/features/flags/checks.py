@@ -151,7 +151,7 @@ def _compiler_is_the_finding(facts: Facts) -> bool:
 
 @Check("flags.threads", "Under a CPU limit, the thread pools that run the model are sized to fit it.")
 def threads(facts: Facts, observed: Observed) -> Iterator[Finding]:
-    limit = facts.deployment.resources.cpus or (facts.image and facts.image.info.resources.cpus)
+    limit = facts.limits.cpus
     if not limit:
         return
     settings = facts.settings

@@ -19,7 +19,6 @@ from validator.features.step import Step, When
 from validator.image.facts import ImageFacts
 from validator.inputs.request import Request
 from validator.launch.config import read_config
-from validator.launch.memory import Memory
 from validator.launch.start import Started, start_server
 from validator.launch.workspace import Workspace
 from validator.serving.flag_table import Outcome, Row, is_on, rows
@@ -134,13 +133,12 @@ class _Measurer:
             with Traffic(route, cases, self.load, lambda *_: []) as traffic:
                 traffic.flow(seconds)
                 outcome = traffic.finish()
-        memory = Memory(server.instance.charged_memory(), server.instance.peak_memory())
         return Turn(
             outcome.requests_per_second,
             outcome.refused / max(outcome.sent, 1),
             outcome.latency.estimate(95),
             first_seconds,
-            memory.peak,
+            server.memory().peak,
             changed,
         )
 

@@ -17,7 +17,6 @@ from validator.features.gpu.target import may_simulate
 from validator.image.cuda import DATA_FOLDER_FLAG, CudaFiles
 from validator.image.facts import ImageFacts
 from validator.savedmodel.gpu_ops import LIBDEVICE_MATHS
-from validator.savedmodel.model import Needs
 from validator.serving import releases
 
 
@@ -90,7 +89,8 @@ def _from_files(facts: Facts, cuda: CudaFiles) -> Finding:
         return passed("cuda", "The image has ptxas and libdevice", Basis.BINARY, found.values())
     needs = [signature.needs for _, _, signature in facts.signatures()]
     needs_ptxas = not (cuda.ptxas or cuda.jit_link) and any(need.xla for need in needs)
-    needs_libdevice = not cuda.libdevice and any(map(_needs_libdevice, needs))
+    compiled_ops = {op for need in needs if need.must_compile for op in need.ops}
+    needs_libdevice = not cuda.libdevice and LIBDEVICE_MATHS & compiled_ops
     # With no CUDA runtime in the usual places, the tools too may be where we did not look.
     sure = (
         cuda.runtime
@@ -114,7 +114,3 @@ def _newer_image(facts: Facts) -> str:
     if facts.image and facts.image.server.is_older_than(releases.CUDA_TOOLS_SINCE):
         return f" Or use a -gpu image of release {releases.name_of(releases.CUDA_TOOLS_SINCE)} or later."
     return ""
-
-
-def _needs_libdevice(needs: Needs) -> bool:
-    return bool(needs.must_compile and LIBDEVICE_MATHS & needs.ops.keys())

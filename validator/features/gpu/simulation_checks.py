@@ -13,19 +13,18 @@ from validator.features.gpu.simulation import Simulation
 _MOST_NOTES = 3
 
 
-@Check("platform.libraries", "A CUDA image has the libraries that the server opens to use a GPU.")
+@Check(
+    "platform.libraries",
+    "A CUDA image has the libraries that the server opens to use a GPU.",
+    basis=Basis.SIMULATED,
+)
 def libraries(facts: Facts, simulation: Simulation) -> Iterator[Finding]:
     if simulation.has_gpu:
-        yield passed(
-            "cuda",
-            "The image has the libraries that the server opened for the simulated GPU",
-            Basis.SIMULATED,
-        )
+        yield passed("cuda", "The image has the libraries that the server opened for the simulated GPU")
     elif (missing := simulation.missing_libraries) and not _runner_has_no_cuda(facts, simulation):
         yield failure(
             "cuda",
             f"The server cannot use a GPU without {listing(missing, 8)}",
-            Basis.SIMULATED,
             cause="It needs all of its CUDA libraries. With one missing it logs a warning, ignores the GPU, "
             "and answers every request from the CPU.",
             fix="Install what is missing in the image. If it is there, add its folder to LD_LIBRARY_PATH.",

@@ -1,9 +1,9 @@
 """When the simulation runs: beside the launch on the CPU where that is safe, or else after it."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -41,10 +41,6 @@ class SimulationTask(AbstractContextManager["SimulationTask"]):
         if self._task:
             self._task.finish(_CLEANUP_SECONDS)
 
-    def start_early(self, facts: Facts) -> None:
-        if facts.image and may_simulate(facts) and _can_run_beside(self._workspace, facts.image, facts):
-            self._start(facts.image, facts)
-
     def submit(self, facts: Facts) -> None:
         """Hand over the requests that the server on the CPU was sent."""
         if not _is_worth_simulating(facts):
@@ -55,7 +51,7 @@ class SimulationTask(AbstractContextManager["SimulationTask"]):
         if facts.image is None or self._cancelled.is_set() or not _is_worth_simulating(facts):
             return None
         self._workspace.progress("Running on a simulated GPU")
-        result = self._result or self._start(facts.image, facts)
+        result = self._result or self.start(facts.image, facts)
         deadline = self._workspace.deadline
         seconds = min(_MOST_SECONDS, deadline.remaining() / 2)  # so that it never uses up --timeout
         try:
@@ -65,7 +61,7 @@ class SimulationTask(AbstractContextManager["SimulationTask"]):
             obstacle = f"It was stopped at its time limit of {seconds:.0f} s."
             return replace(result_of(result, deadline), obstacle=obstacle, cut_short=True)
 
-    def _start(self, image: ImageFacts, facts: Facts) -> Future[Simulation]:
+    def start(self, image: ImageFacts, facts: Facts) -> Future[Simulation]:
         deadline = Deadline(self._workspace.deadline.remaining(), self._cancelled)
         scratch = self._workspace.new_folder()  # its support folder may not change under the other server
         workspace = replace(self._workspace, scratch=scratch, deadline=deadline, progress=silent)
@@ -76,11 +72,11 @@ class SimulationTask(AbstractContextManager["SimulationTask"]):
 
 
 @Step(When.BEFORE_LAUNCH)
-@contextmanager
-def start(facts: Facts, workspace: Workspace) -> Iterator[SimulationTask]:
-    with SimulationTask(workspace) as task:
-        task.start_early(facts)
-        yield task
+def start(facts: Facts, workspace: Workspace) -> SimulationTask:
+    task = SimulationTask(workspace)
+    if facts.image and may_simulate(facts) and _can_run_beside(workspace, facts.image, facts):
+        task.start(facts.image, facts)
+    return task
 
 
 @Step(When.ON_LIVE_SERVER, after_failure=True)

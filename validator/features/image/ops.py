@@ -1,6 +1,5 @@
 """Whether the server has the model's ops, as a canary with a signature for each op shows."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -38,7 +37,6 @@ class MissingOps:
 def write_canary(facts: Facts, image: ImageFacts, workspace: Workspace) -> OpsCanary:
     """Before the launch, because a remote engine copies the support folder then."""
     ops = _model_ops(facts)
-    shutil.rmtree(workspace.support / _CANARY, ignore_errors=True)
     canary_models.write_ops_canary(workspace.support / _CANARY, image.command_line.tags, ops)
     return OpsCanary(ops)
 

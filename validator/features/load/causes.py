@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from validator.core.deployment import Change
 from validator.diagnosis.match import diagnose
+from validator.features.check import Remedy
 from validator.features.facts import Facts
-from validator.features.load.facts import LoadRun, seconds_alone
-from validator.features.load.settings import CORES, THREAD_FLAGS, batching_of, limits, threads
+from validator.features.load.facts import LoadRun
+from validator.features.load.settings import CORES, THREAD_FLAGS, threads
 from validator.serving import configs
 from validator.serving.reply import CANCELLED, NO_CONNECTION, NOT_SENT, REST_TIMEOUT, Reply
 
@@ -27,13 +28,6 @@ class Refused(Enum):
     CONNECTION = "connection"
     CLIENT = "not sent"
     ERROR = "error"
-
-
-@dataclass(frozen=True)
-class Remedy:
-    cause: str
-    fix: str
-    change: Change | None = None
 
 
 def kind_of(reply: Reply) -> Refused:
@@ -88,10 +82,10 @@ def for_slowness(facts: Facts, run: LoadRun) -> Remedy:
 
 def unfilled_batch(facts: Facts, run: LoadRun) -> Remedy | None:
     """If more requests wait than the protocol has threads, and so few do not fill a batch."""
-    batching, protocol, chosen = batching_of(facts, run.trial), run.outcome.protocol, run.trial.chosen
+    batching, protocol, chosen = facts.served_in(run.trial).batching, run.outcome.protocol, run.trial.chosen
     if batching is None or chosen is None or protocol != "rest":  # gRPC refuses such requests
         return None
-    rows = max((len(value) for value in chosen.request.inputs.values() if value.ndim), default=1)
+    rows = max(chosen.request.row_counts, default=1)
     needed, available = batching.max_batch_size // max(rows, 1), threads(facts, protocol)
     waiting = run.outcome.most_in_flight
     if not run.outcome.answered or available >= min(needed, waiting):
@@ -120,7 +114,7 @@ def _grpc_threads(facts: Facts, run: LoadRun) -> Remedy:
 
 
 def _queue(facts: Facts, run: LoadRun) -> Remedy:
-    batching = batching_of(facts, run.trial)
+    batching = facts.served_in(run.trial).batching
     waiting = run.load.concurrency or 4 * run.outcome.most_in_flight
     needed = max(waiting, 2 * batching.max_enqueued_batches) if batching else waiting
     holds = batching.max_enqueued_batches if batching else "a few"
@@ -141,14 +135,14 @@ def _timeout(facts: Facts, run: LoadRun, reply: Reply) -> Remedy:
     if run.outcome.protocol != "rest" or reply.status == CANCELLED or not facts.command_line:
         return Remedy("Requests wait too long behind each other.", _MORE_CAPACITY)
     limit = facts.command_line.number(flag)
-    in_line = run.outcome.most_in_flight * seconds_alone(run.trial)
+    in_line = run.outcome.most_in_flight * run.trial.seconds_alone
     remedy = _raised(facts, flag, max(10 * limit, math.ceil(4 * in_line) * 1000))
     cause = f"Under this load, a request takes longer than the {limit} ms of --{flag}."
     return Remedy(cause, f"{remedy.fix} Or give the server more cores.", remedy.change)
 
 
 def _cpu_limit(facts: Facts, run: LoadRun) -> Remedy | None:
-    limit, outcome = limits(facts).cpus, run.outcome
+    limit, outcome = facts.limits.cpus, run.outcome
     if not (limit and outcome.throttled_seconds):
         return None
     is_used_up = (outcome.server_cores or 0) > limit * _USED_UP

@@ -14,7 +14,7 @@ from validator.features.load.causes import Refused, for_refusals, kind_of
 from validator.features.load.client import doubt_about_rate
 from validator.features.load.facts import Growth, LoadRun, LoadRuns
 from validator.features.load.growth import bytes_per_request
-from validator.features.load.settings import limits, threads
+from validator.features.load.settings import threads
 from validator.launch.memory import with_headroom
 from validator.launch.record import LaunchRecord
 from validator.serving.reply import NOT_SENT
@@ -37,7 +37,7 @@ def memory(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
 
 
 def _killed(facts: Facts, run: LoadRun, loads: LoadRuns) -> Finding:
-    limit, alone = limits(facts).memory, loads.memory_alone.used or 0
+    limit, alone = facts.limits.memory, loads.memory_alone.used or 0
     for_each = max(alone - loads.model_bytes, alone / 10)  # at most, since the weights are shared
     clients = facts.options.load.concurrency or run.outcome.most_in_flight
     others = min(clients, threads(facts, run.outcome.protocol)) - 1
@@ -58,7 +58,7 @@ def _killed(facts: Facts, run: LoadRun, loads: LoadRuns) -> Finding:
 
 
 def _growing(facts: Facts, trial: Trial, growth: Growth, rate: float, is_killed: bool) -> Finding:
-    (_, first), (sent, last), limit = growth.samples[0], growth.samples[-1], limits(facts).memory
+    (_, first), (sent, last), limit = growth.samples[0], growth.samples[-1], facts.limits.memory
     summary = f"Memory grows by {size(rate)} with each new {'input shape' if growth.of_shapes else 'input'}"
     if growth.of_shapes:
         cause = "XLA compiles the model for each shape, and keeps every result."

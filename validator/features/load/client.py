@@ -3,8 +3,8 @@
 import math
 
 from validator.features.facts import Facts
-from validator.features.load.facts import LoadRun, seconds_alone
-from validator.features.load.settings import CORES, limits
+from validator.features.load.facts import LoadRun
+from validator.features.load.settings import CORES
 from validator.serving.reply import NOT_SENT
 from validator.traffic.driver import MOST_IN_FLIGHT
 
@@ -24,7 +24,7 @@ def own_limit(run: LoadRun) -> str | None:
     # If replies are far later still, the server could not take even what was sent.
     if (late := outcome.lateness.estimate(95) or 0) > max(_LATE, outcome.last_wait / 3):
         return f"validate-serving's own client fell behind: it sent requests up to {late:.2g} s late."
-    if rate and not run.load.concurrency and rate * seconds_alone(run.trial) > MOST_IN_FLIGHT:
+    if rate and not run.load.concurrency and rate * run.trial.seconds_alone > MOST_IN_FLIGHT:
         return f"validate-serving keeps at most {MOST_IN_FLIGHT} requests in flight, without --concurrency."
     return None
 
@@ -37,7 +37,7 @@ def lack_of_cores(facts: Facts, run: LoadRun, shortfall: float = 1) -> str | Non
     used = outcome.server_cores
     if used is None:
         used = CORES - outcome.idle_cores - outcome.client_cores
-    share = (used + outcome.idle_cores) / min(limits(facts).cpus or CORES, CORES)
+    share = (used + outcome.idle_cores) / min(facts.limits.cpus or CORES, CORES)
     if share > _ENOUGH_SHARE or share * shortfall > 1:
         return None
     return (

@@ -61,10 +61,3 @@ class LoadRuns:
     @property
     def asked(self) -> list[LoadRun]:
         return [run for run in self.runs if not run.is_burst]
-
-
-def seconds_alone(trial: Trial) -> float:
-    """The shortest time that the chosen request has taken."""
-    assert trial.chosen
-    calls = (trial.chosen.first, trial.chosen.rest, *trial.repeats)
-    return min(call.reply.seconds for call in calls if call and call.reply.ok)

@@ -17,8 +17,7 @@ from validator.calls.variations import fresh_shapes, fresh_values
 from validator.core.options import covering
 from validator.core.tensors import Tensor
 from validator.features.facts import Facts
-from validator.features.load.facts import Growth, LoadRun, seconds_alone
-from validator.features.load.settings import limits
+from validator.features.load.facts import Growth, LoadRun
 from validator.inputs.request import Request
 from validator.runtimes.interface import Meter
 from validator.savedmodel.packages import is_core_op
@@ -41,11 +40,11 @@ def measure_growth(facts: Facts, route: Route, run: LoadRun, meter: Meter) -> Gr
 
     The limit may be reached only with no more requests than the load had.
     """
-    trial, needs, limit = run.trial, run.trial.signature.needs, limits(facts).memory
+    trial, needs, limit = run.trial, run.trial.signature.needs, facts.limits.memory
     may_store = bool(needs.writes) or not all(map(is_core_op, needs.ops))
     recompiles = len(trial.compilations) == 3 and trial.compilations[2] > trial.compilations[1]
     recompiles &= not covering(facts.options.ignore, "performance.recompile")  # the shapes are fixed, then
-    if not (may_store or (recompiles and seconds_alone(trial) < _QUICK)) or not (first := meter()):
+    if not (may_store or (recompiles and trial.seconds_alone < _QUICK)) or not (first := meter()):
         return None
     samples = [(0, first.memory)]
     sampled_at = time.monotonic()

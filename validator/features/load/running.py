@@ -5,21 +5,21 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
+from validator.calls.caller import EXIT_GRACE
 from validator.calls.trial import Trial
 from validator.core.compare import Differ
 from validator.core.options import Load
 from validator.core.progress import Progress
 from validator.features.comparing import steady_differences
 from validator.features.facts import Facts
-from validator.features.load.facts import LoadRun, seconds_alone
+from validator.features.load.facts import LoadRun
 from validator.features.load.growth import MOST_GROWTH
-from validator.features.load.settings import batching_of, limits
 from validator.runtimes.interface import Meter
 from validator.serving.reply import NO_CONNECTION
 from validator.traffic.answers import Case
 from validator.traffic.cases import cases_for, different_cases
 from validator.traffic.driver import Traffic
-from validator.traffic.route import EXIT_GRACE, Route
+from validator.traffic.route import Route
 
 _INVENTED = 64  # requests, of which so many are made as take this share of the load's time
 _INVENTING_SHARE = 0.25
@@ -35,17 +35,17 @@ _PROGRESS_SECONDS = 0.5
 
 def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun:
     """Long enough to fill the memory, and longer only where the graph shows that requests could mix."""
-    is_quick, may_mix = seconds_alone(trial) < _QUICK, bool(trial.signature.needs.stateful_outputs)
+    is_quick, may_mix = trial.seconds_alone < _QUICK, bool(trial.signature.needs.stateful_outputs)
     may_invent = may_mix or (is_quick and not trial.signature.needs.has_loop)  # a loop may never end
     cases = different_cases(route, trial, clients, seconds=10 if may_invent else 0)
-    batching = batching_of(facts, trial)
+    batching = facts.served_in(trial).batching
     if may_mix or batching:
         seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 3
     else:
         seconds, rounds = _BURST_SECONDS / len(facts.trials), 1
     if batching and batching.max_enqueued_batches < clients:  # so short a queue overflows only now and then
         rounds *= _SHORT_QUEUE_FACTOR
-    if limits(facts).memory:  # whether the requests' peaks coincide is partly chance
+    if facts.limits.memory:  # whether the requests' peaks coincide is partly chance
         rounds = max(rounds, _MEMORY_ROUNDS)
     load, differ = Load(concurrency=clients), steady_differences(facts, trial)
     with Traffic(route, cases, load, differ, at_least=rounds) as traffic:
@@ -60,7 +60,7 @@ def run_load(
     progress(f"Preparing requests for {trial.subject}")
     cases = cases_for(route, trial, _INVENTED, seconds=max(1, load.seconds * _INVENTING_SHARE))
     differ = steady_differences(facts, trial)
-    may_fill_the_machine = bool(trial.signature.needs.writes) and limits(facts).memory is None
+    may_fill_the_machine = bool(trial.signature.needs.writes) and facts.limits.memory is None
     with Traffic(route, cases, load, differ, meter) as traffic:
         while (left := load.seconds - traffic.seconds) > 0 and traffic.flow(min(left, _PROGRESS_SECONDS)):
             refused = sum(refusal.count for refusal in list(traffic.refusals.values()))

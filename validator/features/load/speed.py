@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from validator.core.findings import Finding, Status
 from validator.core.report import LoadRow
-from validator.features.check import Check, Uses, passed, problem
+from validator.features.check import Check, Remedy, Uses, passed, problem
 from validator.features.facts import Facts
-from validator.features.load.causes import Remedy, for_slowness, kind_of, unfilled_batch
+from validator.features.load.causes import for_slowness, kind_of, unfilled_batch
 from validator.features.load.checks import ELSEWHERE
 from validator.features.load.client import doubt_about_rate, lack_of_cores, own_limit
-from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
+from validator.features.load.facts import LoadRun, LoadRuns
 
 _BACKLOG = 0.05  # of the load, that may still wait at its end
 _MOST_POINTS = 100
@@ -34,12 +34,12 @@ def rate(facts: Facts, loads: LoadRuns) -> Iterator[Finding]:
 
 def _fell_behind(run: LoadRun) -> bool:
     outcome = run.outcome
-    may_wait = _BACKLOG * outcome.seconds + _QUEUED * max(seconds_alone(run.trial), 0.02)
+    may_wait = _BACKLOG * outcome.seconds + _QUEUED * max(run.trial.seconds_alone, 0.02)
     return outcome.unsent > _BACKLOG * outcome.sent + _QUEUED or outcome.last_wait > may_wait
 
 
 def _too_few_in_flight(run: LoadRun) -> Remedy | None:
-    most, seconds = run.load.concurrency, seconds_alone(run.trial)
+    most, seconds = run.load.concurrency, run.trial.seconds_alone
     if not most or (run.load.rate or 0) * seconds < most:
         return None
     return Remedy(
@@ -81,7 +81,7 @@ def _is_over_the_limit(facts: Facts, run: LoadRun) -> bool:
 
 def _doubt_about_latency(facts: Facts, run: LoadRun, limit_ms: float) -> str | None:
     limit, p95 = limit_ms / 1000, run.outcome.latency.estimate(95) or 0
-    if (run.outcome.latency.estimate(1) or 0) > limit and seconds_alone(run.trial) > limit:
+    if (run.outcome.latency.estimate(1) or 0) > limit and run.trial.seconds_alone > limit:
         return None  # it is never fast enough
     if p95 - (run.outcome.lateness.estimate(95) or 0) <= limit:
         return "validate-serving's own client sent requests late, by more than the excess."

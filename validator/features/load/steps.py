@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from validator.calls.caller import Caller
 from validator.calls.running import RunningServer
+from validator.calls.served import bytes_on_disk
 from validator.calls.trial import Trial
 from validator.core.errors import UnavailableError
 from validator.core.findings import Subject
 from validator.core.options import Load
 from validator.core.progress import Progress
 from validator.features.facts import Facts
-from validator.features.load.facts import LoadRun, LoadRuns, seconds_alone
+from validator.features.load.facts import LoadRun, LoadRuns
 from validator.features.load.growth import growth_until_death, measure_growth
 from validator.features.load.running import run_burst, run_load
-from validator.features.load.settings import DEFAULT_THREADS, limits
-from validator.features.side_by_side import bytes_of_models
+from validator.features.load.settings import DEFAULT_THREADS
 from validator.features.step import Step, When
 from validator.launch.memory import Memory
 from validator.launch.record import LaunchRecord
@@ -48,7 +48,8 @@ def send(
             for run in _runs(facts, route, trial, progress):
                 runs.append(run)
                 if run.exit:
-                    return LoadRuns(tuple(runs), left_out, launch.memory, bytes_of_models(facts))
+                    on_disk = sum(map(bytes_on_disk, facts.models))
+                    return LoadRuns(tuple(runs), left_out, launch.memory, on_disk)
         except NoCasesError as error:
             left_out[trial.subject] = str(error)
     return LoadRuns(tuple(runs), left_out)
@@ -58,12 +59,12 @@ def send(
 def measure_again(launch: LaunchRecord, loads: LoadRuns, started: Started) -> LaunchRecord:
     """The record, with the log and the memory as they are after the load."""
     with suppress(UnavailableError):  # the engine has gone, which the next call to it reports
-        now, instance = started.snapshot(), started.server.instance
+        now = started.snapshot()
         launch = replace(launch, exit=now.exit, log=now.log, tail=now.tail)
         if now.exit:  # its peak is not known
             return replace(launch, memory=Memory())
         if loads.runs:
-            return replace(launch, memory=Memory(instance.charged_memory(), instance.peak_memory()))
+            return replace(launch, memory=started.server.memory())
     return launch
 
 
@@ -86,9 +87,9 @@ def _why_not(facts: Facts, trial: Trial, route: Route | None) -> str | None:
 
 def _is_too_slow(facts: Facts, route: Route, trial: Trial) -> bool:
     """For a burst. A memory limit is not left untested just because other programs keep the machine busy."""
-    if seconds_alone(trial) <= _SLOWEST_IN_BURST:
+    if trial.seconds_alone <= _SLOWEST_IN_BURST:
         return False
-    server, limited = route.server, limits(facts)
+    server, limited = route.server, facts.limits
     if not (isinstance(server, Server) and limited.memory) or facts.gpu_evidence:
         return True
     usage, calls = server.instance.meter()(), sum(1 for each in facts.trials for _ in each.calls())

@@ -11,7 +11,6 @@ from validator.features.check import (
     Uses,
     failed_load,
     failure,
-    once_read,
     passed,
     problem,
     skipped,
@@ -35,24 +34,23 @@ def layout(facts: Facts) -> Iterator[Finding]:
         yield warning(
             Subject(served.name),
             f"The server cannot load {given.enclosing} itself",
-            Basis.MODEL,
             cause=f"The model is further down, in {given.path.relative_to(given.enclosing)}, and that is "
             "what was validated. The server looks only in the numbered folders directly under its base path.",
             fix=f"Deploy {given.path} {where}, and give that folder with --model.",
         )
 
 
-@Check("model.format", "saved_model.pb is complete, and can be parsed.", uses=Uses.MODEL_FILES)
+@FileCheck("model.format", "saved_model.pb is complete, and can be parsed.")
 def format_(facts: Facts) -> Iterator[Finding]:
     for served in facts.models:
         exporter = f", exported by TensorFlow {served.model.exporter}" if served.model.exporter else ""
-        yield passed(served.subject, f"A SavedModel{exporter}", Basis.MODEL)
+        yield passed(served.subject, f"A SavedModel{exporter}")
 
 
 tags = FileCheck("model.tags", "The model has a graph with the tags that the server asks for.")
 
 
-@Check("model.signatures", "The model has signatures that TF Serving can call.", uses=Uses.REQUESTS)
+@FileCheck("model.signatures", "The model has signatures that TF Serving can call.", uses=Uses.REQUESTS)
 def signatures(facts: Facts) -> Iterator[Finding]:
     for served in facts.models:
         names = list(served.model.signatures)
@@ -60,7 +58,6 @@ def signatures(facts: Facts) -> Iterator[Finding]:
             yield failure(
                 served.subject,
                 "The model has no signature",
-                Basis.MODEL,
                 cause="A signature is a function that clients can call. Without one, "
                 "the model loads but cannot answer any request.",
                 fix='Export it with one: tf.saved_model.save(model, path, signatures={"serving_default": '
@@ -71,19 +68,17 @@ def signatures(facts: Facts) -> Iterator[Finding]:
             yield warning(
                 served.subject,
                 "No signature is named serving_default",
-                Basis.MODEL,
                 cause=f"A request that names no signature is refused. The model has {listing(names)}.",
                 fix="Send signature_name with every request, or export one signature as serving_default.",
             )
         else:
-            yield passed(served.subject, f"Signatures: {listing(names)}", Basis.MODEL)
+            yield passed(served.subject, f"Signatures: {listing(names)}")
         yield from _without_outputs(served, facts.options.signatures)
     for subject, _, signature in facts.signatures():
         if odd := not_dense(signature):
             yield failure(
                 subject,
                 f"The signature has a ragged or sparse tensor: {listing(odd)}",
-                Basis.MODEL,
                 cause="TF Serving accepts and returns only dense tensors, so every request fails.",
                 fix="In the export script, convert it with .to_tensor() or tf.sparse.to_dense(), "
                 "or return its parts as separate dense tensors.",
@@ -92,7 +87,6 @@ def signatures(facts: Facts) -> Iterator[Finding]:
             yield failure(
                 subject,
                 f"An output of the signature is one of its inputs: {listing(returned)}",
-                Basis.MODEL,
                 cause="TF Serving refuses to return the same tensor that it was given, "
                 "so every request fails. TensorFlow in Python allows it.",
                 fix="In the export script, wrap that output in tf.identity().",
@@ -103,7 +97,6 @@ def signatures(facts: Facts) -> Iterator[Finding]:
             yield warning(
                 subject,
                 f"The signature declares {spec.declared_dtype} for {name}, and the graph takes {spec.dtype}",
-                Basis.MODEL,
                 cause="REST Predict uses the declared type, and so do clients written from the metadata.",
                 fix="In the export script, build the signature from the tensor itself. "
                 f"Until then, call it through {api}gRPC Predict with {spec.dtype} values.",
@@ -120,7 +113,6 @@ def _without_outputs(served: ServedModel, selected: Sequence[str]) -> Iterator[F
             yield failure(
                 subject,
                 "The signature returns nothing",
-                Basis.MODEL,
                 cause="TF Serving refuses every request to a signature that has no outputs.",
                 fix="In the export script, return a tensor from it.",
             )
@@ -128,11 +120,11 @@ def _without_outputs(served: ServedModel, selected: Sequence[str]) -> Iterator[F
             yield skipped(subject, "Not called: the signature returns nothing")
 
 
-@Check(
+@FileCheck(
     "model.links",
     "No symbolic link in the model points to a file that the server cannot see.",
     explains=failed_load,
-    silence_passes=once_read,
+    uses=Uses.LAUNCH,
 )
 def links(facts: Facts) -> Iterator[Finding]:
     for served in facts.models:
@@ -141,7 +133,6 @@ def links(facts: Facts) -> Iterator[Finding]:
                 Status.FAIL if served.lost_links else Status.WARN,
                 served.subject,
                 "Symbolic links lead out of the model's folder",
-                Basis.MODEL,
                 cause="Only the folder is mounted in a container, so the links are broken there. "
                 "A Hugging Face cache and DVC store files this way.",
                 fix="Deploy a copy that holds the files themselves (cp -rL), "
@@ -150,7 +141,7 @@ def links(facts: Facts) -> Iterator[Finding]:
             )
 
 
-permissions = Check("model.permissions", "The server's user may read the model.", silence_passes=once_read)
+permissions = FileCheck("model.permissions", "The server's user may read the model.", uses=Uses.LAUNCH)
 
 
 def _file_faults(facts: Facts, check_id: str, summary: str) -> Iterator[Finding]:
@@ -158,9 +149,7 @@ def _file_faults(facts: Facts, check_id: str, summary: str) -> Iterator[Finding]
         if faults := [fault for fault in served.model.faults if fault.check == check_id]:
             first, *others = faults
             more = [fault.message for fault in others[:4]]
-            yield failure(
-                served.subject, summary, Basis.MODEL, cause=first.message, fix=first.fix, evidence=more
-            )
+            yield failure(served.subject, summary, cause=first.message, fix=first.fix, evidence=more)
 
 
 @FileCheck(
@@ -180,7 +169,6 @@ def variables(facts: Facts) -> Iterator[Finding]:
                 Status.WARN if subject in facts.answered else Status.FAIL,
                 subject,
                 "The signature reads variables that the server never restores",
-                Basis.MODEL,
                 cause="They are not in the checkpoint that the server loads, "
                 "though Python can load the model. "
                 "This happens when a Keras 3 model is written with tf.saved_model.save.",
@@ -198,7 +186,6 @@ def tables(facts: Facts) -> Iterator[Finding]:
                 Status.WARN if subject in facts.answered else Status.FAIL,
                 subject,
                 "The signature reads a lookup table that is never initialized",
-                Basis.MODEL,
                 cause="The model was exported without an op that fills the table when the model loads.",
                 fix="TF1: export with main_op=tf.tables_initializer(). "
                 "TF2: keep the table as an attribute of the saved object.",
@@ -226,7 +213,6 @@ def warmup(facts: Facts) -> Iterator[Finding]:
         yield warning(
             served.subject,
             f"The server does not read {served.model.stray_warmup}",
-            Basis.MODEL,
             cause="It looks for a warmup file under one name only, and so does not warm the model up.",
             fix=f"Move that file to {WARMUP_FILE} in the version's folder.",
         )
@@ -239,7 +225,6 @@ def python(facts: Facts) -> Iterator[Finding]:
             yield failure(
                 subject,
                 "The model calls back into Python",
-                Basis.MODEL,
                 cause="tf.py_function and tf.numpy_function are not saved with the model, and the server has "
                 "no interpreter. No image or flag changes that.",
                 fix="Rewrite that step with TensorFlow ops, or move it into the client.",
@@ -255,7 +240,6 @@ def files(facts: Facts) -> Iterator[Finding]:
             yield warning(
                 subject,
                 f"The model writes to files outside its own folder: {listing(written, 3)}",
-                Basis.MODEL,
                 cause="The paths are fixed in the model, so it fails wherever the server may not write "
                 "there, as in a read-only container.",
                 fix="Remove the write from the export script, or mount a writable folder at that path.",
@@ -265,14 +249,17 @@ def files(facts: Facts) -> Iterator[Finding]:
             yield warning(
                 subject,
                 f"The model uses files outside its own folder: {listing(paths, 3)}",
-                Basis.MODEL,
                 cause="The graph names them by a fixed path, so it works only where that path exists.",
                 fix="Track each file as a tf.saved_model.Asset and export again, or mount it at that path.",
                 evidence=sites,
             )
 
 
-@Check("model.exporter", "The server's TensorFlow is at least as new as the one that exported the model.")
+@Check(
+    "model.exporter",
+    "The server's TensorFlow is at least as new as the one that exported the model.",
+    basis=Basis.MODEL,
+)
 def exporter(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
     running = release_of(image.server.tensorflow) or image.server.release
     for served in facts.models:
@@ -280,12 +267,11 @@ def exporter(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
             continue
         summary = f"Exported by TensorFlow {served.model.exporter}, and served by {name_of(running)}"
         if wrote <= running:
-            yield passed(served.subject, summary, Basis.MODEL)
+            yield passed(served.subject, summary)
         else:
             yield warning(
                 served.subject,
                 summary,
-                Basis.MODEL,
                 cause="An older server may lack the model's ops, "
                 "and silently ignores attributes it does not know.",
                 fix=f"Serve with release {name_of(wrote)} or later, "

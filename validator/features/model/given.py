@@ -27,8 +27,7 @@ class GivenFiles:
         self._options = options
         self._file = cache(self._read)
         self._recordings = cache(lambda path: self._file(path).recordings())
-        self._requests: dict[tuple[Path, object], list[Request]] = {}
-        self._has_answers: dict[tuple[Path, object], bool] = {}
+        self._requests: dict[tuple[Path, object], tuple[list[Request], bool]] = {}  # and if it has answers
         self._expectations: dict[tuple[Recording, object], Expectation] = {}
 
     def add_inputs(self, models: Sequence[ServedModel]) -> Sequence[ServedModel]:
@@ -125,14 +124,11 @@ class GivenFiles:
         file, signatures = self._file(path), self._under_test(served)
         key = (path, _identity(served))
         if key not in self._requests:
-            self._requests[key] = file.requests_for(signatures)
-            self._has_answers[key] = file.contents.has_answers(signatures)
+            self._requests[key] = file.requests_for(signatures), file.contents.has_answers(signatures)
+        requests, has_answers = self._requests[key]
         note = f"--inputs ignores the answers in {path}. To compare them, pass the file with --expect."
-        return replace(
-            served,
-            requests=(*served.requests, *self._requests[key]),
-            notes=(*served.notes, note) if self._has_answers[key] else served.notes,
-        )
+        notes = (*served.notes, note) if has_answers else served.notes
+        return replace(served, requests=(*served.requests, *requests), notes=notes)
 
     def _route(
         self,

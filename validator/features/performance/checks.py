@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from validator.calls.trial import Transport, Trial
 from validator.core.findings import Finding
 from validator.core.report import Latency, Performance
-from validator.core.text import size
+from validator.core.text import counted, size
 from validator.features.check import (
     AnswerCheck,
     Check,
@@ -67,7 +67,7 @@ def latency(facts: Facts, trial: Trial) -> Iterator[Finding]:
             fix="Measure it on a server that is launched with --image.",
         )
         return
-    requests = "1 request" if measured.samples == 1 else f"{measured.samples} requests"
+    requests = counted(measured.samples, "request")
     if trial.timed:
         slowest = trial.timed[0].request.label
         requests = f"{measured.samples} repeats of your slowest request ({slowest})"
@@ -144,10 +144,10 @@ def recompile(trial: Trial) -> Iterator[Finding]:
             fix=call.fault.fix,
             evidence=[describe(call), call.reply],
         )
-    if trial.reshaped is None or not trial.reshaped.reply.ok or len(trial.compilations) < 3:
+    if call is None or not call.reply.ok or len(trial.compilations) < 3:
         return
     before, after = trial.compilations[1:3]
-    evidence = [describe(trial.reshaped), f"xla_compilations went from {before} to {after}"]
+    evidence = [describe(call), f"xla_compilations went from {before} to {after}"]
     if after > before:
         yield warning(
             trial.subject,

@@ -26,12 +26,13 @@ _REASONS = {
 _REDUCTIONS = ("Mean", "Sum", "Max", "Min", "Prod", "Cumsum", "Cumprod", "EuclideanNorm", "ArgMax", "ArgMin")
 _PADDING = ("RaggedTensorToTensor", "SparseToDense")
 _SOFTMAX = ("Softmax", "LogSoftmax")
+_INDEPENDENT = "Each row of a batch gets the same answer as when it is sent alone"
 _MIXED = "A row's answer depends on the other rows in the request"
 
 
 @Check(
     "probe.rows",
-    "Each row of a batch gets the same answer as when it is sent alone.",
+    f"{_INDEPENDENT}.",
     ("probe.answer", "probe.finite", "server.batching"),
     uses=Uses.MANY_REQUESTS,
 )
@@ -59,11 +60,7 @@ def _from_answers(facts: Facts, trial: Trial, calls: RowTrial) -> Finding:
         return skipped(trial.subject, _REASONS.get(result.effect, other))
     shared = [name for name in calls.together.request.inputs if name not in calls.inputs]
     evidence = [f"the same for all rows: {listing(shared)}"] if shared else []
-    return passed(
-        trial.subject,
-        "Each row of a batch gets the same answer as when it is sent alone",
-        evidence=evidence,
-    )
+    return passed(trial.subject, _INDEPENDENT, evidence=evidence)
 
 
 def _warning(trial: Trial, calls: RowTrial, result: RowResult) -> Finding:

@@ -29,7 +29,7 @@ _BEFORE_START = (
 
 @Check("server.memory", "The server fits in its memory limit.", ("load.memory",))
 def memory(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
-    limit = facts.deployment.resources.memory
+    limit = facts.limits.memory
     if launch.exit and launch.exit.out_of_memory:
         yield failure(
             SERVER,

@@ -9,7 +9,6 @@ from validator.calls.caller import Caller, ServerGoneError
 from validator.calls.sample import sample
 from validator.calls.served import ServedModel
 from validator.calls.trial import Call, Trial
-from validator.core.compare import are_identical
 from validator.core.progress import Progress
 from validator.features.facts import Facts
 from validator.features.step import Step, When
@@ -54,7 +53,7 @@ def gather(
     for trial in facts.trials:
         if not trial.answered or server.exit():
             continue
-        served = next(served for served in facts.models if served.subject.overlaps(trial.subject))
+        served = facts.served_in(trial)
         caller = Caller(server, trial.address, trial.signature)
         if first_image is None:
             calls = _first(caller, trial, served, facts)
@@ -82,7 +81,7 @@ def asked_again(
     by_label = {request.label: call for request, call in sent.items()}
     for request in (call.request for call in first):
         known = sent.get(request) or by_label.get(request.label)
-        if known and are_identical(known.request.inputs, request.inputs):
+        if known and known.request.same_inputs(request):
             yield known
         elif not may_send:
             return

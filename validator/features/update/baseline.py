@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from validator.calls.served import ServedModel
 from validator.core.errors import UnavailableError, UsageError
 from validator.core.findings import SERVER, Basis, Finding, Subject
+from validator.core.tensors import fits_shape
 from validator.core.text import listing
 from validator.features.check import Check, Uses, failure, passed, unverified
 from validator.features.facts import Facts
@@ -39,6 +40,7 @@ def read(facts: Facts) -> Baseline | None:
     "model.baseline",
     "Clients of the version in production (--baseline) keep working.",
     uses=Uses.REQUESTS,
+    basis=Basis.MODEL,
 )
 def signatures(facts: Facts, baseline: Baseline) -> Iterator[Finding]:
     if not facts.models:
@@ -62,17 +64,12 @@ def signatures(facts: Facts, baseline: Baseline) -> Iterator[Finding]:
             yield failure(
                 subject,
                 "Clients of the --baseline model would break",
-                Basis.MODEL,
                 cause=f"Compared with {baseline.model.path}, {listing(breaks, 3)}.",
                 fix="Keep the old signature beside the new one, or update the clients first.",
                 evidence=breaks[3:10],
             )
         else:
-            yield passed(
-                subject,
-                "Its inputs and outputs are compatible with --baseline",
-                Basis.MODEL,
-            )
+            yield passed(subject, "Its inputs and outputs are compatible with --baseline")
 
 
 def successor(name: str, models: Sequence[ServedModel]) -> ServedModel | None:
@@ -103,11 +100,7 @@ def _breaks(old: Signature, new: Signature) -> Iterator[str]:
 
 def _takes(new: TensorSpec, old: TensorSpec) -> bool:
     """Whether every shape that the old input took still fits. Old exports declare none."""
-    if new.shape is None or old.shape is None:
-        return True
-    return len(new.shape) == len(old.shape) and all(
-        n in (None, o) for n, o in zip(new.shape, old.shape, strict=True)
-    )
+    return new.shape is None or old.shape is None or fits_shape(old.shape, new.shape)
 
 
 def _agrees(new: TensorSpec, old: TensorSpec) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from validator.core.compare import rows_in
 from validator.core.findings import Finding
 from validator.core.tensors import Tensor, dtype_of, is_inexact
-from validator.core.text import listing
+from validator.core.text import counted, listing
 from validator.features.check import Check, Uses, failure, passed, skipped, warning
 from validator.features.facts import Facts
 from validator.features.update.answers import Answers
@@ -18,7 +19,6 @@ from validator.features.update.pairs import (
     changed_labels,
     holds_class_scores,
     pairs_of,
-    rows_in,
     unsteady_outputs,
 )
 from validator.features.update.rehearsal import Rehearsal
@@ -71,7 +71,7 @@ def drift(facts: Facts, rehearsal: Rehearsal) -> Iterator[Finding]:
 def _judged(facts: Facts, answers: Answers) -> Finding:
     assert answers.first
     subject, old, limit = answers.trial.subject, answers.first, facts.options.max_drift
-    skip = unsteady_outputs(facts, answers, facts, old)
+    skip = unsteady_outputs(facts, answers.trial, facts, old.trial)
     skip |= old.trial.signature.outputs.keys() ^ answers.trial.signature.outputs.keys()
     pairs = pairs_of(facts, answers, facts, old, skip)
     names = [name for name in old.trial.signature.outputs if name not in skip]
@@ -80,7 +80,7 @@ def _judged(facts: Facts, answers: Answers) -> Finding:
         return skipped(subject, f"Not compared with --baseline: {why}")
     real = [pair for pair in pairs if pair.first.request.origin is Origin.GIVEN]
     rows = sum(pair.rows for pair in real or pairs)
-    where = f"on {rows:,} {'real' if real else 'invented'} {'row' if rows == 1 else 'rows'}"
+    where = f"on {counted(rows, 'real row' if real else 'invented row')}"
     figures = {name: _figures(name, real or pairs, pairs) for name in names}
     worst = max(names, key=lambda name: figures[name][0])
     most, words = figures[worst]

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from validator.calls.trial import Trial
+from validator.core.compare import rows_in
 from validator.core.findings import Finding, Status
-from validator.core.text import listing
+from validator.core.text import counted, listing
 from validator.features.answers import parity
 from validator.features.check import Check, passed, problem, skipped, warning
 from validator.features.comparing import (
@@ -17,15 +18,7 @@ from validator.features.comparing import (
 )
 from validator.features.facts import Facts
 from validator.features.update.answers import Answers, FirstImage, ImageAnswers
-from validator.features.update.pairs import (
-    MANY_ROWS,
-    Count,
-    Pair,
-    changed_labels,
-    pairs_of,
-    rows_in,
-    unsteady_outputs,
-)
+from validator.features.update.pairs import MANY_ROWS, Count, Pair, changed_labels, pairs_of, unsteady_outputs
 from validator.inputs.request import Origin
 
 _RARE = 0.01  # of the rows; so few can differ because a value fell on the other side of a threshold
@@ -60,7 +53,7 @@ def images(facts: Facts, first_image: FirstImage, found: ImageAnswers | None) ->
 
 def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, name: str) -> Finding:
     trial = answers.trial
-    skip = unsteady_outputs(facts, answers, first, theirs)
+    skip = unsteady_outputs(facts, trial, first, theirs.trial)
     if skip >= set(trial.signature.outputs):
         return skipped(trial.subject, "Not compared: its answers change from one request to the next")
     calls = list(zip(answers.calls, theirs.calls, strict=False))
@@ -110,7 +103,7 @@ def _compared(facts: Facts, answers: Answers, first: Facts, theirs: Answers, nam
             fix="Check whether your clients send such requests.",
             evidence=refused[:2],
         )
-    rows = f"{wrong.total:,} {'row' if wrong.total == 1 else 'rows'}"
+    rows = counted(wrong.total, "row")
     but = f", except for {listing(sorted(skip))}, which can change between requests" if skip else ""
     same = passed(trial.subject, f"The same answers as {name}, on {rows}{but}", evidence=[*labels, *evidence])
     return replace(same, partial=bool(skip))

@@ -48,11 +48,7 @@ def version(facts: Facts, baseline: Baseline, arrival: Arrival | None) -> Iterat
 def memory(
     facts: Facts, launch: LaunchRecord, arrival: Arrival, rehearsal: Rehearsal | None
 ) -> Iterator[Finding]:
-    limit, need, update = (
-        facts.deployment.resources.memory,
-        need_of_two(launch, arrival),
-        _update_in(rehearsal),
-    )
+    limit, need, update = facts.limits.memory, need_of_two(launch, arrival), _update_in(rehearsal)
     if not limit or not need or launch.exit:
         return
     was_killed = bool(
@@ -180,7 +176,7 @@ def _update_in(rehearsal: Rehearsal | None) -> Update | None:
 
 def _raise_the_limit(facts: Facts) -> str:
     enough = memory_for_updates(facts, facts.launch).suggested_limit if facts.launch else None
-    limit = facts.deployment.resources.memory
+    limit = facts.limits.memory
     return (
         f"Raise the memory limit to {enough >> 20} MiB."
         if enough and limit and enough > limit

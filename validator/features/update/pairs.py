@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from validator.calls.trial import Call
+from validator.calls.trial import Call, Trial
 from validator.core.compare import Mismatch
 from validator.core.tensors import Tensor, dtype_of, is_inexact
 from validator.features.comparing import differences, uncomparable
@@ -54,10 +54,10 @@ class Count:
         return f"{self.changed:,} of {self.total:,} {self.what}"
 
 
-def unsteady_outputs(facts: Facts, ours: Answers, first: Facts, theirs: Answers) -> set[str]:
+def unsteady_outputs(facts: Facts, ours: Trial, first: Facts, theirs: Trial) -> set[str]:
     """Those that can change from one request to the next, on either side."""
-    stateful = (name for each in (ours, theirs) for name in each.trial.signature.needs.stateful_outputs)
-    return {*uncomparable(facts, ours.trial), *uncomparable(first, theirs.trial), *stateful}
+    stateful = (name for each in (ours, theirs) for name in each.signature.needs.stateful_outputs)
+    return {*uncomparable(facts, ours), *uncomparable(first, theirs), *stateful}
 
 
 def pairs_of(facts: Facts, ours: Answers, first: Facts, theirs: Answers, skip: set[str]) -> list[Pair]:
@@ -72,10 +72,6 @@ def pairs_of(facts: Facts, ours: Answers, first: Facts, theirs: Answers, skip: s
         for own, other in zip(ours.calls, theirs.calls, strict=False)
         if own.reply.ok
     ]
-
-
-def rows_in(mismatches: Sequence[Mismatch], total: int) -> int:
-    return len({row for each in mismatches for row in (range(total) if each.rows is None else each.rows)})
 
 
 def changed_labels(pairs: Sequence[Pair], skip: set[str]) -> list[Count]:

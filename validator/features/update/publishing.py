@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from validator.calls.caller import EXIT_GRACE
 from validator.calls.trial import Transport, Trial
-from validator.core.compare import Mismatch
 from validator.core.options import Load
-from validator.core.tensors import Tensors
-from validator.features.comparing import steady_differences, uncomparable
+from validator.features.comparing import steady_differences
 from validator.features.facts import Facts
 from validator.features.update.folder import NotTriedError, VersionFolder
-from validator.launch.memory import Memory
+from validator.features.update.pairs import unsteady_outputs
 from validator.launch.record import LaunchRecord
 from validator.launch.workspace import Workspace
 from validator.serving.reply import NO_CONNECTION, Address
@@ -23,7 +22,6 @@ _LIGHT = Load(concurrency=2)
 _MOST_CASES = 64
 _MARGIN = 0.5  # seconds of traffic before the update, and after it
 _PATIENCE = 60  # seconds, and ten times as long as the server took to start
-_EXIT_GRACE = 5
 
 
 @dataclass(frozen=True)
@@ -78,12 +76,7 @@ def publish(folder: VersionFolder, trial: Trial, old: Trial, facts: Facts, works
         raise NotTriedError("No request was answered by both versions, over the protocol of the load.")
     is_shared = folder.stage(workspace)
     load = facts.options.load if facts.options.load.is_stated else _LIGHT
-    differ = steady_differences(facts, trial)
-    unsteady = {*uncomparable(facts, old), *_stateful(trial), *_stateful(old)}
-
-    def steady(got: Tensors, expected: Tensors) -> list[Mismatch]:
-        return [each for each in differ(got, expected) if each.output not in unsteady]
-
+    steady = steady_differences(facts, trial, unsteady_outputs(facts, trial, facts, old))
     workspace.progress("Publishing the new version under traffic")
     with Traffic(route, cases, load, steady, server.instance.meter()) as traffic:
         watch, published_at = _Watch(folder, model, traffic), None
@@ -98,14 +91,10 @@ def publish(folder: VersionFolder, trial: Trial, old: Trial, facts: Facts, works
                 traffic.flow(_MARGIN)
         outcome = traffic.finish()
     if NO_CONNECTION in outcome.refusals:
-        server.wait_for_exit(_EXIT_GRACE)
-    memory = Memory(server.instance.charged_memory(), server.instance.peak_memory())
+        server.wait_for_exit(EXIT_GRACE)
+    memory = server.memory()
     launch = replace(folder.started.snapshot(), memory=memory)
     return Update(load, outcome, launch, published_at, watch.loaded_at, watch.finished_at, watch.error)
-
-
-def _stateful(trial: Trial) -> set[str]:
-    return set(trial.signature.needs.stateful_outputs)
 
 
 def _cases(route: Route, trial: Trial) -> Iterator[Case]:

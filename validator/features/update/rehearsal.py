@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from validator.calls.caller import Caller, ServerGoneError
 from validator.calls.sample import sample
-from validator.calls.served import ServedModel, not_dense, touches_other_files
+from validator.calls.served import ServedModel, bytes_on_disk, not_dense, touches_other_files
 from validator.calls.trial import Trial
 from validator.features.answers.prober import Prober, Sampling
 from validator.features.answers.probing import sound_warmup
@@ -44,9 +44,10 @@ def wants_update(facts: Facts, arrival: Arrival, served: ServedModel) -> bool:
 def rehearse(
     facts: Facts, baseline: Baseline | None, arrival: Arrival, config: ServerConfig, workspace: Workspace
 ) -> Rehearsal | None:
-    if not (baseline or facts.options.live_update or _limit_is_in_doubt(facts, arrival)):
+    if not facts.models or not (baseline or facts.options.live_update or _limit_is_in_doubt(facts, arrival)):
         return None
-    served = successor(facts.options.baseline_name if baseline else _largest(facts.models), facts.models)
+    name = facts.options.baseline_name if baseline else max(facts.models, key=bytes_on_disk).name
+    served = successor(name, facts.models)
     trials = [trial for trial in facts.trials if served and served.subject.overlaps(trial.subject)]
     if served is None or not any(trial.answered for trial in trials) or not facts.launch or facts.launch.exit:
         return None
@@ -85,15 +86,8 @@ def rehearse(
 
 def _limit_is_in_doubt(facts: Facts, arrival: Arrival) -> bool:
     """A limit below the estimate is tried, because the estimate counts the server's own memory twice."""
-    limit, need = facts.deployment.resources.memory, facts.launch and need_of_two(facts.launch, arrival)
+    limit, need = facts.limits.memory, facts.launch and need_of_two(facts.launch, arrival)
     return bool(limit and need and need > limit and facts.options.live_update is not False)
-
-
-def _largest(models: Sequence[ServedModel]) -> str:
-    def bytes_of(served: ServedModel) -> int:
-        return sum(path.stat().st_size for path in served.model.path.rglob("*") if path.is_file())
-
-    return max(models, key=bytes_of).name
 
 
 def _why_not_served(old: SavedModel, served: ServedModel, facts: Facts, config: ServerConfig) -> str | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from validator.calls.served import ServedModel
 from validator.core.findings import Basis, Finding, Status
 from validator.core.text import listing
 from validator.features.check import Check, FileCheck, Uses, failure, passed, problem, warning
@@ -24,6 +23,7 @@ _NEW_VALUES = {
     "No weight that an answer depends on is NaN.",
     ("model.variables",),
     uses=Uses.MODEL_FILES,
+    basis=Basis.MODEL,
 )
 def nan(facts: Facts) -> Iterator[Finding]:
     for subject, served, signature in facts.signatures():
@@ -35,7 +35,6 @@ def nan(facts: Facts) -> Iterator[Finding]:
             yield failure(
                 subject,
                 f"Every value is NaN{infinite} in the {_weights(found)}",
-                Basis.MODEL,
                 cause="Training diverged before this checkpoint was saved. "
                 "A label or an id computed from NaN looks like any other answer.",
                 fix="Export a checkpoint from before the loss became NaN.",
@@ -45,14 +44,13 @@ def nan(facts: Facts) -> Iterator[Finding]:
             yield warning(
                 subject,
                 f"Some values are NaN in the {_weights(found)}",
-                Basis.MODEL,
                 cause="A request that uses those values, such as one row of an embedding, "
                 "gets NaN or a label computed from NaN.",
                 fix="Export a checkpoint without NaN. If no request can use them, set them to 0.",
                 evidence=[_nan_count(weight) for weight in found[:3]],
             )
         elif weights.read_by(signature):
-            yield passed(subject, "No NaN in the variables that the answers depend on", Basis.MODEL)
+            yield passed(subject, "No NaN in the variables that the answers depend on")
 
 
 def _nan_count(weight: BadWeight) -> str:
@@ -83,11 +81,11 @@ def init(facts: Facts) -> Iterator[Finding]:
         names = behind_outputs(served.model, signature, proven)
         status = Status.FAIL if names else Status.WARN
         if names := names or behind_outputs(served.model, signature, sorted(found)):
+            op = listing(f"`{name}`" for name in init_ops(served.model.meta_graph))
             yield problem(
                 status,
                 subject,
-                f"The init op {_init_op(served)} overwrites the restored {_variables(names)}",
-                Basis.MODEL,
+                f"The init op {op} overwrites the restored {_variables(names)}",
                 cause="The server runs the init op after it has restored the checkpoint, "
                 "so it does not answer with the weights that were saved.",
                 fix="Export with main_op=tf.group(tf.tables_initializer(), "
@@ -98,7 +96,3 @@ def init(facts: Facts) -> Iterator[Finding]:
                     for name in names[:3]
                 ],
             )
-
-
-def _init_op(served: ServedModel) -> str:
-    return listing(f"`{name}`" for name in init_ops(served.model.meta_graph))

@@ -3,15 +3,15 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from validator.core.declared import Declared, Exec, GrpcHealth, HealthProbe, HttpGet, Port, Role
 from validator.core.deployment import Change
 from validator.core.findings import SERVER, Basis, Finding, Status
 from validator.core.text import listing
-from validator.features.check import Check, failure, passed, problem, skipped, unverified
+from validator.features.check import Check, Remedy, failure, passed, problem, skipped, unverified
 from validator.features.facts import Facts
 from validator.features.wiring.facts import HealthResult, Outcome, Wiring
+from validator.image.facts import ImageFacts
 
 _HEALTH_FLAG = "enable_grpc_healthcheck_service"
 _CONSEQUENCES = {
@@ -23,10 +23,7 @@ _CONSEQUENCES = {
 
 
 @Check("wiring.ports", "Something listens on each port that the deployment file declares.", ("server.ports",))
-def ports(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    if declared is None:
-        return
+def ports(declared: Declared, wiring: Wiring) -> Iterator[Finding]:
     listening = [str(port.port) for port in declared.ports if _listens(port.port, wiring)]
     if listening:
         yield passed("ports", f"The container listens on {listing(listening)}")
@@ -93,10 +90,8 @@ def _cannot_try(subject: str, summary: str) -> Finding:
     "Each readiness, liveness, startup or health probe succeeds once the model has loaded.",
     ("server.ports",),
 )
-def health(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    if declared:
-        yield from (_health(result, declared, wiring, facts) for result in wiring.results)
+def health(facts: Facts, declared: Declared, wiring: Wiring) -> Iterator[Finding]:
+    return (_health(result, declared, wiring, facts) for result in wiring.results)
 
 
 def _health(result: HealthResult, declared: Declared, wiring: Wiring, facts: Facts) -> Finding:
@@ -165,25 +160,18 @@ def _doubt(result: HealthResult, declared: Declared) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class _Advice:
-    cause: str
-    fix: str
-    change: Change | None = None
-
-
-def _advice(result: HealthResult, wiring: Wiring, facts: Facts) -> _Advice:
+def _advice(result: HealthResult, wiring: Wiring, facts: Facts) -> Remedy:
     action, probe = result.probe.action, f"the probe on {result.probe.place}"
     status_path = f"/v1/models/{facts.models[0].name if facts.models else 'NAME'}"
     if result.outcome is Outcome.NEEDS_OUR_METRICS:
-        return _Advice(
+        return Remedy(
             "It asks for the metrics page, which the server has only with --monitoring_config_file.",
             f"In {probe}, ask for {status_path}. Or add that flag.",
         )
     if isinstance(action, Exec):
         return _command_advice(result, wiring, status_path)
     if isinstance(action.port, str):
-        return _Advice(
+        return Remedy(
             f"The container has no port named {action.port}.",
             f"In {probe}, use the name or number of one of the container's ports.",
         )
@@ -195,50 +183,48 @@ def _advice(result: HealthResult, wiring: Wiring, facts: Facts) -> _Advice:
         fix = (
             f"In {probe}, use port {right_port}." if right_port else f"Use a tcpSocket probe, or add {flag}."
         )
-        return _Advice(f"It connects to port {action.port}. {_server_ports(wiring)}", fix)
+        return Remedy(f"It connects to port {action.port}. {_server_ports(wiring)}", fix)
     if not is_the_servers:
-        return _Advice(
-            f"Another program in the container listens on port {action.port}.", f"Correct {probe}."
-        )
+        return Remedy(f"Another program in the container listens on port {action.port}.", f"Correct {probe}.")
     if is_grpc:
         return _grpc_advice(result.status, probe, facts)
     if isinstance(action, HttpGet) and action.https:
-        return _Advice("TF Serving's REST port has no TLS.", f"In {probe}, remove the scheme.")
+        return Remedy("TF Serving's REST port has no TLS.", f"In {probe}, remove the scheme.")
     cause = "TF Serving has no health page. It answers only under /v1/models/, for the models that it serves."
     if "Could not find" in result.output:
         cause = "The server has no such model or version."
-    return _Advice(cause, f"In {probe}, set `path: {status_path}`.")
+    return Remedy(cause, f"In {probe}, set `path: {status_path}`.")
 
 
-def _command_advice(result: HealthResult, wiring: Wiring, status_path: str) -> _Advice:
+def _command_advice(result: HealthResult, wiring: Wiring, status_path: str) -> Remedy:
     place = result.probe.place
     if result.outcome is not Outcome.NO_PROGRAM:
-        return _Advice(
+        return Remedy(
             f"Its command ended with {result.status}.",
             f"Correct the command on {place}. {_server_ports(wiring)} The status page is {status_path}.",
         )
     words = f'bash, -c, "echo > /dev/tcp/127.0.0.1/{wiring.rest_port or wiring.grpc_port}"'
     line = f"test: [CMD, {words}]" if result.probe.role is Role.HEALTHCHECK else f"command: [{words}]"
-    return _Advice(
+    return Remedy(
         "The image lacks a program that it runs. Official CPU images have no curl or grpc_health_probe.",
         f"Install the program in the image. Or, at {place}, use `{line}`: "
         "the port opens only once the model has loaded.",
     )
 
 
-def _grpc_advice(status: str, probe: str, facts: Facts) -> _Advice:
+def _grpc_advice(status: str, probe: str, facts: Facts) -> Remedy:
     if status == "NOT_FOUND":
         cause = "The health service knows only the names ModelService and PredictionService."
-        return _Advice(cause, f"In {probe}, remove `service`.")
+        return Remedy(cause, f"In {probe}, remove `service`.")
     if status != "UNIMPLEMENTED":
-        return _Advice(
+        return Remedy(
             "The kubelet speaks gRPC without TLS, and gets no answer.", f"In {probe}, use tcpSocket."
         )
     if facts.image and _HEALTH_FLAG in facts.image.server.known_flags:
         flag = f"--{_HEALTH_FLAG}=true"
-        return _Advice("The server's gRPC health service is off.", f"Add {flag}.", Change((flag,)))
+        return Remedy("The server's gRPC health service is off.", f"Add {flag}.", Change((flag,)))
     fix = f"In {probe}, use tcpSocket. Or use release 2.15.1 or later, with --{_HEALTH_FLAG}=true."
-    return _Advice("This release has no gRPC health service.", fix)
+    return Remedy("This release has no gRPC health service.", fix)
 
 
 @Check(
@@ -293,9 +279,8 @@ def _waits_for_the_server(probe: HealthProbe, wiring: Wiring) -> bool:
 @Check(
     "wiring.model", "The deployment file or the image has something at the model's base path.", ("env.model",)
 )
-def model(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    if declared is None or facts.deployment.cluster.model_claim:
+def model(facts: Facts, declared: Declared, wiring: Wiring) -> Iterator[Finding]:
+    if facts.deployment.cluster.model_claim:
         return
     # A script may fetch the model, and a setting that was not applied may mount it.
     is_certain = facts.image and facts.image.command.certain and not declared.unapplied
@@ -314,12 +299,9 @@ def model(facts: Facts, wiring: Wiring) -> Iterator[Finding]:
 
 
 @Check("wiring.user", "A container with runAsNonRoot has a numeric user id that is not 0.")
-def user(facts: Facts) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    if declared is None or declared.non_root is None or facts.image is None:
-        return
-    name = (facts.deployment.resources.user or facts.image.info.user or "0").partition(":")[0]
-    if not name.isdecimal() or int(name) == 0:
+def user(facts: Facts, declared: Declared, image: ImageFacts) -> Iterator[Finding]:
+    name = (facts.deployment.resources.user or image.info.user or "0").partition(":")[0]
+    if declared.non_root and (not name.isdecimal() or int(name) == 0):
         who = "root" if name == "root" or name.isdecimal() else f"{name}, which is not a numeric id"
         yield failure(
             SERVER,
@@ -331,8 +313,8 @@ def user(facts: Facts) -> Iterator[Finding]:
 
 
 @Check("wiring.restrictions", "The server runs under each setting that restricts its container.")
-def restrictions(facts: Facts) -> Iterator[Finding]:
-    for restriction, why in facts.image.info.unapplied.items() if facts.image else ():
+def restrictions(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
+    for restriction, why in image.info.unapplied.items():
         yield unverified(
             str(restriction),
             f"`{restriction}` was not applied",
@@ -344,9 +326,8 @@ def restrictions(facts: Facts) -> Iterator[Finding]:
 
 
 @Check("wiring.settings", "Each setting of the deployment file is applied, or is known not to matter.")
-def settings(facts: Facts) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    for key in {key.name: key for key in declared.unapplied}.values() if declared else ():
+def settings(declared: Declared) -> Iterator[Finding]:
+    for key in {key.name: key for key in declared.unapplied}.values():
         yield unverified(
             key.name,
             f"`{key.name}` was not applied",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from validator.core.declared import Declared, Scrape
 from validator.core.findings import SERVER, Basis, Finding
 from validator.core.text import size
-from validator.features.check import Check, failure, warning
+from validator.features.check import Check, Remedy, failure, warning
 from validator.features.facts import Facts
 from validator.features.wiring.facts import Wiring
 from validator.image.facts import ImageFacts
@@ -16,9 +16,8 @@ _FAR_BELOW = 0.5  # of the memory that was measured
 
 
 @Check("wiring.service", "Each Service that is meant for the Pod selects it.")
-def service(facts: Facts) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    for stray in declared.stray_services if declared else ():
+def service(declared: Declared) -> Iterator[Finding]:
+    for stray in declared.stray_services:
         yield failure(
             f"Service {stray.name}",
             f"Service {stray.name} does not select the server's Pod",
@@ -35,40 +34,34 @@ def _pairs(labels: Mapping[str, str]) -> str:
 
 
 @Check("wiring.metrics", "The server has the page that the Prometheus annotations name.")
-def scraping(facts: Facts, image: ImageFacts, wiring: Wiring) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    if declared is None:
-        return
+def scraping(facts: Facts, declared: Declared, image: ImageFacts, wiring: Wiring) -> Iterator[Finding]:
     is_alone = image.command.certain and not declared.sidecars
     for scrape in declared.scrapes:
         is_the_servers = is_alone or (scrape.port and scrape.port in (wiring.rest_port, wiring.grpc_port))
         if is_the_servers and (trouble := _scrape_trouble(scrape, facts, image, wiring)):
             summary = "Prometheus would get no metrics"
-            yield warning(str(scrape.place), summary, Basis.MODEL, cause=trouble[0], fix=trouble[1])
+            yield warning(str(scrape.place), summary, Basis.MODEL, cause=trouble.cause, fix=trouble.fix)
 
 
-def _scrape_trouble(
-    scrape: Scrape, facts: Facts, image: ImageFacts, wiring: Wiring
-) -> tuple[str, str] | None:
-    """A cause and a fix."""
+def _scrape_trouble(scrape: Scrape, facts: Facts, image: ImageFacts, wiring: Wiring) -> Remedy | None:
     path = configs.metrics_path(facts.config.texts.get("monitoring_config_file", ""))
     if not wiring.rest_port:
-        return "The metrics page is on the REST port, and the server has none.", "Add --rest_api_port."
+        return Remedy(
+            "The metrics page is on the REST port, and the server has none.", "Add --rest_api_port."
+        )
     if not image.command_line.text("monitoring_config_file") or not path:
         cause = "The server has a metrics page only if the file of --monitoring_config_file turns it on."
-        return cause, f"Give that flag a file that holds `{metrics.CONFIG.strip()}`."
+        return Remedy(cause, f"Give that flag a file that holds `{metrics.CONFIG.strip()}`.")
     if scrape.port not in (None, wiring.rest_port) or scrape.path != path:
-        cause = (
-            f"The annotations name {scrape.path} on {f'port {scrape.port}' if scrape.port else 'each port'}."
-        )
-        return cause, f'Set `prometheus.io/port: "{wiring.rest_port}"` and `prometheus.io/path: {path}`.'
+        port = f"port {scrape.port}" if scrape.port else "each port"
+        fix = f'Set `prometheus.io/port: "{wiring.rest_port}"` and `prometheus.io/path: {path}`.'
+        return Remedy(f"The annotations name {scrape.path} on {port}.", fix)
     return None
 
 
 @Check("wiring.api", "No object of the manifest has an API version that Kubernetes has removed.")
-def api(facts: Facts) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    for old in declared.removed_apis if declared else ():
+def api(declared: Declared) -> Iterator[Finding]:
+    for old in declared.removed_apis:
         yield warning(
             str(old.place),
             f"The {old.kind} has the removed API version {old.version}",
@@ -79,10 +72,9 @@ def api(facts: Facts) -> Iterator[Finding]:
 
 
 @Check("wiring.memory", "The container's memory request is not far below what the server uses.")
-def memory_request(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
-    declared, memory = facts.deployment.declared, launch.memory
-    used = (memory.peak or 0) - (memory.page_cache or 0)
-    if declared and declared.memory_request and declared.memory_request < _FAR_BELOW * used:
+def memory_request(declared: Declared, launch: LaunchRecord) -> Iterator[Finding]:
+    used = launch.memory.used or 0
+    if declared.memory_request and declared.memory_request < _FAR_BELOW * used:
         yield warning(
             SERVER,
             f"The container requests {size(declared.memory_request)} of memory, and used {size(used)}",
@@ -93,11 +85,9 @@ def memory_request(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
 
 
 @Check("wiring.gpu", "A container whose image has CUDA is given a GPU.")
-def gpu(facts: Facts, image: ImageFacts) -> Iterator[Finding]:
-    declared = facts.deployment.declared
-    if declared is None or not image.cuda.runtime or facts.deployment.platform == "cpu":
-        return
-    if not declared.wants_gpu and not image.info.resources.gpus:
+def gpu(facts: Facts, declared: Declared, image: ImageFacts) -> Iterator[Finding]:
+    is_given = declared.wants_gpu or image.info.resources.gpus
+    if image.cuda.runtime and facts.deployment.platform != "cpu" and not is_given:
         yield warning(
             SERVER,
             "The deployment file gives the container no GPU",

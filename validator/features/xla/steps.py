@@ -1,6 +1,5 @@
 """Calling the canaries that use XLA."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,7 +33,6 @@ class WithoutXlaFlags:
 @Step(When.BEFORE_LAUNCH, in_retry=False)
 def write_canary(image: ImageFacts, workspace: Workspace) -> None:
     """Before the launch, because a remote engine copies the support folder then."""
-    shutil.rmtree(workspace.support / _CANARY, ignore_errors=True)
     canary_models.write_xla_canary(workspace.support / _CANARY, image.command_line.tags)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from validator.core import protos
 from validator.core.errors import UsageError
-from validator.core.tensors import Tensor, Tensors, dtype_of, from_proto, is_inexact, numpy_dtype
+from validator.core.tensors import Tensor, Tensors, dtype_of, fits_shape, from_proto, is_inexact, numpy_dtype
 from validator.core.text import did_you_mean, listing, shorten, size
 from validator.inputs.request import Expectation, Request
 from validator.savedmodel.model import DEFAULT_SIGNATURE, Method, Signature, TensorSpec
@@ -160,20 +160,20 @@ def check_dtype(spec: TensorSpec) -> None:
 
 
 def check_shape(shape: tuple[int, ...], spec: TensorSpec) -> None:
-    if spec.shape is None or not spec.shape_is_sure or _fits(shape, spec.shape):
+    if spec.shape is None or not spec.shape_is_sure or fits_shape(shape, spec.shape):
         return
     fix = None
-    lacks_first = _fits((1, *shape), spec.shape)
+    lacks_first = fits_shape((1, *shape), spec.shape)
     if (
         shape
         and spec.shape[-1:] == (1,)
-        and _fits(shape, spec.shape[:-1])
+        and fits_shape(shape, spec.shape[:-1])
         and not (lacks_first and shape[1:])
     ):
         fix = "The last axis is missing: put each value in brackets of its own, or use array[..., None]."
     elif lacks_first:
         fix = "Add the batch dimension: one more pair of brackets, or array[None]."
-    elif shape and _fits(shape[1:], spec.shape):
+    elif shape and fits_shape(shape[1:], spec.shape):
         fix = 'Leave out the first dimension. "instances" adds one; "inputs" does not.'
     raise MisfitError(f"its shape is {list(shape)}, but the signature takes {spec}", fix)
 
@@ -239,10 +239,6 @@ def encoded(text: str) -> bytes:
         raise MisfitError(
             "a string is not valid Unicode: it has half of a surrogate pair", 'Write bytes as {"b64": "..."}.'
         ) from error
-
-
-def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(declared) and all(b in (None, a) for a, b in zip(shape, declared, strict=True))
 
 
 def _described(signature: Signature) -> str:

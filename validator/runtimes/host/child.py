@@ -136,12 +136,10 @@ def start_child(
             child.kill()
 
 
-def run_child(
-    argv: Sequence[str], deadline: Deadline, env: Mapping[str, str] | None = None, cwd: Path | None = None
-) -> Completed:
+def run_child(argv: Sequence[str], deadline: Deadline, env: Mapping[str, str] | None = None) -> Completed:
     """Run a program to its end. Raises OSError if it cannot be started."""
     capture = Capture()
-    with start_child(argv, env, cwd, capture) as child:
+    with start_child(argv, env, output=capture) as child:
         ended = child.wait(deadline)
     return Completed(ended, capture.text(STDOUT), capture.text(STDERR))
 
