@@ -1,5 +1,6 @@
 """The burst and the load, on servers that we launch."""
 
+import io
 import json
 
 import jsonschema
@@ -8,6 +9,7 @@ import pytest
 from tests.support.running import assert_passes, finding, run, the_failure, words
 from tests.test_released import SCHEMA
 from validator import UsageError, format_report
+from validator.reports.terminal import print_report
 
 
 def test_the_burst_finds_crossed_answers_and_names_the_variable():
@@ -29,6 +31,8 @@ def test_a_load_in_a_container_is_measured_and_plotted(image):
     assert finding(report, "load.latency").status == "pass"
     assert format_report(report, "html").count("<polyline") == 3
     jsonschema.validate(json.loads(format_report(report, "json")), SCHEMA)
+    print_report(report, verbose_text := io.StringIO(), verbose=True)
+    assert all("answers a second" in text for text in (format_report(report), verbose_text.getvalue()))
 
 
 def test_a_full_queue_fails_a_stated_load_and_the_fix_is_tried_on_a_copy(tmp_path):

@@ -84,7 +84,7 @@ def results(report: Report) -> Lines:
             *_flags(report),
             *_update(report),
             *_latencies(report),
-            *_load(report),
+            *loads(report),
         ]
     return [*lines, *costs(report), *_passed(report), *_skipped(report)]
 
@@ -164,7 +164,7 @@ def _times(row: Latency) -> str:
     return f"{first}, then median {tables.duration(row.p50_ms)}, p95 {tables.p95(row)}"
 
 
-def _load(report: Report) -> Lines:
+def loads(report: Report) -> Lines:
     return [line for row in report.performance.load for line in load.lines(row)]
 
 

@@ -45,7 +45,7 @@ def _report(screen: Screen, report: Report, verbose: bool) -> None:
         screen.table(tables.flag_comparison(report))
         screen.gap()
         _log(screen, report)
-        _facts(screen, [*summary.requests(report), *summary.costs(report)])
+        _facts(screen, [*summary.requests(report), *summary.loads(report), *summary.costs(report)])
     else:
         for table in tables.shown(report):
             screen.table(table)
