@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import jsonschema
 import pytest
@@ -52,6 +53,20 @@ def test_a_table_that_keeps_growing_is_named_with_its_rate():
     assert_passes(report, ["load.memory"])
     growing = finding(report, "load.memory")
     assert 48 < float(growing.summary.split()[3]) < 96 and "LookupTableInsert" in growing.cause
+
+
+def test_a_table_that_grows_to_the_limit_fails(image):
+    limit = run("remembers_every_user", image, reference=False).performance.peak_memory_bytes + (96 << 20)
+    report = run("remembers_every_user", image, memory=limit, concurrency=1, duration=8, reference=False)
+    assert "killed at its limit" in the_failure(report, "load.memory").summary
+
+
+def test_a_limit_for_one_request_fails_the_burst_unless_only_one_is_stated(image):
+    one_client = partial(run, "wide_layer", image, concurrency=1, duration=0.2, reference=False)
+    limit = one_client().performance.peak_memory_bytes + (96 << 20)
+    assert one_client(memory=limit, live_update=False).exit_code == 0
+    report = run("wide_layer", image, memory=limit, reference=False)
+    assert "Each request in flight" in the_failure(report, "load.memory").cause
 
 
 def test_a_table_that_fills_and_stops_is_no_fault():

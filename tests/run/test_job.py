@@ -153,17 +153,20 @@ def test_baselines_go_by_name(job):
 @pytest.mark.parametrize(
     ("runtime", "change", "count"),
     [
-        ("docker", {}, 4),
+        ("docker", {}, 5),
+        ("docker", {"bytes": 500 << 20}, 3),
+        ("docker", {"bytes": 2 << 30}, 1),
         ("kubernetes", {}, 8),
         ("apptainer", {"flags": ("--port=9000",)}, 1),
-        ("docker", {"flags": ("--port=9000",)}, 4),
+        ("docker", {"flags": ("--port=9000",)}, 5),
         ("docker", {"deployment": Deployment(resources=Resources(gpus="all"))}, 1),
         ("kubernetes", {"template": Resources(gpus="1")}, 1),
         ("docker", {"deployment": Deployment(mounts=(Mount(Path("logs"), "/logs", read_only=False),))}, 1),
         ("kubernetes", {"options": Options(max_latency_ms=5)}, 1),
     ],
 )
-def test_how_many_servers_run_at_once(recordings, runtime, change, count):
+def test_how_many_servers_run_at_once(recordings, monkeypatch, runtime, change, count):
+    monkeypatch.setattr("validator.features.side_by_side.bytes_on_disk", lambda _: change.get("bytes", 1))
     facts = replay.facts_of(recordings, "xla_jit_on")
     facts = facts.including(change.get("deployment"), change.get("options"))
     info = replace(facts.image.info, resources=change.get("template", Resources()))

@@ -1,6 +1,5 @@
 """All that the steps found, and what follows from it directly."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -116,8 +115,8 @@ class Facts:
         derived = (self.platform, self.command_line, self.deployment.declared)
         available = (self, *self._by_type.values(), *tools, *derived, None)
         arguments = []
-        for parameter in inspect.signature(function).parameters.values():
-            fitting = [value for value in available if isinstance(value, parameter.annotation)]
+        for kind in (kind for name, kind in function.__annotations__.items() if name != "return"):
+            fitting = [value for value in available if isinstance(value, kind)]
             if not fitting:
                 return None
             arguments.append(fitting[0])

@@ -10,7 +10,7 @@ from validator.features.facts import Facts
 from validator.image.facts import ImageFacts
 from validator.launch.workspace import Workspace
 
-_ON_THIS_MACHINE = 4
+_ON_THIS_MACHINE = 5
 _ON_A_CLUSTER = 8
 _SPARE_BYTES = 1 << 30  # further servers that load more than this might not fit on a CI runner
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
@@ -26,8 +26,8 @@ def servers_at_once(workspace: Workspace, models: Sequence[Facts]) -> int:
     may_use_gpu = facts.platform is Platform.CUDA or workspace.runtime.shares_files
     if may_use_gpu and _NVIDIA_DEVICE.exists():
         return 1
-    fits = all(fit_on_this_machine(workspace, each, _ON_THIS_MACHINE) for each in models)
-    return _ON_THIS_MACHINE if fits else 1
+    counts = range(_ON_THIS_MACHINE, 1, -1)
+    return next((n for n in counts if all(fit_on_this_machine(workspace, each, n) for each in models)), 1)
 
 
 def fit_on_this_machine(workspace: Workspace, facts: Facts, servers: int) -> bool:

@@ -29,6 +29,16 @@ def parks_its_input(path):
     save(path, serve, [last], x=ROWS)
 
 
+def wide_layer(path):
+    """Sound. A request holds 256 MiB while it runs."""
+
+    def serve(x):
+        wide = tf.cumsum(tf.fill([32, 1 << 20], tf.reduce_sum(x)), axis=1)
+        return {"y": x + tf.cast(tf.math.is_nan(tf.reduce_max(wide)), x.dtype)}
+
+    save(path, serve, x=ROWS)
+
+
 def counts_in_forties(path):
     """Sound. `period` stays the same for as many requests as the probes send, and changes under load."""
     calls = tf.Variable(0, dtype=tf.int64)
