@@ -11,7 +11,7 @@ from validator.serving.reply import NO_CONNECTION
 
 def test_messages_of_any_size_come_back_whole(serve):
     with closing(serve(lambda body, _: body[::-1]).grpc.sender()) as sender:
-        for size in (0, 1, 16_379, 16_380, 65_535, 9 << 20, 3):
+        for size in (0, 1, 16_379, 16_380, 16_384, 16_385, 65_535, 9 << 20, 3):
             body = os.urandom(size)
             assert sender.send(body) == body[::-1]
 

@@ -58,11 +58,13 @@ class GrpcSender(Sender):
         self._stream += 2
         self._stream_window = self._initial_window
         self._outgoing.append(_frame(_HEADERS, _END_HEADERS, self._stream, self._headers))
-        unsent = memoryview(_MESSAGE.pack(len(body)) + body)
+        # In two parts, so that no client holds a copy of a large body.
+        first = memoryview(_MESSAGE.pack(len(body)) + body[:_LARGEST_FRAME])
+        unsent = [part for part in (first, memoryview(body)[_LARGEST_FRAME:]) if part]
         headers: dict[str, str] = {}
         content, has_ended = bytearray(), False
         while not has_ended:
-            unsent = self._send_what_fits(unsent)
+            self._send_what_fits(unsent)
             kind, flags, stream, payload = self._next_frame()
             if stream != self._stream or kind not in (_DATA, _HEADERS, _RESET):
                 self._obey(kind, flags, stream, payload)
@@ -78,20 +80,20 @@ class GrpcSender(Sender):
             self._disconnect()
         status = _STATUSES.get(headers.get("grpc-status", ""), f"HTTP {headers.get(':status')}")
         if status == "OK":
-            return bytes(content[_MESSAGE.size :])
+            return bytes(memoryview(content)[_MESSAGE.size :])
         return Reply(status, error=unquote(headers.get("grpc-message", "")))
 
-    def _send_what_fits(self, data: memoryview) -> memoryview:
-        while (size := min(len(data), self._connection_window, self._stream_window, _LARGEST_FRAME)) > 0:
-            flags = _END_STREAM if size == len(data) else 0
-            self._outgoing.append(_frame(_DATA, flags, self._stream, data[:size]))
-            self._connection_window -= size
-            self._stream_window -= size
-            data = data[size:]
+    def _send_what_fits(self, unsent: list[memoryview]) -> None:
+        while unsent and (room := min(self._connection_window, self._stream_window, _LARGEST_FRAME)) > 0:
+            data, unsent[0] = unsent[0][:room], unsent[0][room:]
+            if not unsent[0]:
+                del unsent[0]
+            self._outgoing.append(_frame(_DATA, 0 if unsent else _END_STREAM, self._stream, data))
+            self._connection_window -= len(data)
+            self._stream_window -= len(data)
         if self._outgoing:
             self._write(b"".join(self._outgoing))
             self._outgoing.clear()
-        return data
 
     def _next_frame(self) -> tuple[int, int, int, bytes]:
         head, flags, stream = _FRAME.unpack(self._exactly(_FRAME.size))
