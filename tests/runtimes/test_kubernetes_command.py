@@ -94,7 +94,7 @@ def test_a_manifests_wiring_is_tried_in_its_pod(validate, tmp_path):
     (tmp_path / "pod.json").write_text(json.dumps({"kind": "Pod", "spec": {"containers": [container]}}))
     report = report_of(validate("affine", "--deployment", tmp_path / "pod.json"), 1)
     failed = {check["subject"] for check in report["checks"] if check["status"] == "fail"}
-    assert failed == {"port 9000", "readinessProbe", "startupProbe"}
+    assert failed == {"port 9000", "readinessProbe", "startupProbe", "/models/model"}  # it mounts no model
 
 
 def test_a_model_is_served_from_a_claim(validate, namespace):
