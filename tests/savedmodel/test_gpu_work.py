@@ -26,7 +26,7 @@ def work_of(name, signature="serving_default"):
         ("exp_in_a_branch", "serving_default", ("If", "StatelessIf")),
         ("steered_by_values", "grow_until", ("While", "StatelessWhile")),
         ("steered_by_values", "sized_by_a_value", ("Tile",)),
-        ("steered_by_values", "select_rows", ("Where", "Unique")),
+        ("steered_by_values", "unique_rows", ("Where", "Unique")),
     ],
 )
 def test_where_values_decide_a_size(name, signature, ops):

@@ -102,7 +102,7 @@ def steered_by_values(path):
         "loop_until": trace(_loop_until, x=ROWS),
         "grow_until": trace(_grow_until, x=ROWS),
         "sized_by_a_value": trace(_sized_by_a_value, x=ROWS),
-        "select_rows": trace(_select_rows, ids=ints(None)),
+        "unique_rows": trace(_select_rows, ids=ints(None)),  # called last, as it may crash the server there
     }
     save_all(path, signatures)
     log = prediction_log_pb2.PredictionLog()
