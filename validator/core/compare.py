@@ -72,9 +72,14 @@ def compare(
     return [mismatch for mismatch in found if mismatch]
 
 
-def rows_in(mismatches: Iterable[Mismatch], total: int) -> int:
+def differing_rows(mismatches: Iterable[Mismatch], total: int) -> int:
     """How many of `total` rows differ in some output."""
-    return len({row for each in mismatches for row in (range(total) if each.rows is None else each.rows)})
+    rows: set[int] = set()
+    for mismatch in mismatches:
+        if mismatch.rows is None:
+            return total
+        rows.update(mismatch.rows.tolist())
+    return len(rows)
 
 
 def coarser(*precisions: str) -> str:

@@ -46,7 +46,7 @@ class Check:
     purpose: str
     requires: tuple[str, ...] = ()  # if one of these fails, this check's problems become skips
     uses: Uses = Uses.LAUNCH
-    basis: Basis | None = None  # of all its findings, if they have the same
+    basis: Basis | None = None  # replaces the basis of each of its findings that has one
     explains: Callable[[Fault, Facts], bool] | None = None  # whether its failure is an error's real cause
     essential: bool = False  # the report says so when it was not reached
     silence_passes: Callable[[Facts], bool] = lambda _: False  # whether --select passes with no finding
@@ -62,7 +62,7 @@ class Check:
         for trial in [each for each in facts.trials if each.answered] if is_per_trial else [None]:
             if (arguments := facts.arguments_for(self.find, [trial])) is not None:
                 for finding in self.find(*arguments):
-                    yield replace(finding, basis=finding.basis and (self.basis or finding.basis))
+                    yield replace(finding, basis=self.basis) if self.basis and finding.basis else finding
 
     def is_out_of_reach(self, facts: Facts) -> bool:
         """Whether it needs what the server of `--url` does not show."""
@@ -91,11 +91,13 @@ def failed_load(fault: Fault, _facts: Facts) -> bool:
 def passed(
     subject: Subject | str, summary: str, basis: Basis | None = Basis.LIVE, evidence: Evidence = ()
 ) -> Finding:
-    return problem(Status.PASS, subject, summary, basis, cause=None, fix=None, evidence=evidence)
+    return Finding(
+        "", str(subject), Status.PASS, summary, basis, evidence=lines(evidence), scope=_scope(subject)
+    )
 
 
 def skipped(subject: Subject | str, summary: str, blocked_by: str | None = None) -> Finding:
-    return replace(passed(subject, summary, None), status=Status.SKIP, blocked_by=blocked_by)
+    return Finding("", str(subject), Status.SKIP, summary, blocked_by=blocked_by, scope=_scope(subject))
 
 
 def problem(
@@ -109,8 +111,8 @@ def problem(
     evidence: Evidence = (),
     change: Change | None = None,
 ) -> Finding:
-    """A subject given as text is a flag, a variable or a platform, and so concerns the whole server."""
-    scope, shown = subject if isinstance(subject, Subject) else SERVER, lines(evidence)
+    scope = _scope(subject)
+    shown = lines(evidence)
     return Finding("", str(subject), status, summary, basis, cause, fix, shown, change=change, scope=scope)
 
 
@@ -129,3 +131,8 @@ def diagnosed(
 
 def lines(evidence: Evidence) -> tuple[str, ...]:
     return tuple(dict.fromkeys(shorten(str(item), 500) for item in evidence if item))
+
+
+def _scope(subject: Subject | str) -> Subject:
+    """A subject given as text is a flag, a variable or a platform, and so concerns the whole server."""
+    return subject if isinstance(subject, Subject) else SERVER

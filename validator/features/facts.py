@@ -141,8 +141,9 @@ class Facts:
     @property
     def limits(self) -> Resources:
         """The user's, or else those of a Pod template."""
-        given, own = self.deployment.resources, self.image.info.resources if self.image else Resources()
-        return Resources(memory=given.memory or own.memory, cpus=given.cpus or own.cpus)
+        given = self.deployment.resources
+        of_pod = self.image.info.resources if self.image else Resources()
+        return Resources(memory=given.memory or of_pod.memory, cpus=given.cpus or of_pod.cpus)
 
     @property
     def platform(self) -> Platform | None:
@@ -202,7 +203,7 @@ class Facts:
         at_load = [(served.subject, served.model.loading) for served in self.models]
         return at_load + [(subject, signature.needs) for subject, _, signature in self.signatures()]
 
-    def served_in(self, trial: Trial) -> ServedModel:
+    def served_model_of(self, trial: Trial) -> ServedModel:
         return next(served for served in self.models if served.subject.overlaps(trial.subject))
 
     def address_of(self, served: ServedModel) -> Address:

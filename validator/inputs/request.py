@@ -31,6 +31,7 @@ class Request:
 
     @property
     def row_counts(self) -> set[int]:
+        """The lengths of its inputs' first axes."""
         return {len(value) for value in self.inputs.values() if value.ndim}
 
     def same_inputs(self, other: "Request") -> bool:

@@ -153,7 +153,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     step = f"Put a real request in {sample}, and pass it" if sample else "Pass a real request"
     python_too = any(reference_for(facts, exchange).refusal for exchange in refused)
     ending = ", and so did TensorFlow in Python." if python_too else "."
-    if facts.served_in(trial).batching and refused and not python_too:
+    if facts.served_model_of(trial).batching and refused and not python_too:
         ending += " Batching may be the cause: it can give the model more rows than a request has."
         step = f"Try without --enable_batching first. {step}"
     return unverified(

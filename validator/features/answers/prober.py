@@ -177,7 +177,7 @@ class Prober:
         found = compare(got, expected, Tolerance())
         return found and compare(got, expected, Tolerance(precisions=self.trial.precisions))
 
-    def _repeats(self, request: Request, least: int, seconds: float) -> Iterator[Call]:
+    def _send_repeatedly(self, request: Request, least: int, seconds: float) -> Iterator[Call]:
         """Within the limits of the sampling, and until one fails. `seconds` is what a call should take."""
         spent = 0.0
         for done in range(self._sampling.count):
@@ -186,10 +186,12 @@ class Prober:
             yield (call := self._caller.predict(request))
             if not call.reply.ok:
                 return
-            spent, seconds = spent + _seconds(call), min(seconds, _seconds(call))
+            spent += call.reply.seconds
+            seconds = min(seconds, call.reply.seconds)
 
     def _repeat(self, chosen: Exchange) -> None:
-        for call in self._repeats(chosen.request, self._repeats_needed(chosen), self.trial.seconds_alone):
+        least = self._repeats_needed(chosen)
+        for call in self._send_repeatedly(chosen.request, least, self.trial.seconds_alone):
             earlier, is_large = self.trial.repeats, call.reply.size > _LARGE_REPLY
             # To save memory, later large answers share the outputs of the second.
             if len(earlier) > 1 and is_large and not any(map(has_nan, call.reply.outputs.values())):
@@ -197,7 +199,9 @@ class Prober:
             self.trial = replace(self.trial, repeats=(*earlier, call))
 
     def _time(self, slowest: Call) -> None:
-        calls = self._repeats(slowest.request, 0, _seconds(slowest)) if slowest.reply.ok else [slowest]
+        calls = (
+            self._send_repeatedly(slowest.request, 0, _seconds(slowest)) if slowest.reply.ok else [slowest]
+        )
         timed = (replace(call, reply=replace(call.reply, outputs={})) for call in calls)
         self.trial = replace(self.trial, timed=tuple(timed))
 

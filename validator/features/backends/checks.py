@@ -56,9 +56,10 @@ def _finding(check: str, subject: str, status: Status, summary: str, **details: 
 
 
 def _found(facts: Environment) -> Finding:
-    say, python = partial(_finding, "found", "python"), f"Python {facts.python_version} at {facts.python}"
+    finding = partial(_finding, "found", "python")
+    python = f"Python {facts.python_version} at {facts.python}"
     if facts.python is None:
-        return say(
+        return finding(
             Status.UNVERIFIED,
             "No Python 3.8 or later ran here, so no framework could be checked.",
             fix="Name the environment that exports or calls the model. To see what a serving image offers, "
@@ -67,19 +68,19 @@ def _found(facts: Environment) -> Finding:
         )
     if not facts.installed:
         fix = "Name the interpreter that has them with --python."
-        return say(Status.UNVERIFIED, f"{python} has none of {listing(NAMES.values())}.", fix=fix)
-    return say(Status.PASS, f"{python} has {listing(NAMES[module] for module in facts.installed)}.")
+        return finding(Status.UNVERIFIED, f"{python} has none of {listing(NAMES.values())}.", fix=fix)
+    return finding(Status.PASS, f"{python} has {listing(NAMES[module] for module in facts.installed)}.")
 
 
 def _judge(framework: Framework, facts: Environment) -> Iterator[Finding]:
-    say = partial(_finding, "device", framework.module)
+    finding = partial(_finding, "device", framework.module)
     if framework.exit is None:
         summary = f"{framework.name} did not answer in time."
-        yield say(Status.UNVERIFIED, summary, cause=framework.error, fix="Raise --timeout.")
+        yield finding(Status.UNVERIFIED, summary, cause=framework.error, fix="Raise --timeout.")
         return
     yield _import(framework, facts)
     if not framework.imported:
-        yield say(Status.SKIP, f"{framework.name} could not be imported.", blocked_by="backends.import")
+        yield finding(Status.SKIP, f"{framework.name} could not be imported.", blocked_by="backends.import")
         return
     yield _device(framework, facts) if framework.ran_on else _no_device(framework, facts)
     yield from _absent(framework, facts)
@@ -87,33 +88,34 @@ def _judge(framework: Framework, facts: Environment) -> Iterator[Finding]:
 
 
 def _import(framework: Framework, facts: Environment) -> Finding:
-    say, is_torch_xla = partial(_finding, "import", framework.module), framework.module == "torch_xla"
+    finding = partial(_finding, "import", framework.module)
+    is_torch_xla = framework.module == "torch_xla"
     if framework.imported:
         title = " ".join(filter(None, (framework.name, framework.version)))
-        return say(Status.PASS, f"{title} can be imported.")
+        return finding(Status.PASS, f"{title} can be imported.")
     if is_torch_xla and any(each.module == "torch" and not each.imported for each in facts.frameworks):
-        return say(Status.SKIP, "PyTorch/XLA needs PyTorch, which did not load.", blocked_by=import_.id)
+        return finding(Status.SKIP, "PyTorch/XLA needs PyTorch, which did not load.", blocked_by=import_.id)
     fix = f"Reinstall {framework.name} in this environment."
     if is_torch_xla:
         fix = "Install torch and torch-xla of the same major and minor version."
     summary = f"{framework.name} is installed, but importing it fails."
-    failed = say(Status.FAIL, summary, cause=_death(framework), fix=fix, evidence=framework.tail)
+    failed = finding(Status.FAIL, summary, cause=_death(framework), fix=fix, evidence=framework.tail)
     return _blame_settings(failed, framework, facts)
 
 
 def _device(framework: Framework, facts: Environment) -> Finding:
-    say = partial(_finding, "device", framework.module)
+    finding = partial(_finding, "device", framework.module)
     ran = f"{framework.name} ran a compiled operation on {framework.ran_on}"
     pairs = zip(framework.values, EXPECTED, strict=False)
     if len(framework.values) != len(EXPECTED) or not all(math.isclose(*p, abs_tol=_TOLERANCE) for p in pairs):
         cause = f"2 sin(x) for x = 0, 1, 2 came out as {list(framework.values)}."
         fix = "Check that the framework's build matches the device and its driver."
-        return say(Status.FAIL, f"{ran}, and got a wrong answer.", cause=cause, fix=fix)
+        return finding(Status.FAIL, f"{ran}, and got a wrong answer.", cause=cause, fix=fix)
     wish = framework.choice or gpu_wish(framework, facts)
     wanted = _wanted(framework, facts)
     if not wanted or framework.backend in wanted:
-        return say(Status.PASS, f"{ran}, as {wish} asks." if wish else f"{ran}.")
-    return say(
+        return finding(Status.PASS, f"{ran}, as {wish} asks." if wish else f"{ran}.")
+    return finding(
         Status.WARN,
         f"{ran}, in spite of {wish}.",
         cause=f"It fell back without an error: its only backends here are {listing(framework.registered)}.",
@@ -132,8 +134,8 @@ def _wanted(framework: Framework, facts: Environment) -> frozenset[str]:
 def _no_device(framework: Framework, facts: Environment) -> Finding:
     choice = framework.choice
     summary = f"{framework.name} cannot run a compiled operation{f' with {choice}' if choice else ''}."
-    failed = _finding("device", framework.module, Status.FAIL, summary, evidence=framework.tail)
-    failed = replace(failed, cause=_death(framework))
+    cause = _death(framework)
+    failed = _finding("device", framework.module, Status.FAIL, summary, cause=cause, evidence=framework.tail)
     if (blamed := _blame_settings(failed, framework, facts)) != failed:
         return blamed
     variable, value = _ON_CPU[framework.module]
@@ -197,14 +199,14 @@ def _default_device(framework: Framework) -> Iterator[Finding]:
     now, in_block = framework.default_device, framework.default_device_in_block
     if now is None:
         return
-    say = partial(_finding, "default_device", framework.module)
+    finding = partial(_finding, "default_device", framework.module)
     created = f"Tensors are created on {now.actual}"
     if now.claimed != now.actual:
         summary = f"{created}, but torch.get_default_device() says {now.claimed}."
         cause = "Something that runs at start-up has chosen a device in a way that this call does not see."
-        yield say(Status.WARN, summary, cause=cause, fix=_BELIEVE_THE_TENSOR)
+        yield finding(Status.WARN, summary, cause=cause, fix=_BELIEVE_THE_TENSOR)
     elif in_block and in_block.claimed != in_block.actual:
-        yield say(
+        yield finding(
             Status.PASS,
             f"{created}, as torch.get_default_device() says. "
             "Inside `with torch.device(...)` it is wrong in this release.",
@@ -212,4 +214,4 @@ def _default_device(framework: Framework) -> Iterator[Finding]:
             evidence=(f"It said {in_block.claimed} while a tensor was created on {in_block.actual}.",),
         )
     else:
-        yield say(Status.PASS, f"{created}, as torch.get_default_device() says.")
+        yield finding(Status.PASS, f"{created}, as torch.get_default_device() says.")

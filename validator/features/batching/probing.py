@@ -32,8 +32,13 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
     after = caller.server.metrics()
     batches = after.total(_BATCHES_RUN) - before.total(_BATCHES_RUN) if before and after else 0
     lengths = {tuple(shape[1:] for shape in shapes(call.request)) for call in answered}
-    merged = batches < len(together) if batches else None
-    return BatchingTrial(batching, tuple(alone), (*together, *joined), len(lengths) > 1, merged)
+    return BatchingTrial(
+        batching,
+        tuple(alone),
+        (*together, *joined),
+        lengths_differ=len(lengths) > 1,
+        merged=batches < len(together) if batches else None,
+    )
 
 
 def _shares(rows: RowTrial) -> list[tuple[Call, Call]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from validator.calls.served import ServedModel
 from validator.calls.trial import Trial
-from validator.core.compare import Mismatch, rows_in
+from validator.core.compare import Mismatch, differing_rows
 from validator.core.findings import SERVER, Finding
 from validator.core.tensors import Tensors, dtype_of, is_inexact
 from validator.core.text import counted, listing
@@ -38,7 +38,7 @@ class _Result:
 
     def wrong_rows(self, output: str | None = None) -> int:
         found = (each for each in self.mismatches if output in (None, each.output))
-        return min(self.rows, rows_in(found, self.rows))
+        return min(self.rows, differing_rows(found, self.rows))
 
 
 @AnswerCheck("parity.expected", "The server gives the answers in the --expect file.", asked_by=("expect",))

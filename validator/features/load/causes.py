@@ -82,7 +82,11 @@ def for_slowness(facts: Facts, run: LoadRun) -> Remedy:
 
 def unfilled_batch(facts: Facts, run: LoadRun) -> Remedy | None:
     """If more requests wait than the protocol has threads, and so few do not fill a batch."""
-    batching, protocol, chosen = facts.served_in(run.trial).batching, run.outcome.protocol, run.trial.chosen
+    batching, protocol, chosen = (
+        facts.served_model_of(run.trial).batching,
+        run.outcome.protocol,
+        run.trial.chosen,
+    )
     if batching is None or chosen is None or protocol != "rest":  # gRPC refuses such requests
         return None
     rows = max(chosen.request.row_counts, default=1)
@@ -114,7 +118,7 @@ def _grpc_threads(facts: Facts, run: LoadRun) -> Remedy:
 
 
 def _queue(facts: Facts, run: LoadRun) -> Remedy:
-    batching = facts.served_in(run.trial).batching
+    batching = facts.served_model_of(run.trial).batching
     waiting = run.load.concurrency or 4 * run.outcome.most_in_flight
     needed = max(waiting, 2 * batching.max_enqueued_batches) if batching else waiting
     holds = batching.max_enqueued_batches if batching else "a few"

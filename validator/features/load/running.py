@@ -38,7 +38,7 @@ def run_burst(facts: Facts, route: Route, trial: Trial, clients: int) -> LoadRun
     is_quick, may_mix = trial.seconds_alone < _QUICK, bool(trial.signature.needs.stateful_outputs)
     may_invent = may_mix or (is_quick and not trial.signature.needs.has_loop)  # a loop may never end
     cases = different_cases(route, trial, clients, seconds=10 if may_invent else 0)
-    batching = facts.served_in(trial).batching
+    batching = facts.served_model_of(trial).batching
     if may_mix or batching:
         seconds, rounds = _RACE_SECONDS * may_mix, _RACE_ROUNDS if is_quick else 3
     else:

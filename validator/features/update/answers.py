@@ -53,7 +53,7 @@ def gather(
     for trial in facts.trials:
         if not trial.answered or server.exit():
             continue
-        served = facts.served_in(trial)
+        served = facts.served_model_of(trial)
         caller = Caller(server, trial.address, trial.signature)
         if first_image is None:
             calls = _first(caller, trial, served, facts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from validator.core.compare import rows_in
+from validator.core.compare import differing_rows
 from validator.core.findings import Finding
 from validator.core.tensors import Tensor, dtype_of, is_inexact
 from validator.core.text import counted, listing
@@ -120,7 +120,8 @@ def _figures(name: str, pairs: Sequence[Pair], all_pairs: Sequence[Pair]) -> tup
     """One output's drift, and the words for it. A difference that is only rounding is none."""
     rows = sum(pair.rows for pair in pairs)
     changed = sum(
-        rows_in([each for each in pair.by_own_precision if each.output == name], pair.rows) for pair in pairs
+        differing_rows([each for each in pair.by_own_precision if each.output == name], pair.rows)
+        for pair in pairs
     )
     if not changed:
         return 0, "the same"

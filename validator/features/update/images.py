@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from validator.calls.trial import Trial
-from validator.core.compare import rows_in
+from validator.core.compare import differing_rows
 from validator.core.findings import Finding, Status
 from validator.core.text import counted, listing
 from validator.features.answers import parity
@@ -128,7 +128,9 @@ def _reference(facts: Facts, trial: Trial) -> Status | None:
 
 
 def _rows(pairs: Sequence[Pair], *, beyond_rounding: bool) -> Count:
-    changed = sum(rows_in(pair.wrong if beyond_rounding else pair.rounded, pair.rows) for pair in pairs)
+    changed = sum(
+        differing_rows(pair.wrong if beyond_rounding else pair.rounded, pair.rows) for pair in pairs
+    )
     return Count(changed, sum(pair.rows for pair in pairs), "rows have other values")
 
 
