@@ -43,6 +43,27 @@ def test_only_a_group_of_the_containers_own_is_read(tmp_path, monkeypatch, membe
 
 
 @pytest.mark.parametrize(
+    ("listed", "tree"),
+    [
+        ("7\n8\n", [7, 8]),  # 9 is not even read
+        ("7\n8\n9\n99\n", [7, 8, 9]),  # a login session's group
+        ("0\n0\n", [7, 8, 9]),  # seen from another PID namespace
+        ("", [7, 8, 9]),
+    ],
+)
+def test_a_containers_processes_are_looked_for_in_its_group(tmp_path, monkeypatch, listed, tree):
+    monkeypatch.setattr(procfs, "PROC", tmp_path)
+    monkeypatch.setattr(cgroup, "ROOT", tmp_path)
+    for pid, parent in {7: 1, 8: 7, 9: 8, 99: 1}.items():
+        (tmp_path / str(pid)).mkdir()
+        (tmp_path / str(pid) / "stat").write_text(f"{pid} (sh) S {parent}{' 1' * 20}")
+    (tmp_path / "7" / "cgroup").write_text(V2)
+    (tmp_path / "box").mkdir()
+    (tmp_path / "box" / "cgroup.procs").write_text(listed)
+    assert procfs.process_tree(7, among=cgroup.group_of(7)) == tree
+
+
+@pytest.mark.parametrize(
     ("memory", "said", "limit"),
     [
         (Memory(Charge(74 * MIB, True, 0), 212 * MIB), "74 MiB (charged to the container)", 256),

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache, wraps
 from typing import Any, TypeVar
 
 from validator.core.deadline import Deadline
@@ -25,6 +26,18 @@ class Once:
                 self._results[key] = find()
             result: T = self._results[key]
             return result
+
+
+def computed_once(find: Callable[[], T]) -> Callable[[], T]:
+    """A decorator like `functools.cache`, under which threads that ask together would each do the work."""
+    lock, cached = threading.Lock(), cache(find)
+
+    @wraps(find)
+    def result() -> T:
+        with lock:
+            return cached()
+
+    return result
 
 
 @contextmanager

@@ -22,10 +22,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cache
 from importlib import resources
 from typing import Any
 
+from validator.core.once import computed_once
 from validator.diagnosis.diagnosis import Kind, Simulated
 from validator.diagnosis.pattern import Pattern, words_of
 
@@ -113,7 +113,7 @@ class Rulebook:
         ]
 
 
-@cache
+@computed_once
 def rulebook() -> Rulebook:
     files = sorted((resources.files(__package__) / "rules").iterdir(), key=lambda file: file.name)
     tables = (tomllib.loads(file.read_text(encoding="utf-8")) for file in files)

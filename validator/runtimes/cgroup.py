@@ -24,6 +24,11 @@ def charge_of(pids: Collection[int], pid: int) -> Charge | None:
     return charge_in(texts) if pid in members and members <= set(pids) else None
 
 
+def group_of(pid: int) -> set[int]:
+    """The processes that share a group with one of this machine's."""
+    return members_in(_read(pid, "memory", ["cgroup.procs"]))
+
+
 def usage_of(pids: Sequence[int]) -> Usage | None:
     """Of some of this machine's processes, which need no group of their own."""
     if not (memory := sum(map(procfs.private_memory, pids))):

@@ -1,10 +1,10 @@
 """Which Python package an op comes from."""
 
-import functools
 import importlib.util
 import re
 from pathlib import Path
 
+from validator.core.once import computed_once
 from validator.diagnosis.match import diagnose_missing_op
 from validator.savedmodel.model import SavedModel
 
@@ -30,7 +30,7 @@ def is_core_op(op: str) -> bool:
     return op.startswith("_") or op in _core_ops()
 
 
-@functools.cache
+@computed_once
 def _core_ops() -> frozenset[str]:
     """Read from TensorFlow's generated sources, which takes milliseconds where importing takes seconds."""
     spec = importlib.util.find_spec("tensorflow")

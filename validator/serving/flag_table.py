@@ -13,9 +13,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cache
 from importlib import resources
 from typing import Any
+
+from validator.core.once import computed_once
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -129,12 +130,12 @@ def _read(name: str) -> dict[str, Any]:
     )
 
 
-@cache
+@computed_once
 def rules() -> Mapping[str, Rule]:
     return {name: Rule(**keys | {"kind": Outcome(keys["kind"])}) for name, keys in _read("rules").items()}
 
 
-@cache
+@computed_once
 def rows() -> Mapping[str, Row]:
     return {
         name: Row(name, kind, **keys | {"rules": [rules()[rule] for rule in keys.get("rules", ())]})
@@ -147,7 +148,7 @@ def rows_of(kind: Kind) -> list[Row]:
     return [row for row in rows().values() if row.kind is kind]
 
 
-@cache
+@computed_once
 def _log_patterns() -> list[re.Pattern[str]]:
     return [re.compile(pattern) for pattern in {row.log for row in rows().values()} if pattern]
 

@@ -262,7 +262,9 @@ class ContainerInstance(Instance):
     def _visible_pids(self) -> list[int]:
         """The container's processes, if they are in our /proc, where arguments keep their bounds."""
         pid = (self._details or self._inspect())["State"].get("Pid")
-        return procfs.process_tree(pid) if pid and container_around(pid) == self._id else []
+        if not pid or container_around(pid) != self._id:
+            return []
+        return procfs.process_tree(pid, among=cgroup.group_of(pid))
 
 
 def split_command(line: str, known: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,11 +41,14 @@ def status(pid: int) -> ProcessStat | None:
     return ProcessStat(parent=int(fields[1]), session=int(fields[3]), started=int(fields[19]))
 
 
-def process_tree(root: int) -> list[int]:
-    """A process, its descendants and the orphans of the session that it leads; elders first."""
+def process_tree(root: int, among: Collection[int] = ()) -> list[int]:
+    """A process, its descendants and the orphans of the session that it leads; elders first.
+
+    If `among` has the root, only those are read, which spares a scan of the whole machine.
+    """
     children = defaultdict(list)
     members = []
-    for pid in (int(entry.name) for entry in PROC.glob("[0-9]*")):
+    for pid in sorted(among) if root in among else (int(entry.name) for entry in PROC.glob("[0-9]*")):
         if found := status(pid):
             children[found.parent].append(pid)
             if root in (pid, found.session):
