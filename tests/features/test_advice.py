@@ -8,7 +8,6 @@ from tests.features.test_cuda import facts_for
 from tests.support.replay import facts_of
 from tests.support.running import finding
 from validator.calls.trial import Call, Exchange
-from validator.diagnosis.match import diagnose
 from validator.image.cuda import CudaFiles
 from validator.image.scan import Scan
 from validator.inputs.request import Origin
@@ -36,7 +35,7 @@ def test_batching_is_named_only_if_it_is_on(recordings, recording, is_named):
     first = trial.exchanges[0].first
     error = "Input to reshape is a tensor with 6 values, but the requested shape has 3"
     request = replace(first.request, origin=Origin.GIVEN)
-    refused = Call(first.transport, request, Reply("INVALID_ARGUMENT", error=error), diagnose(error))
+    refused = Call(first.transport, request, Reply("INVALID_ARGUMENT", error=error))
     launch = replace(facts.launch, trials=(replace(trial, exchanges=(Exchange(refused),)),))
     answer = finding(judge(facts.including(launch)), "probe.answer")
     assert ("--enable_batching" in answer.cause + answer.fix) == is_named

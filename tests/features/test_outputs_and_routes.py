@@ -51,7 +51,7 @@ def test_a_failed_canary_counts_only_on_a_route_that_the_model_takes(recordings,
     facts = replay.facts_of(recordings, recording)
     replies = {route: Reply("INTERNAL", error="odd") if route is broken else Reply(OK) for route in Route}
     canaries = tuple(
-        Canary(route, Platform.CPU, reply, None, reply.ok, ("seen",)) for route, reply in replies.items()
+        Canary(route, Platform.CPU, reply, reply.ok, ("seen",)) for route, reply in replies.items()
     )
     findings = judge(facts.including(XlaCanaries(replace(facts.launch, canaries=canaries))))
     assert found(findings, "fail") == (["xla.routes"] if fails else [])

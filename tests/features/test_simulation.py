@@ -14,11 +14,10 @@ from validator.calls.trial import Exchange
 from validator.core.findings import Platform, Subject
 from validator.core.gpus import gpu_model
 from validator.core.options import Options
-from validator.diagnosis.match import diagnose
 from validator.diagnosis.triage import Triage
 from validator.features.facts import Facts, Models, PlatformChoice
 from validator.features.gpu.platform_table import platform_table
-from validator.features.gpu.simulation import KernelCanary, Simulation
+from validator.features.gpu.simulation import Simulation
 from validator.image.cuda import CudaFiles
 from validator.image.scan import Scan
 from validator.launch.simulated_gpu.stand_ins import DEFAULT_GPU
@@ -122,13 +121,13 @@ def with_simulation(facts, **changes):
 def with_reply(facts, reply, finished=True):
     run = facts.get(Simulation).launch
     (trial,) = run.trials
-    call = replace(trial.exchanges[0].first, reply=reply, diagnosis=diagnose(reply.error))
+    call = replace(trial.exchanges[0].first, reply=reply)
     trial = replace(trial, exchanges=(Exchange(call),), finished=finished)
     return with_simulation(facts, launch=replace(run, trials=(trial,)))
 
 
 def with_canary(facts, route, error):
-    canary = Canary(route, Platform.CUDA, Reply("INTERNAL", error=error), diagnose(error), None, (error,))
+    canary = Canary(route, Platform.CUDA, Reply("INTERNAL", error=error), None, (error,))
     return with_simulation(
         facts, canary_launch=replace(facts.get(Simulation).launch, trials=(), canaries=(canary,))
     )
@@ -210,9 +209,9 @@ def test_memory_counts_only_where_no_value_decides_it(recordings, model, fails):
 )
 def test_a_failed_kernel_counts_only_if_the_model_would_meet_it(recordings, model, recording, fails):
     error = "JIT compilation failed."
-    kernel = KernelCanary(Kernel("Exp", "float32"), Reply("UNKNOWN", error=error), diagnose(error))
+    kernels = {Kernel("Exp", "float32"): Reply("UNKNOWN", error=error)}
     facts = simulated(recordings, recording, more_log=[NO_LIBDEVICE], model=model)
-    tools = finding(judge(with_simulation(facts, kernels=(kernel,))), "platform.tools")
+    tools = finding(judge(with_simulation(facts, kernels=kernels)), "platform.tools")
     assert tools.status == ("fail" if fails else "warn") and "libdevice" in tools.summary
 
 

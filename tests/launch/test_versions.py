@@ -15,7 +15,8 @@ from validator.launch.record import Ports
 from validator.launch.server import Server
 from validator.run.judge import judge
 from validator.runtimes.interface import Exit
-from validator.serving.status import read_json_statuses
+from validator.serving import rest
+from validator.serving.reply import NO_CONNECTION, Reply
 
 
 def page(**states):
@@ -28,22 +29,27 @@ def page(**states):
         }
         for name, state in states.items()
     ]
-    return read_json_statuses(json.dumps({"model_version_status": versions}).encode())
+    return rest.read_reply(200, json.dumps({"model_version_status": versions}).encode(), rest.read_status)
 
 
 def server_with(pages, exit=None):
     instance = SimpleNamespace(exit=lambda: exit, new_lines=list)
     server = Server(instance, Ports(None, 8501), Deadline(60))
-    server.rest = SimpleNamespace(versions=lambda *_: pages.pop(0))
+    server.rest = SimpleNamespace(status=lambda *_: pages.pop(0))
     return server
 
 
 def test_it_waits_until_each_version_has_loaded_or_failed():
-    pages = [page(v1="START", v2="AVAILABLE"), None, page(v1="LOADING", v2="AVAILABLE")]
+    pages = [page(v1="START", v2="AVAILABLE"), Reply(NO_CONNECTION), page(v1="LOADING", v2="AVAILABLE")]
     pages += [page(v1="END", v2="AVAILABLE"), page(v1="AVAILABLE")]
     server = server_with(pages)
     assert server.wait_for_versions(["a", "b"])
     assert (pages, server.load_errors) == ([], {Subject("a", 1): "gone"})
+
+
+def test_a_long_list_of_versions_is_read_whole():
+    versions = page(**{f"v{number}": "END" if number % 2 else "AVAILABLE" for number in range(2000)}).versions
+    assert [status.error for status in versions.values()] == [None, "gone"] * 1000
 
 
 def test_a_server_that_dies_of_a_later_version_is_not_ready():

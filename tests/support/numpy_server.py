@@ -20,7 +20,7 @@ class NumpyServer:
         self.grpc, self.received = self, []
         self._compute, self._seconds = compute, seconds
 
-    def call(self, request):
+    def call(self, request, _seconds=None):
         return request(1)
 
     def predict(self, _address, _signature, inputs, _timeout):

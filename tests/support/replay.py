@@ -12,7 +12,6 @@ from validator.core.deployment import Deployment
 from validator.core.findings import Platform, Subject
 from validator.core.options import Options
 from validator.core.tensors import from_proto
-from validator.diagnosis.match import diagnose
 from validator.diagnosis.triage import Triage
 from validator.features.facts import Facts, Models, PlatformChoice
 from validator.image.command import ServerCommand
@@ -106,7 +105,7 @@ def _trial(recorded, model):
     request = Request(signature.name, grpc_inputs(grpc) if grpc else {}, Origin.INVENTED, "recorded")
     replies = {Transport.GRPC: grpc_reply(grpc)} if grpc else {}
     replies[Transport.REST] = rest_reply(web, signature)
-    first, *others = (Call(how, request, reply, diagnose(reply.error)) for how, reply in replies.items())
+    first, *others = (Call(how, request, reply) for how, reply in replies.items())
     exchange = Exchange(first, others[0] if others and first.reply.ok else None)
     return Trial(
         Subject("model", 1, signature.name), Address("model", 1), model, signature, (exchange,), finished=True

@@ -3,46 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError
 
-from validator.calls.trial import Call, RestLimit, Transport
-from validator.core.deadline import Deadline
-from validator.diagnosis.match import diagnose
+from validator.calls.reachable import Reachable
+from validator.calls.trial import Call, Transport
 from validator.inputs.request import Request
-from validator.runtimes.interface import Exit
 from validator.savedmodel.model import Signature
 from validator.serving import rest
-from validator.serving.metrics import Metrics
 from validator.serving.reply import NO_CONNECTION, Address, Reply
-
-if TYPE_CHECKING:
-    from validator.serving.rest_client import RestClient
-    from validator.serving.rpc_client import GrpcClient
-
-T = TypeVar("T")
 
 MAX_REST_ELEMENTS = 8_000_000
 """In a request and its reply together. As JSON and Python objects they take some 60 bytes each."""
 
 EXIT_GRACE = 5  # seconds for the engine to notice that the server is gone
-
-
-class Reachable(Protocol):
-    """A server that answers: one that we launched, or one that was already running."""
-
-    grpc: "GrpcClient | None"
-    rest: "RestClient | None"
-    deadline: Deadline
-
-    def call(self, request: Callable[[float], T]) -> T: ...
-
-    def metrics(self) -> Metrics | None: ...
-
-    def read_log(self) -> None: ...
-
-    def wait_for_exit(self, seconds: float) -> Exit | None: ...
 
 
 class ServerGoneError(Exception):
@@ -61,8 +35,7 @@ class Caller:
     def predict(self, request: Request, address: Address | None = None, seconds: float = math.inf) -> Call:
         """Over gRPC if the deployment has it. `seconds` is a time limit besides the deadline."""
         transport = Transport.GRPC if self.server.grpc else Transport.REST
-        send = self.prediction(request, address)
-        return self.record(transport, request, self.server.call(lambda timeout: send(min(timeout, seconds))))
+        return self.record(transport, request, self.server.call(self.prediction(request, address), seconds))
 
     def prediction(self, request: Request, address: Address | None = None) -> Callable[[float], Reply]:
         """A function that sends the request as `predict` would, given a timeout. Any thread may call it."""
@@ -102,23 +75,8 @@ class Caller:
             calls.append(self.record(Transport(f"{protocol} {method}"), request, self.server.call(send)))
         return tuple(calls)
 
-    def rest_limit(self, request: Request, reply: Reply | None) -> RestLimit | None:
-        specs = (*self.signature.inputs.values(), *self.signature.outputs.values())
-        if unsupported := {spec.dtype for spec in specs} - rest.DTYPES:
-            return RestLimit(f"REST cannot carry {' or '.join(sorted(unsupported))}", of_dtypes=True)
-        if any(spec.declared_dtype for spec in specs):
-            return RestLimit("REST Predict reads an input as its declared dtype, which is wrong")
-        if not request.inputs:
-            return RestLimit("REST cannot call a signature that has no inputs")
-        if any(tensor.size == 0 for tensor in request.inputs.values()):
-            return RestLimit("JSON cannot give the shape of an empty tensor")
-        tensors = (*request.inputs.values(), *(reply.outputs.values() if reply else ()))
-        if sum(tensor.size for tensor in tensors) > MAX_REST_ELEMENTS:
-            return RestLimit(f"the request and its answer hold over {MAX_REST_ELEMENTS:,} elements")
-        return None
-
     def record(self, transport: Transport, request: Request, reply: Reply) -> Call:
-        call = Call(transport, request, reply, None if reply.ok else diagnose(reply.error))
+        call = Call(transport, request, reply)
         if reply.status == NO_CONNECTION and self.server.wait_for_exit(EXIT_GRACE):
             raise ServerGoneError(call)
         return call
@@ -129,6 +87,28 @@ class Caller:
             return lambda _: Reply(NO_CONNECTION, error="REST is off")
         dtypes = {name: spec.dtype for name, spec in self.signature.outputs.items()}
         return lambda timeout: client.predict(address, body, dtypes, timeout)
+
+
+def rest_limit(signature: Signature, request: Request, reply: Reply | None = None) -> str | None:
+    """Why a request cannot go over REST, whatever the server's health."""
+    if dtypes := not_for_rest(signature):
+        return f"REST cannot carry {' or '.join(dtypes)}"
+    if any(spec.declared_dtype for spec in (*signature.inputs.values(), *signature.outputs.values())):
+        return "REST Predict reads an input as its declared dtype, which is wrong"
+    if not request.inputs:
+        return "REST cannot call a signature that has no inputs"
+    if any(tensor.size == 0 for tensor in request.inputs.values()):
+        return "JSON cannot give the shape of an empty tensor"
+    tensors = (*request.inputs.values(), *(reply.outputs.values() if reply else ()))
+    if sum(tensor.size for tensor in tensors) > MAX_REST_ELEMENTS:
+        return f"the request and its answer hold over {MAX_REST_ELEMENTS:,} elements"
+    return None
+
+
+def not_for_rest(signature: Signature) -> list[str]:
+    """Its dtypes that the server's JSON layer cannot read or write."""
+    specs = (*signature.inputs.values(), *signature.outputs.values())
+    return sorted({spec.dtype for spec in specs} - rest.DTYPES)
 
 
 def rest_body(request: Request) -> bytes:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from validator.core.findings import Platform, Word
-from validator.diagnosis.diagnosis import Diagnosis
 from validator.serving.reply import Reply
 
 
@@ -32,7 +31,6 @@ class Canary:
     route: Route
     platform: Platform | None  # None without evidence of where it ran
     reply: Reply
-    diagnosis: Diagnosis | None
     compiled: bool | None  # None if neither a counter nor the log could tell
     evidence: tuple[str, ...]
 

@@ -1,13 +1,15 @@
 """Reaching a server that is already running. Nothing here can change it."""
 
+import math
 import re
 import socket
 import ssl
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
-from validator.core.background import in_background, result_of
+from validator.calls.reachable import Reachable
 from validator.core.deadline import Deadline
 from validator.core.errors import BrokenError, UnavailableError, UsageError, ValidatorError
 from validator.core.findings import Basis, Subject
@@ -15,15 +17,9 @@ from validator.core.options import Options
 from validator.core.step_errors import StepError
 from validator.core.text import listing
 from validator.core.url import ModelUrl, headers_to_send
-from validator.diagnosis.match import diagnose
 from validator.savedmodel.model import SavedModel, Signature
 from validator.serving.access import Access
-from validator.serving.metadata import Metadata
-from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
-
-if TYPE_CHECKING:  # their libraries take 0.2 s to import
-    from validator.serving.rest_client import RestClient
-    from validator.serving.rpc_client import GrpcClient
+from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Metadata, Reply
 
 T = TypeVar("T")
 
@@ -38,7 +34,7 @@ _WRITING_VERB = re.compile(
 _CHECK_THE_URL = "Check the URL's scheme, port and path. TF Serving has gRPC on port 8500 and REST on 8501."
 
 
-class RunningServer:
+class RunningServer(Reachable):
     """Every call raises UnavailableError if it did not get through to the model."""
 
     def __init__(
@@ -47,7 +43,7 @@ class RunningServer:
         from validator.serving.rest_client import RestClient
         from validator.serving.rpc_client import GrpcClient
 
-        self.deadline = deadline
+        super().__init__(deadline)
         self.address = Address(url.model, url.version, url.label)
         self._url = url
         self._has_answered = False  # true once a reply has shown that this is TF Serving
@@ -57,11 +53,8 @@ class RunningServer:
         self.grpc = GrpcClient(url.host, url.port, self._access) if url.is_grpc else None
         self.rest = None if url.is_grpc else RestClient(url.host, url.port, self._access)
 
-    def close(self) -> None:
-        self._client.close()
-
-    def call(self, request: Callable[[float], T]) -> T:
-        result = self._wait_for(request, self.deadline.remaining() + 1)
+    def call(self, request: Callable[[float], T], seconds: float = math.inf) -> T:
+        result = super().call(request, seconds)
         if isinstance(result, Reply):
             self._require_access(result)
             if _is_unknown_model(result):
@@ -74,7 +67,8 @@ class RunningServer:
 
     def metadata(self, *, required: bool) -> Metadata | None:
         """None if it is not `required`, and a gateway does not pass the question on."""
-        reply, found = self._wait_for(lambda timeout: self._client.metadata(self.address, timeout))
+        reply = super().call(partial(self.client.metadata, self.address), _ANSWER_SECONDS)
+        found = reply.metadata
         self._require_access(reply)
         if _is_unknown_model(reply):
             self._explain_absence(reply)
@@ -83,24 +77,6 @@ class RunningServer:
         self._require_version(found.version if found else None)
         self._has_answered = found is not None
         return found
-
-    def metrics(self) -> None:
-        """None, since a running server's counters would count other clients' requests too."""
-
-    def read_log(self) -> None:
-        """Its log cannot be read from outside."""
-
-    def wait_for_exit(self, seconds: float) -> None:
-        """Its process cannot be watched from outside."""
-
-    @property
-    def _client(self) -> "GrpcClient | RestClient":
-        client = self.grpc or self.rest
-        assert client
-        return client
-
-    def _wait_for(self, request: Callable[[float], T], seconds: float = _ANSWER_SECONDS) -> T:
-        return result_of(in_background(lambda: request(seconds)), self.deadline)
 
     def _connect(self, context: ssl.SSLContext | None) -> None:
         """One plain connection first: unlike the clients' libraries, it tells why it fails."""
@@ -112,7 +88,7 @@ class RunningServer:
                     context.wrap_socket(connection, server_hostname=host).close()
 
         try:
-            self._wait_for(connect)
+            super().call(connect, _ANSWER_SECONDS)
         except ssl.SSLCertVerificationError as error:
             raise UnavailableError(
                 f"The certificate of {host} is not trusted",
@@ -174,7 +150,7 @@ class RunningServer:
     def _explain_absence(self, reply: Reply) -> NoReturn:
         """Raises StepError if the server has failed to load the model, and else UnavailableError."""
         url = self._url
-        versions = self._wait_for(lambda timeout: self._client.versions(url.model, timeout)) or {}
+        versions = super().call(partial(self.client.status, url.model), _ANSWER_SECONDS).versions
         meant = {number: status for number, status in versions.items() if url.version in (None, number)}
         if any(status.is_loading for status in meant.values()):
             raise UnavailableError(f"Model {url.model} is still loading.", "Run again once it has loaded.")
@@ -210,7 +186,7 @@ def _is_unknown_model(reply: Reply) -> bool:
 
 def _is_unknown_route(reply: Reply) -> bool:
     """A model's own errors have some of these statuses too."""
-    return reply.status in _NO_SUCH_ROUTE and diagnose(reply.error) is None
+    return reply.status in _NO_SUCH_ROUTE and reply.diagnosis is None
 
 
 def _tls_context(ca_file: Path | None) -> ssl.SSLContext:

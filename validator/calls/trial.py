@@ -10,7 +10,6 @@ import numpy as np
 from validator.core.compare import has_nan
 from validator.core.findings import Subject, Word
 from validator.core.tensors import dtype_of
-from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.inputs.invent.edges import Edge
 from validator.inputs.request import Origin, Request
 from validator.savedmodel.model import SavedModel, Signature
@@ -46,17 +45,11 @@ class Call:
     transport: Transport
     request: Request
     reply: Reply
-    diagnosis: Diagnosis | None = None
-
-    @property
-    def fault(self) -> Diagnosis | None:
-        """The diagnosis, if it says that no request would have been answered."""
-        return self.diagnosis if self.diagnosis and self.diagnosis.kind is Kind.FAULT else None
 
     @property
     def is_invented_path(self) -> bool:
         """Whether the model took a string that we invented for a file's name, and found no such file."""
-        if self.fault is None or self.fault.check != "model.files":
+        if self.reply.fault is None or self.reply.fault.check != "model.files":
             return False
         has_strings = "string" in map(dtype_of, self.request.inputs.values())
         return self.request.origin is Origin.INVENTED and has_strings
@@ -80,14 +73,6 @@ class Exchange:
     def good(self) -> bool:
         reply = self.first.reply
         return reply.ok and not any(has_nan(output) for output in reply.outputs.values())
-
-
-@dataclass(frozen=True)
-class RestLimit:
-    """Why a request cannot go over REST, whatever the server's health."""
-
-    reason: str
-    of_dtypes: bool = False  # the reason is a dtype, so it holds for every request to this signature
 
 
 class Axis(Enum):
@@ -137,7 +122,7 @@ class Trial:
     exchanges: tuple[Exchange, ...] = ()
     no_request: str | None = None  # why none could be invented
     unsent: int = 0  # of the user's requests
-    rest_limit: RestLimit | None = None
+    rest_limit: str | None = None  # why a request could not go over REST
     as_rows: Call | None = None  # the chosen request, in REST's "instances" form
     api: tuple[Call, ...] = ()  # classify or regress
     repeats: tuple[Call, ...] = ()  # of the chosen request

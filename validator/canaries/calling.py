@@ -6,7 +6,6 @@ from validator.calls.canary import Canary, Route
 from validator.canaries.models import INPUT, expected, signature_name
 from validator.core.findings import Platform
 from validator.diagnosis.diagnosis import Diagnosis
-from validator.diagnosis.match import diagnose
 from validator.launch.server import Server
 from validator.serving import rest
 from validator.serving.markers import Marker
@@ -49,7 +48,6 @@ def _run(
     after = server.metrics()
     if reply.ok and check_answer and not _is_right(reply, route):
         reply = Reply(MALFORMED, error="the test model's answer is wrong")
-    diagnosis = None if reply.ok else diagnose(reply.error)
     compiled, proof = None, ""
     if before and after and after.compilations:
         compiled = after.compilations > before.compilations
@@ -60,10 +58,10 @@ def _run(
         compiled, proof = True, ""
     outcome = ("compiled" if compiled else "answered") if reply.ok else reply.root_error.partition("\n")[0]
     evidence = [f"{route.test_model}: {outcome}" + (f" ({proof})" if proof and reply.ok else "")]
-    if platform is None and (found := _placement(server, diagnosis, before, after)):
+    if platform is None and (found := _placement(server, reply.diagnosis, before, after)):
         platform = found[0]
         evidence.append(found[1])
-    return Canary(route, platform, reply, diagnosis, compiled, tuple(evidence))
+    return Canary(route, platform, reply, compiled, tuple(evidence))
 
 
 def ask_canary(server: Server, model: str, signature: str) -> Reply:

@@ -22,7 +22,7 @@ def load_beside(workspace: Workspace, started: Started, names: Sequence[str]) ->
     if grpc is None or not started.ready or not polls_soon or rereads_config or server.exit():
         return False
     entries = [*started.plan.entries, *(ModelEntry(name, workspace.support_path(name)) for name in names)]
-    return server.call(lambda timeout: grpc.load(entries, min(timeout, _LOAD_TIMEOUT))).ok
+    return server.call(lambda timeout: grpc.load(entries, timeout), _LOAD_TIMEOUT).ok
 
 
 def start_alone(

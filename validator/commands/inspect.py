@@ -4,6 +4,8 @@ import json
 import shlex
 from dataclasses import replace
 
+from validator.calls.caller import not_for_rest
+from validator.calls.served import not_dense
 from validator.commands.validate import refuse_misuse
 from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
@@ -24,7 +26,7 @@ from validator.run.engine import open_engine, tools_of
 from validator.run.job import raise_common_misuse
 from validator.run.judge import judge
 from validator.run.loop import ON_FILES, ON_SERVER, run_steps
-from validator.savedmodel.model import Encoding, Needs, SavedModel, Signature
+from validator.savedmodel.model import Needs, SavedModel, Signature
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.serving import rest
 from validator.serving.reply import Address
@@ -110,10 +112,7 @@ def _needs(needs: Needs) -> tuple[str, ...]:
 
 def _curl(model: SavedModel, signature: Signature) -> str | None:
     """None where REST cannot call the signature."""
-    specs = (*signature.inputs.values(), *signature.outputs.values())
-    if not signature.inputs or any(
-        spec.dtype not in rest.DTYPES or spec.encoding is not Encoding.DENSE for spec in specs
-    ):
+    if not signature.inputs or not_for_rest(signature) or not_dense(signature):
         return None
     recorded = [request for request in warmup_requests(model) if request.signature == signature.name]
     try:

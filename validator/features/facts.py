@@ -227,10 +227,10 @@ class Facts:
     def runs_only_on_gpu(self, trial: Trial) -> bool:
         """Whether a signature failed on the CPU with an error that the target's GPU might not give."""
         calls = [exchange.first for exchange in trial.exchanges]
-        if any(self.comes_from_lack_of_gpu(call.diagnosis) for call in calls):
+        if any(self.comes_from_lack_of_gpu(call.reply.diagnosis) for call in calls):
             return True
         lacks_gpu = self.platform is Platform.CUDA and not self.gpu_evidence
-        unimplemented = any(call.reply.status == "UNIMPLEMENTED" and not call.fault for call in calls)
+        unimplemented = any(call.reply.status == "UNIMPLEMENTED" and not call.reply.fault for call in calls)
         return lacks_gpu and unimplemented and bool(trial.signature.needs.channels_first)
 
     def comes_from_lack_of_gpu(self, diagnosis: Diagnosis | None) -> bool:

@@ -45,8 +45,8 @@ def _request_fault(trial: Trial) -> Fault | None:
     for exchange in trial.exchanges:
         call = exchange.first
         ours = call.is_invented_path and not (needs.fixed_paths or needs.written_paths)
-        if call.fault and not ours:
-            return Fault(trial.subject, call.fault, f"{call.transport} {call.reply}")
+        if call.reply.fault and not ours:
+            return Fault(trial.subject, call.reply.fault, f"{call.transport} {call.reply}")
     return None
 
 

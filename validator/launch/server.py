@@ -4,9 +4,9 @@ import collections
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from functools import partial
 
-from validator.core.background import in_background, result_of
+from validator.calls.reachable import Client, Reachable
 from validator.core.deadline import Deadline
 from validator.core.findings import Subject
 from validator.diagnosis.triage import Triage
@@ -18,14 +18,7 @@ from validator.serving.flag_table import signs_in
 from validator.serving.gpu_log import GpuLog
 from validator.serving.markers import Marker, find_marker
 from validator.serving.metrics import Metrics
-from validator.serving.status import VersionStatus
-
-if TYPE_CHECKING:  # their libraries take 0.2 s to import, which can pass while the server starts
-    from validator.serving.rest_client import RestClient
-    from validator.serving.rpc_client import GrpcClient
-
-T = TypeVar("T")
-Client = TypeVar("Client", "GrpcClient", "RestClient")
+from validator.serving.reply import NO_CONNECTION, VersionStatus
 
 _POLL = 0.02
 _CONNECT_GAP = 0.2  # seconds between attempts to connect, until the log shows an open port
@@ -36,15 +29,14 @@ _TAIL_LINES = 40
 _OWN_LINE = re.compile(r"tensorflow_serving/[\w/]+\.cc:\d+\]")
 
 
-class Server:
+class Server(Reachable):
     def __init__(
         self, instance: Instance, ports: Ports, deadline: Deadline, *, watched: bool = False
     ) -> None:
         """A `watched` server may die while its container lives on."""
-        self.instance, self.ports, self.deadline = instance, ports, deadline
+        super().__init__(deadline)
+        self.instance, self.ports = instance, ports
         self._watch = ProcessWatch(instance) if watched else None
-        self.grpc: GrpcClient | None = None
-        self.rest: RestClient | None = None
         self.triage = Triage()
         self.tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
         self.markers: dict[Marker, str] = {}
@@ -55,11 +47,6 @@ class Server:
         self.has_logged = False  # the server itself, as opposed to the entrypoint
         self.load_errors: dict[Subject, str] = {}  # of the versions that failed while the server went on
         self._cannot_start = self._no_rest = False
-
-    def close(self) -> None:
-        for client in (self.grpc, self.rest):
-            if client:
-                client.close()
 
     def exit(self) -> Exit | None:
         return self.instance.exit() or (UNSEEN_EXIT if self._watch and self._watch.has_died() else None)
@@ -133,13 +120,6 @@ class Server:
         self.read_log()
         return exited
 
-    def call(self, request: Callable[[float], T]) -> T:
-        """Make a blocking request, which is handed its timeout. Raises DeadlineError when time is up."""
-        timeout = self.deadline.remaining() + 1
-        result = result_of(in_background(lambda: request(timeout)), self.deadline)
-        self.read_log()
-        return result
-
     def memory(self) -> Memory:
         return Memory(self.instance.charged_memory(), self.instance.peak_memory())
 
@@ -149,36 +129,34 @@ class Server:
 
     def _settled_versions(self, model: str) -> Mapping[int, VersionStatus] | None:
         """None while one is loading. The server lists them all before it loads the first."""
-        client = self.grpc or self.rest
-        versions = self.call(lambda timeout: client.versions(model, timeout)) if client else {}
-        return None if versions and any(status.is_loading for status in versions.values()) else versions
+        reply = self.status(model)
+        is_loading = any(status.is_loading for status in reply.versions.values())
+        return None if is_loading or reply.status == NO_CONNECTION else reply.versions
 
     def _connect(self, model: str) -> bool:
-        if self.ports.grpc is None:
-            return self._connect_rest(model)
+        """Over gRPC, if the server has it and is not yet connected so. Otherwise over REST."""
+        from validator.serving.rest_client import RestClient
         from validator.serving.rpc_client import GrpcClient
 
-        self.grpc = self._try(GrpcClient, self.ports.grpc, model)
-        return self.grpc is not None
-
-    def _connect_rest(self, model: str) -> bool:
-        from validator.serving.rest_client import RestClient
-
-        self.rest = self._try(RestClient, self.ports.rest, model)
+        if self.ports.grpc and self.grpc is None:
+            self.grpc = self._answering(GrpcClient, self.ports.grpc, model)
+            return self.grpc is not None
+        self.rest = self._answering(RestClient, self.ports.rest, model)
         return self.rest is not None
 
-    def _wait_for_rest(self, model: str) -> None:
-        end = time.monotonic() + self.rest_grace
-        while self.ports.rest and not self.rest and not self._no_rest and time.monotonic() < end:
-            if not self._connect_rest(model) and self.wait_for_exit(_POLL):
-                return
-
-    def _try(self, kind: type[Client], port: int | None, model: str) -> Client | None:
+    def _answering(self, kind: Callable[[str, int], Client], port: int | None, model: str) -> Client | None:
+        """An open port is no proof of a server: Docker's proxy accepts early."""
         address = self.instance.address(port) if port else None
         if address is None:
             return None
         client = kind(*address)
-        if self.call(lambda timeout: client.answers(model, min(timeout, 5))):
+        if self.call(partial(client.status, model), 5).status not in (NO_CONNECTION, "DEADLINE_EXCEEDED"):
             return client
         client.close()
         return None
+
+    def _wait_for_rest(self, model: str) -> None:
+        end = time.monotonic() + self.rest_grace
+        while self.ports.rest and not self.rest and not self._no_rest and time.monotonic() < end:
+            if not self._connect(model) and self.wait_for_exit(_POLL):
+                return

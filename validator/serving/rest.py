@@ -3,16 +3,18 @@
 import base64
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from urllib.parse import quote
 
 import numpy as np
 import orjson
+from google.protobuf.json_format import ParseDict, ParseError
 
 from validator.core import protos
 from validator.core.tensors import Tensor, Tensors, dtype_of, numpy_dtype
-from validator.serving import packed_json
+from validator.serving import packed_json, rpc
 from validator.serving.packed_json import Columns, Json, unpacked
-from validator.serving.reply import MALFORMED, OK, Address, Reply
+from validator.serving.reply import MALFORMED, OK, Address, Metadata, Reply
 
 DTYPES = frozenset(
     ("bool", "float32", "float64", "int8", "int16", "int32", "int64", "string", "uint8", "uint32", "uint64")
@@ -22,6 +24,7 @@ DTYPES = frozenset(
 MAX_REPLY_BYTES = 256 << 20
 
 _DECODER = json.JSONDecoder(strict=False)
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, ParseError)
 
 
 def path_of(address: Address) -> str:
@@ -71,7 +74,7 @@ def examples_body(signature_name: str, records: Tensor) -> dict[str, Json]:
     return {"signature_name": signature_name, "examples": [_example(record) for record in records.flat]}
 
 
-def read_reply(status: int, content: bytes, read: Callable[[Json], Tensors]) -> Reply:
+def read_reply(status: int, content: bytes, read: Callable[[Json], Reply] = lambda _: Reply(OK)) -> Reply:
     # The server copies a string output's bytes into the JSON unchecked.
     try:
         text, valid = content.decode(), True
@@ -82,8 +85,8 @@ def read_reply(status: int, content: bytes, read: Callable[[Json], Tensors]) -> 
         reply = _loads(text)
         if status != 200:
             return Reply(f"HTTP {status}", error=str(reply["error"]))
-        return Reply(OK, read(reply), valid_text=valid)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        return replace(read(reply), valid_text=valid)
+    except _UNREADABLE as error:
         if status != 200:
             return Reply(f"HTTP {status}", error=excerpt)
         return Reply(MALFORMED, error=f"not an answer to this request ({error}): {excerpt[:200]}")
@@ -96,7 +99,7 @@ def _loads(text: str) -> Json:
     return value
 
 
-def read_outputs(reply: Json, dtypes: Mapping[str, str]) -> Tensors:
+def read_outputs(reply: Json, dtypes: Mapping[str, str]) -> Reply:
     rows = "predictions" in reply
     values = reply["predictions" if rows else "outputs"]
     if len(dtypes) == 1:  # a lone output comes without its name
@@ -105,7 +108,19 @@ def read_outputs(reply: Json, dtypes: Mapping[str, str]) -> Tensors:
         values = values.by_name
     elif rows:
         values = {name: [row[name] for row in values] for name in dtypes}
-    return {name: _tensor(values[name], dtype) for name, dtype in dtypes.items()}
+    return Reply(OK, {name: _tensor(values[name], dtype) for name, dtype in dtypes.items()})
+
+
+def read_metadata(reply: Json) -> Reply:
+    signatures = rpc.api_message("get_model_metadata", "SignatureDefMap")()
+    ParseDict(reply["metadata"][rpc.METADATA_FIELD], signatures, ignore_unknown_fields=True)
+    return Reply(OK, metadata=Metadata(int(reply["model_spec"]["version"]), dict(signatures.signature_def)))
+
+
+def read_status(reply: Json) -> Reply:
+    response = rpc.api_message("get_model_status", "GetModelStatusResponse")()
+    ParseDict({key: unpacked(value) for key, value in reply.items()}, response, ignore_unknown_fields=True)
+    return rpc.read_status(response.SerializeToString())
 
 
 def to_json(tensor: Tensor) -> Json:
@@ -155,11 +170,10 @@ def _example(record: bytes) -> dict[str, Json]:
     return features
 
 
-def read_results(reply: Json, method: str) -> Tensors:
+def read_results(reply: Json, method: str) -> Reply:
     results = reply["results"]
     if method == "regress":
-        return {"outputs": _tensor(results, "float32")}
-    return {
-        "classes": _tensor([[label for label, _ in row] for row in results], "string"),
-        "scores": _tensor([[score for _, score in row] for row in results], "float32"),
-    }
+        return Reply(OK, {"outputs": _tensor(results, "float32")})
+    labels = _tensor([[label for label, _ in row] for row in results], "string")
+    scores = _tensor([[score for _, score in row] for row in results], "float32")
+    return Reply(OK, {"classes": labels, "scores": scores})

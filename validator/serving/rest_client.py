@@ -8,22 +8,13 @@ from functools import partial
 
 import requests
 
-from validator.core.tensors import Tensor, Tensors
-from validator.serving import metrics
+from validator.core.tensors import Tensor
+from validator.serving import metrics, rest
 from validator.serving.access import OPEN, Access
-from validator.serving.metadata import Metadata, read_json_metadata
 from validator.serving.packed_json import Json
 from validator.serving.reply import MALFORMED, NO_CONNECTION, Address, Reply
-from validator.serving.rest import (
-    MAX_REPLY_BYTES,
-    examples_body,
-    path_of,
-    read_outputs,
-    read_reply,
-    read_results,
-)
+from validator.serving.rest import MAX_REPLY_BYTES, path_of
 from validator.serving.senders import RestSender, Sender
-from validator.serving.status import VersionStatus, read_json_statuses
 
 
 class RestClient:
@@ -42,28 +33,11 @@ class RestClient:
     def sender(self, address: Address) -> Sender:
         return self._sender(f"{path_of(address)}:predict")
 
-    def answers(self, model: str, timeout: float) -> bool:
-        """Whether anything speaks HTTP here. An open port is no proof: Docker's proxy accepts early."""
-        return self._call(path_of(Address(model)), None, lambda _: {}, timeout).status != NO_CONNECTION
+    def status(self, model: str, timeout: float) -> Reply:
+        return self._call(path_of(Address(model)), None, rest.read_status, timeout)
 
-    def versions(self, model: str, timeout: float) -> Mapping[int, VersionStatus] | None:
-        """None if there is no connection, and empty if the server does not say."""
-        try:
-            status, content = self._fetch(path_of(Address(model)), None, timeout)
-            return read_json_statuses(content) if status == 200 else {}
-        except requests.RequestException:
-            return None
-        except ValueError:
-            return {}
-
-    def metadata(self, address: Address, timeout: float) -> tuple[Reply, Metadata | None]:
-        found = []
-
-        def read(reply: Json) -> Tensors:
-            found.append(read_json_metadata(reply))
-            return {}
-
-        return self._call(f"{path_of(address)}/metadata", None, read, timeout), next(iter(found), None)
+    def metadata(self, address: Address, timeout: float) -> Reply:
+        return self._call(f"{path_of(address)}/metadata", None, rest.read_metadata, timeout)
 
     def header(self, model: str, name: str, timeout: float) -> str | None:
         try:
@@ -80,20 +54,18 @@ class RestClient:
 
     def predict(self, address: Address, body: bytes, dtypes: Mapping[str, str], timeout: float) -> Reply:
         """`dtypes` are those of the signature's outputs, which JSON does not carry."""
-        return self._call(
-            f"{path_of(address)}:predict", body, lambda reply: read_outputs(reply, dtypes), timeout
-        )
+        read = partial(rest.read_outputs, dtypes=dtypes)
+        return self._call(f"{path_of(address)}:predict", body, read, timeout)
 
     def examples(
         self, address: Address, method: str, signature: str, records: Tensor, timeout: float
     ) -> Reply:
         """Call the classify or regress API with serialized `tf.Example` records."""
-        body = json.dumps(examples_body(signature, records)).encode()
-        return self._call(
-            f"{path_of(address)}:{method}", body, lambda reply: read_results(reply, method), timeout
-        )
+        body = json.dumps(rest.examples_body(signature, records)).encode()
+        read = partial(rest.read_results, method=method)
+        return self._call(f"{path_of(address)}:{method}", body, read, timeout)
 
-    def _call(self, path: str, data: bytes | None, read: Callable[[Json], Tensors], timeout: float) -> Reply:
+    def _call(self, path: str, data: bytes | None, read: Callable[[Json], Reply], timeout: float) -> Reply:
         start = time.perf_counter()
         try:
             status, content = self._fetch(path, data, timeout)
@@ -102,7 +74,7 @@ class RestClient:
         except ValueError as error:
             return Reply(MALFORMED, error=str(error))
         seconds = time.perf_counter() - start
-        return replace(read_reply(status, content, read), seconds=seconds, size=len(content))
+        return replace(rest.read_reply(status, content, read), seconds=seconds, size=len(content))
 
     def _fetch(self, path: str, data: bytes | None, timeout: float) -> tuple[int, bytes]:
         method, content = "GET" if data is None else "POST", bytearray()

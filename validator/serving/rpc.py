@@ -7,10 +7,12 @@ from google.protobuf.message import DecodeError
 
 from validator.core import protos
 from validator.core.tensors import Tensors, from_proto, to_proto
-from validator.serving.reply import MALFORMED, OK, Address, Reply
+from validator.serving.reply import MALFORMED, OK, Address, Metadata, Reply, VersionStatus
 
 DEFAULT_REPLY_LIMIT = 4 << 20
 """The most that a gRPC client accepts unless its owner raises the limit."""
+
+METADATA_FIELD = "signature_def"
 
 
 def api_message(module: str, name: str) -> protos.Message:
@@ -59,6 +61,27 @@ def read_classes(content: bytes) -> Reply:
 def read_regressions(content: bytes) -> Reply:
     rows = api_message("regression", "RegressionResponse").FromString(content).result.regressions
     return Reply(OK, {"outputs": np.array([row.value for row in rows], np.float32)})
+
+
+def read_metadata(content: bytes) -> Reply:
+    response = api_message("get_model_metadata", "GetModelMetadataResponse").FromString(content)
+    signatures = api_message("get_model_metadata", "SignatureDefMap")()
+    if not response.metadata[METADATA_FIELD].Unpack(signatures):
+        raise ValueError("it holds no signatures")
+    return Reply(OK, metadata=Metadata(response.model_spec.version.value, dict(signatures.signature_def)))
+
+
+def read_status(content: bytes) -> Reply:
+    response = api_message("get_model_status", "GetModelStatusResponse").FromString(content)
+    versions = {
+        each.version: VersionStatus(
+            is_loading=each.state in (each.START, each.LOADING),
+            error=each.status.error_message if each.state == each.END and each.status.error_code else None,
+            has_ended=each.state == each.END,
+        )
+        for each in response.model_version_status
+    }
+    return Reply(OK, versions=versions)
 
 
 def read_reload(content: bytes) -> Reply:

@@ -1,7 +1,7 @@
 """Calling TF Serving's gRPC API."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,22 +11,12 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from validator.core import protos
 from validator.core.tensors import Tensor, Tensors
+from validator.serving import rpc
 from validator.serving.access import OPEN, Access
 from validator.serving.configs import ModelEntry, model_config
-from validator.serving.metadata import FIELD, Metadata, read_metadata
 from validator.serving.reply import NO_CONNECTION, OK, Address, Reply
-from validator.serving.rpc import (
-    aim,
-    api_message,
-    prediction,
-    read_classes,
-    read_prediction,
-    read_regressions,
-    read_reload,
-    read_reply,
-)
+from validator.serving.rpc import aim, api_message
 from validator.serving.rpc_sender import GrpcSender
-from validator.serving.status import VersionStatus, read_statuses
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
@@ -54,36 +44,15 @@ class GrpcClient:
     def close(self) -> None:
         self._channel.close()
 
-    def answers(self, model: str, timeout: float) -> bool:
+    def status(self, model: str, timeout: float) -> Reply:
         request = api_message("get_model_status", "GetModelStatusRequest")(model_spec={"name": model})
-        reply = self._call(_MODEL + "GetModelStatus", request, lambda _: Reply(OK), timeout)
-        return reply.status not in (NO_CONNECTION, "DEADLINE_EXCEEDED")
+        return self._call(_MODEL + "GetModelStatus", request, rpc.read_status, timeout)
 
-    def versions(self, model: str, timeout: float) -> Mapping[int, VersionStatus] | None:
-        """None if there is no connection, and empty if the server does not say."""
-        found: dict[int, VersionStatus] = {}
-
-        def read(content: bytes) -> Reply:
-            found.update(read_statuses(content))
-            return Reply(OK)
-
-        request = api_message("get_model_status", "GetModelStatusRequest")(model_spec={"name": model})
-        reply = self._call(_MODEL + "GetModelStatus", request, read, timeout)
-        return None if reply.status == NO_CONNECTION else found
-
-    def metadata(self, address: Address, timeout: float) -> tuple[Reply, Metadata | None]:
-        found = []
-
-        def read(content: bytes) -> Reply:
-            found.append(read_metadata(content))
-            return Reply(OK)
-
-        request = api_message("get_model_metadata", "GetModelMetadataRequest")(metadata_field=[FIELD])
+    def metadata(self, address: Address, timeout: float) -> Reply:
+        request = api_message("get_model_metadata", "GetModelMetadataRequest")()
+        request.metadata_field.append(rpc.METADATA_FIELD)
         aim(request, address, "")
-        return self._call(_PREDICTION + "GetModelMetadata", request, read, timeout), next(iter(found), None)
-
-    def has_health_service(self, timeout: float) -> bool:
-        return self.health("", timeout).ok
+        return self._call(_PREDICTION + "GetModelMetadata", request, rpc.read_metadata, timeout)
 
     def health(self, service: str, timeout: float) -> Reply:
         """The standard health check. Its two messages are a string and a number, each in field 1."""
@@ -94,8 +63,8 @@ class GrpcClient:
         return self._call("/grpc.health.v1.Health/Check", StringValue(value=service), read, timeout)
 
     def predict(self, address: Address, signature: str, inputs: Tensors, timeout: float) -> Reply:
-        request = prediction(address, signature, inputs)
-        return self._call(_PREDICTION + "Predict", request, read_prediction, timeout)
+        request = rpc.prediction(address, signature, inputs)
+        return self._call(_PREDICTION + "Predict", request, rpc.read_prediction, timeout)
 
     def examples(
         self, address: Address, method: str, signature: str, records: Tensor, timeout: float
@@ -106,13 +75,13 @@ class GrpcClient:
         aim(request, address, signature)
         for record in records.flat:
             request.input.example_list.examples.add().ParseFromString(record)
-        read = read_classes if method == "classify" else read_regressions
+        read = rpc.read_classes if method == "classify" else rpc.read_regressions
         return self._call(_PREDICTION + method.title(), request, read, timeout)
 
     def load(self, entries: Iterable[ModelEntry], timeout: float) -> Reply:
         """Have the running server serve exactly these models. Returns once they are loaded."""
         request = api_message("model_management", "ReloadConfigRequest")(config=model_config(entries))
-        return self._call(_MODEL + "HandleReloadConfigRequest", request, read_reload, timeout)
+        return self._call(_MODEL + "HandleReloadConfigRequest", request, rpc.read_reload, timeout)
 
     def _call(
         self, method: str, request: protos.Message, read: Callable[[bytes], Reply], timeout: float
@@ -124,7 +93,7 @@ class GrpcClient:
         except grpc.RpcError as error:
             return replace(_refusal(error), seconds=time.perf_counter() - start)
         seconds = time.perf_counter() - start
-        return replace(read_reply(read, content), seconds=seconds, size=len(content))
+        return replace(rpc.read_reply(read, content), seconds=seconds, size=len(content))
 
 
 def _refusal(error: grpc.RpcError) -> Reply:

@@ -95,7 +95,7 @@ class RestSender(Sender):
         content = response.read(MAX_REPLY_BYTES)
         if response.will_close or not response.isclosed():
             self._disconnect()
-        return content if response.status == 200 else read_reply(response.status, content, lambda _: {})
+        return content if response.status == 200 else read_reply(response.status, content)
 
 
 @cache

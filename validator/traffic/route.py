@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from validator.calls.caller import EXIT_GRACE, Reachable, rest_body
+from validator.calls.caller import EXIT_GRACE, rest_body
+from validator.calls.reachable import Reachable
 from validator.inputs.request import Request
 from validator.savedmodel.model import Signature
 from validator.serving import rest, rpc

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from validator.calls.caller import not_for_rest
 from validator.calls.running import why_not_called
 from validator.calls.served import ServedModel, not_dense
 from validator.calls.trial import MAX_HELD_BYTES, Axis, Call, Exchange, Trial
@@ -114,7 +115,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
     if failed := [
         call for call in (*trial.repeats, *trial.timed, *trial.labels.values()) if not call.reply.ok
     ]:
-        known = failed[0].diagnosis
+        known = failed[0].reply.diagnosis
         return failure(
             subject,
             "A request that was answered fails when sent again",
@@ -167,7 +168,7 @@ def _answer(facts: Facts, trial: Trial) -> Finding:
 
 
 def _refusal(facts: Facts, trial: Trial, exchange: Exchange, given: int) -> Finding:
-    python, diagnosis = reference_for(facts, exchange), exchange.first.diagnosis
+    python, diagnosis = reference_for(facts, exchange), exchange.first.reply.diagnosis
     cause, fix = "", "Correct the request, or the model."
     if python.outputs is not None:
         cause = "TensorFlow in Python answers the same request, so the server or its settings are at fault."
@@ -333,17 +334,17 @@ def rest(trial: Trial) -> Iterator[Finding]:
         yield skipped(trial.subject, "The request takes longer than the REST timeout", "performance.timeout")
     elif failed:
         yield _rest_problem(Status.FAIL, trial, failed, "REST refuses a request that gRPC answers")
-    elif trial.rest_limit and trial.rest_limit.of_dtypes:
+    elif trial.rest_limit and not_for_rest(trial.signature):
         yield warning(
             trial.subject,
             "The signature can be called over gRPC only",
             Basis.MODEL,
-            cause=f"{trial.rest_limit.reason}.",
+            cause=f"{trial.rest_limit}.",
             fix="For REST clients, make those inputs and outputs float32 or int32, "
             "with tf.cast in the export script.",
         )
     elif trial.rest_limit:
-        yield skipped(trial.subject, trial.rest_limit.reason)
+        yield skipped(trial.subject, trial.rest_limit)
     elif trial.as_rows and not trial.as_rows.reply.ok and not _takes_one_example(trial, trial.as_rows):
         yield _rest_problem(
             Status.WARN, trial, trial.as_rows, 'REST works with "inputs", and not with "instances"'
@@ -366,7 +367,7 @@ def _takes_one_example(trial: Trial, call: Call) -> bool:
 
 
 def _rest_problem(status: Status, trial: Trial, call: Call, summary: str) -> Finding:
-    known = call.diagnosis
+    known = call.reply.diagnosis
     cause = (
         known.cause if known else "The server cannot convert this request from JSON, or its answer to JSON."
     )

@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from validator.calls.caller import Caller, Reachable
+from validator.calls.caller import Caller, rest_limit
 from validator.calls.changes import PROOF_OF_STEADY, constant_floats
+from validator.calls.reachable import Reachable
 from validator.calls.served import ServedModel
 from validator.calls.trial import MAX_HELD_BYTES, Call, Exchange, Trial
 from validator.calls.variations import invented_requests, other_shapes, other_values
@@ -108,11 +109,9 @@ class Prober:
 
     def _send(self, requests: Iterable[Request]) -> Iterator[Exchange]:
         for request in requests:
-            if self._server.grpc is None and (limit := self._caller.rest_limit(request, None)):
-                self.trial = replace(
-                    self.trial,
-                    no_request=f"{limit.reason}, and the server's gRPC port is off or cannot be used",
-                )
+            if self._server.grpc is None and (limit := rest_limit(self.trial.signature, request)):
+                reason = f"{limit}, and the server's gRPC port is off or cannot be used"
+                self.trial = replace(self.trial, no_request=reason)
                 return
             yield Exchange(self._caller.predict(request))
 
@@ -147,7 +146,7 @@ class Prober:
         calls = {}
         try:
             for exchange in exchanges:
-                if limit := self._caller.rest_limit(exchange.request, exchange.first.reply):
+                if limit := rest_limit(self.trial.signature, exchange.request, exchange.first.reply):
                     self.trial = replace(self.trial, rest_limit=limit)
                 else:
                     calls[exchange] = self._caller.over_rest(exchange.request)
@@ -252,4 +251,5 @@ def _seconds(call: Call) -> float:
 
 def _is_final(call: Call) -> bool:
     """Whether no other request would get a better reply."""
-    return call.reply.status in (MALFORMED, NO_CONNECTION) or bool(call.fault and not call.is_invented_path)
+    reply = call.reply
+    return reply.status in (MALFORMED, NO_CONNECTION) or bool(reply.fault and not call.is_invented_path)

@@ -19,7 +19,7 @@ def batching(facts: Facts, trial: Trial) -> Iterator[Finding]:
 
 def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
     subject = trial.subject
-    faulty = [call for call in calls.alone if call.fault]
+    faulty = [call for call in calls.alone if call.reply.fault]
     overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # caused by our load
     refused = [
         call for call, _ in calls.together if not call.reply.ok and call.reply.status not in overloaded
@@ -45,8 +45,8 @@ def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
             "Export the model with None as the first dimension of every input and output, "
             "or remove --enable_batching."
         )
-        if call.diagnosis and call.diagnosis.check == "server.batching":
-            cause, fix = call.diagnosis.cause, call.diagnosis.fix
+        if call.reply.diagnosis and call.reply.diagnosis.check == "server.batching":
+            cause, fix = call.reply.diagnosis.cause, call.reply.diagnosis.fix
         return failure(subject, "A request fails in a batch", cause=cause, fix=fix, evidence=[call])
     skip = uncomparable(facts, trial)
     answered = [(call, alone) for call, alone in calls.together if call.reply.ok]

@@ -54,7 +54,7 @@ def models_fault(trial: Trial, call: Call) -> tuple[str, str] | None:
     if (missing := _missing_id(call)) and missing[0] < 0 and (names := _computed(trial, call, missing[1])):
         cause = f"A key in {listing(names)} is not in the model's lookup table, which gives it the id -1."
         return cause, f"{_ALLOW_UNKNOWN} Or send only the table's keys."
-    feature = call.diagnosis.details.get("feature") if call.diagnosis else None
+    feature = call.reply.diagnosis.details.get("feature") if call.reply.diagnosis else None
     if feature and feature in needless_features(trial.model, trial.signature):
         cause = f"The model requires the feature {feature}, though no output uses it."
         return cause, _PARSE_SPEC.format(feature)

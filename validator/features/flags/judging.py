@@ -206,7 +206,7 @@ def _xla(argument: Argument, line: CommandLine, facts: Facts) -> Judged | None:
         evidence.append("despite its name, it turns XLA on for the CPU too")
     without_flag = facts.get(WithoutXlaFlags)
     control = without_flag.canaries if without_flag else ()
-    if any(canary.diagnosis and canary.diagnosis.rule == "xla-disabled" for canary in control):
+    if any(canary.reply.rule == "xla-disabled" for canary in control):
         return Judged(argument, Effect.EFFECTIVE, (*evidence, "without it: XLA compilation disabled"))
     if any(canary.works for canary in control):
         evidence.append("a test model compiles without it too")

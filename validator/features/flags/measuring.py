@@ -16,7 +16,6 @@ from validator.features.flags.observing import threads_of
 from validator.launch.server import Server
 from validator.serving import rest
 from validator.serving.reply import Address, Reply
-from validator.serving.status import VersionStatus
 
 LONGEST_WAIT = 3  # seconds, for a timeout or for all retries
 POLL_WAIT = 2.6  # seconds for a new version to be seen: enough for a poll of 2 s, and too little for 3 s
@@ -93,15 +92,10 @@ class Bench:
             open_to_all(draft)
             draft.rename(folder)
         end = time.monotonic() + POLL_WAIT
-        while self._status(version) is None:
+        while version not in self.server.status(self.model).versions:
             if time.monotonic() > end or self.server.wait_for_exit(_STEP):
                 return False
         return True
-
-    def _status(self, version: int) -> VersionStatus | None:
-        client = self.server.grpc or self.server.rest
-        versions = self.server.call(partial(client.versions, self.model)) if client else None
-        return (versions or {}).get(version)
 
     def _slow_reply(self) -> Reply | None:
         web, body = self.server.rest, rest.encode_request(NEVER_ANSWERS, {"x": INPUT})

@@ -37,7 +37,7 @@ def observe(started: Started, launch: LaunchRecord) -> Observed | None:
     if rest and line.on("rest_api_enable_cors_support"):
         origin = server.call(lambda timeout: rest.header("model", CORS_HEADER, timeout))
     if grpc and line.on("enable_grpc_healthcheck_service"):
-        is_healthy = server.call(grpc.has_health_service)
+        is_healthy = server.call(partial(grpc.health, "")).ok
     threads = threads_of(server)
     batched = next((trial for trial in launch.trials if trial.batching), None)
     limit = _batch_limit(server, batched) if batched and line.text("batching_parameters_file") else None

@@ -48,10 +48,8 @@ def _on_simulated_gpu(facts: Facts, simulation: Simulation, cuda: CudaFiles) -> 
     if (canary := simulation.maths_canary) and canary.reply.ok:
         summary = "XLA found ptxas and libdevice, and compiled for the simulated GPU"
         return passed("cuda", summary, Basis.SIMULATED, canary.evidence)
-    errors = [(each.diagnosis, each.reply) for each in simulation.canaries]
-    errors += [(each.diagnosis, each.reply) for each in simulation.kernels]
-    for diagnosis, reply in errors:
-        known = root_cause(diagnosis, simulation)
+    for reply in (*(canary.reply for canary in simulation.canaries), *simulation.kernels.values()):
+        known = root_cause(reply.diagnosis, simulation)
         if known and is_about_tools(known):
             evidence = [
                 f"on the simulated GPU, a test model: {reply}",

@@ -49,7 +49,7 @@ def _from_canaries(canaries: Sequence[Canary]) -> PlatformRow | None:
     evidence = tuple(line for route in Route if route in by_route for line in by_route[route].evidence)
     if any(canary.works for canary in canaries):
         return PlatformRow(Compiler.REGISTERED, Basis.LIVE, True, evidence)
-    return next(filter(None, (_from_error(canary.diagnosis, evidence) for canary in canaries)), None)
+    return next(filter(None, (_from_error(canary.reply.diagnosis, evidence) for canary in canaries)), None)
 
 
 def _live(facts: Facts, platform: Platform) -> PlatformRow | None:

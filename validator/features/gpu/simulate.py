@@ -106,7 +106,7 @@ def _require_stand_ins(image: ImageFacts) -> None:
 def _ran_out_of_memory(simulation: Simulation) -> bool:
     launch = simulation.launch
     trials = [trial for trial in simulation.trials if not simulation.work[trial.subject].sized_by_values]
-    errors = [exchange.first.diagnosis for trial in trials for exchange in trial.exchanges]
+    errors = [exchange.first.reply.diagnosis for trial in trials for exchange in trial.exchanges]
     if launch and (launch.load_errors or not launch.ready):
         errors = [entry.diagnosis for entry in launch.log]
     return any(error and error.check == "platform.memory" for error in errors)
@@ -205,7 +205,7 @@ class _Launcher:
             )
             simulation = replace(simulation, canary_launch=replace(started.snapshot(), canaries=canaries))
             yield simulation
-            kernels = run_kernels(started.server, name, self.kernels, self._kernels_in_doubt(simulation))
+            kernels = run_kernels(started.server, name, self._kernels_in_doubt(simulation))
             launch = replace(started.snapshot(), canaries=canaries)
             simulation = replace(simulation, canary_launch=launch, kernels=kernels)
         yield simulation

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 
-from validator.calls.caller import Caller, ServerGoneError
+from validator.calls.caller import Caller, ServerGoneError, rest_limit
 from validator.calls.served import ServedModel
 from validator.calls.trial import Exchange, Trial
 from validator.calls.variations import invented_requests
 from validator.canaries.calling import ask_canary
 from validator.canaries.models import kernel_signature
-from validator.diagnosis.match import diagnose
-from validator.features.gpu.simulation import KernelCanary
 from validator.inputs.request import Origin, Request
 from validator.launch.server import Server
 from validator.savedmodel.gpu_work import Kernel
-from validator.serving.reply import NO_CONNECTION, REST_TIMEOUT
+from validator.serving.reply import NO_CONNECTION, REST_TIMEOUT, Reply
 
 _NO_REPLY = (NO_CONNECTION, REST_TIMEOUT, "DEADLINE_EXCEEDED")
 _MOST_SHAPES = 2
@@ -46,7 +44,7 @@ def send_requests(server: Server, trial: Trial, requests: Sequence[Request], sec
     """Stops at the first failure. Unless the trial is `finished`, the server has died or is still busy."""
     caller = Caller(server, trial.address, trial.signature)
     for request in requests:
-        if server.grpc is None and caller.rest_limit(request, None):
+        if server.grpc is None and rest_limit(trial.signature, request):
             continue
         try:
             call = caller.predict(request, seconds=seconds)
@@ -61,14 +59,7 @@ def send_requests(server: Server, trial: Trial, requests: Sequence[Request], sec
     return replace(trial, finished=True)
 
 
-def run_kernels(
-    server: Server, model: str, written: Sequence[Kernel], wanted: Sequence[Kernel]
-) -> tuple[KernelCanary, ...]:
-    """Call the `wanted` ones of the kernels that the canary was `written` with."""
-    canaries = []
-    for kernel in (kernel for kernel in wanted if kernel in written):
-        reply = ask_canary(server, model, kernel_signature(kernel))
-        if reply.status == NO_CONNECTION:
-            break
-        canaries.append(KernelCanary(kernel, reply, None if reply.ok else diagnose(reply.error)))
-    return tuple(canaries)
+def run_kernels(server: Server, model: str, kernels: Sequence[Kernel]) -> dict[Kernel, Reply]:
+    """Until one ends the server."""
+    replies = ((kernel, ask_canary(server, model, kernel_signature(kernel))) for kernel in kernels)
+    return dict(takewhile(lambda pair: pair[1].status != NO_CONNECTION, replies))

@@ -16,6 +16,7 @@ from validator.features.gpu.simulation import Simulation
 from validator.launch.record import LaunchRecord
 from validator.savedmodel.gpu_ops import LIBDEVICE_MATHS
 from validator.savedmodel.gpu_work import GpuWork, loading_is_sized_by_values
+from validator.serving.reply import Reply
 
 _FATAL_LINE = re.compile(r"F\d{4} |\S+ \S+: F ")
 _WHERE = "on the simulated GPU"
@@ -80,7 +81,7 @@ def _of_requests(facts: Facts, simulation: Simulation) -> Iterator[Fault]:
         call = trial.exchanges[-1].first if trial.exchanges else None
         if launch is None or call is None or call.reply.ok:
             continue
-        errors = [(root_cause(call.diagnosis, simulation), str(call.reply))]
+        errors = [(root_cause(call.reply.diagnosis, simulation), str(call.reply))]
         if not trial.finished:
             errors = [(entry.diagnosis, entry.line) for entry in _fatal_entries(launch)]
         sized_by_values = simulation.work.get(trial.subject, GpuWork()).sized_by_values is not None
@@ -98,19 +99,19 @@ def _fatal_entries(launch: LaunchRecord) -> list[Entry]:
 def _of_canaries(facts: Facts, simulation: Simulation, subject: Subject) -> Iterator[Fault]:
     """Errors of canaries that use the GPU as the signature does, in a part that its requests did not run."""
     for canary in simulation.canaries:
-        # Only errors of the tools: the table of platforms judges the compiler and whether XLA is on.
-        known = root_cause(canary.diagnosis, simulation)
-        if known is None or not is_about_tools(known) or not _counts(known, facts, sized_by_values=True):
-            continue
-        if _stands_for(canary, known, facts, simulation, subject):
+        known = _error_of_tools(canary.reply, facts, simulation)
+        if known and _stands_for(canary, known, facts, simulation, subject):
             yield _fault(subject, known, f"a {canary.route.test_model}: {canary.reply}")
-    for each in simulation.kernels:
-        known = root_cause(each.diagnosis, simulation)
-        if known is None or each.kernel not in simulation.untried(subject).kernels:
-            continue
-        if is_about_tools(known) and _counts(known, facts, sized_by_values=True):
-            text = f"a test model for {each.kernel}, which the model uses: {each.reply}"
-            yield _fault(subject, known, text)
+    for kernel, reply in simulation.kernels.items():
+        known = _error_of_tools(reply, facts, simulation)
+        if known and kernel in simulation.untried(subject).kernels:
+            yield _fault(subject, known, f"a test model for {kernel}, which the model uses: {reply}")
+
+
+def _error_of_tools(reply: Reply, facts: Facts, simulation: Simulation) -> Diagnosis | None:
+    """Only those count in a canary: the table of platforms judges the compiler, and whether XLA is on."""
+    known = root_cause(reply.diagnosis, simulation)
+    return known if known and is_about_tools(known) and _counts(known, facts, sized_by_values=True) else None
 
 
 def _stands_for(

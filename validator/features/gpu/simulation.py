@@ -7,21 +7,11 @@ from validator.calls.canary import Canary, Route
 from validator.calls.trial import Trial
 from validator.core.findings import Platform, Subject
 from validator.core.gpus import GpuModel
-from validator.diagnosis.diagnosis import Diagnosis
 from validator.features.facts import Facts
 from validator.launch.record import LaunchRecord
 from validator.savedmodel.gpu_work import GpuWork, Kernel, Work
 from validator.serving.markers import Marker
 from validator.serving.reply import Reply
-
-
-@dataclass(frozen=True)
-class KernelCanary:
-    """One call of one ordinary GPU kernel."""
-
-    kernel: Kernel
-    reply: Reply
-    diagnosis: Diagnosis | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +23,7 @@ class Simulation:
     work: Mapping[Subject, GpuWork] = field(default_factory=dict)
     peak_memory: int | None = None  # of the GPU, up to where it might depend on values
     canary_launch: LaunchRecord | None = None
-    kernels: tuple[KernelCanary, ...] = ()
+    kernels: Mapping[Kernel, Reply] = field(default_factory=dict)  # a canary for each ordinary kernel
     cut_short: bool = False  # it began, and `obstacle` kept it from ending
 
     @property

@@ -112,9 +112,11 @@ def _why_stopped(facts: Facts, simulation: Simulation, trial: Trial | None) -> s
         crashed = launch is not None and launch.exit is not None
         return "the server crashed" if crashed else "it did not end within the time limit"
     error = shorten(call.reply.root_error, 200)
-    if call.diagnosis and call.diagnosis.check == "platform.memory":
+    if call.reply.diagnosis and call.reply.diagnosis.check == "platform.memory":
         if site := simulation.work[trial.subject].sized_by_values:
             return f"memory ran out, but the values in tensors may decide how much it needs, at {site}"
         if facts.deployment.gpu_model is None:
             return f"it needs more than {size(simulation.gpu.memory)}; name your GPU with --gpu-model"
-    return error if call.fault else f"an error that may come from the simulation's made-up values ({error})"
+    if call.reply.fault:
+        return error
+    return f"an error that may come from the simulation's made-up values ({error})"

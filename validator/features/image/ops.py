@@ -8,7 +8,7 @@ from validator.canaries.calling import ask_canary
 from validator.canaries.serving import load_beside, served_name, start_alone
 from validator.core.findings import Finding
 from validator.core.text import listing
-from validator.diagnosis.match import diagnose, diagnose_missing_op
+from validator.diagnosis.match import diagnose_missing_op
 from validator.features.check import Check, failure, passed
 from validator.features.facts import Facts
 from validator.features.step import Step, When
@@ -83,8 +83,7 @@ def _ask(server: Server, model: str, ops: Mapping[str, int]) -> MissingOps | Non
         reply = ask_canary(server, model, f"op_{number}")
         if reply.status == NO_CONNECTION:
             return None
-        diagnosis = diagnose(reply.error)
-        if diagnosis and diagnosis.rule == "op-not-registered" and diagnosis.details.get("op") == op:
+        if reply.fault and reply.fault.rule == "op-not-registered" and reply.fault.details.get("op") == op:
             missing.append(op)
     return MissingOps(tuple(missing))
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from enum import Enum
 
 from validator.core.deployment import Change
-from validator.diagnosis.match import diagnose
 from validator.features.check import Remedy
 from validator.features.facts import Facts
 from validator.features.load.facts import LoadRun
@@ -31,13 +30,11 @@ class Refused(Enum):
 
 
 def kind_of(reply: Reply) -> Refused:
-    diagnosis = diagnose(reply.error)
-    rule = diagnosis.rule if diagnosis else None
-    if rule == "grpc-threads-exhausted":
+    if reply.rule == "grpc-threads-exhausted":
         return Refused.THREADS
-    if rule == "batch-queue-full":
+    if reply.rule == "batch-queue-full":
         return Refused.QUEUE
-    if rule == "batch-queue-timeout" or reply.status in (REST_TIMEOUT, "DEADLINE_EXCEEDED", CANCELLED):
+    if reply.rule == "batch-queue-timeout" or reply.status in (REST_TIMEOUT, "DEADLINE_EXCEEDED", CANCELLED):
         return Refused.TIMEOUT
     return {NO_CONNECTION: Refused.CONNECTION, NOT_SENT: Refused.CLIENT}.get(reply.status, Refused.ERROR)
 
@@ -171,7 +168,7 @@ def _other_error(run: LoadRun, reply: Reply) -> Remedy:
             f"Each request changes state that all of them share, through {writes[0]}.",
             "In the export script, keep what belongs to one request in tensors.",
         )
-    if (diagnosis := diagnose(reply.error)) and diagnosis.fix:
+    if (diagnosis := reply.diagnosis) and diagnosis.fix:
         return Remedy(diagnosis.cause, diagnosis.fix)
     return Remedy("The same request is answered when it comes alone.", "See the server's error below.")
 

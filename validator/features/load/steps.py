@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from validator.calls.caller import Caller
+from validator.calls.caller import rest_limit
 from validator.calls.running import RunningServer
 from validator.calls.served import bytes_on_disk
 from validator.calls.trial import Trial
@@ -73,11 +73,9 @@ def _why_not(facts: Facts, trial: Trial, route: Route | None) -> str | None:
     load = facts.options.load
     if route is None:
         return f"the server does not answer over {'REST' if load.protocol == 'rest' else 'gRPC'}"
-    caller = Caller(route.server, trial.address, trial.signature)
-    if route.protocol == "rest" and (
-        limit := caller.rest_limit(trial.chosen.request, trial.chosen.first.reply)
-    ):
-        return limit.reason
+    chosen = trial.chosen.first
+    if route.protocol == "rest" and (limit := rest_limit(trial.signature, chosen.request, chosen.reply)):
+        return limit
     if not load and facts.deployment.url:
         return "the server of --url gets a load only with --concurrency or --rate"
     if not load and _is_too_slow(facts, route, trial):

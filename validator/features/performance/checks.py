@@ -136,12 +136,12 @@ def reply_size(trial: Trial) -> Iterator[Finding]:
 
 @Check("performance.recompile", "A request of a new shape does not wait for XLA to compile again.")
 def recompile(trial: Trial) -> Iterator[Finding]:
-    if (call := trial.reshaped) and call.fault:
+    if (call := trial.reshaped) and call.reply.fault:
         yield warning(
             trial.subject,
             "A request of another shape fails",
-            cause=call.fault.cause,
-            fix=call.fault.fix,
+            cause=call.reply.fault.cause,
+            fix=call.reply.fault.fix,
             evidence=[describe(call), call.reply],
         )
     if call is None or not call.reply.ok or len(trial.compilations) < 3:

@@ -168,7 +168,7 @@ def _worth_asking(trial: Trial) -> list[Exchange]:
         given = exchange.request.origin is Origin.GIVEN
         if exchange.first.reply.ok:
             return bool(comparable) and (given or exchange is trial.chosen)
-        return (given or not trial.answered) and not exchange.first.fault
+        return (given or not trial.answered) and not exchange.first.reply.fault
 
     edges = trial.comparable_edges if comparable and trial.chosen else ()
     return [*filter(wanted, trial.exchanges), *edges]

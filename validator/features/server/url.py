@@ -21,7 +21,7 @@ from validator.savedmodel.model import Layout, Signature
 from validator.savedmodel.reader import from_signatures
 from validator.serving.configs import ModelEntry
 from validator.serving.flags import CommandLine
-from validator.serving.metadata import Metadata
+from validator.serving.reply import Metadata
 
 
 @dataclass(frozen=True)

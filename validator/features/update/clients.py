@@ -68,15 +68,13 @@ def _judged(answers: Answers) -> Finding:
 
 
 def _about_a_feature(refused: Sequence[Call]) -> bool:
-    return any(
-        call.diagnosis and call.diagnosis.rule in ("feature-missing", "bad-example") for call in refused
-    )
+    return any(call.reply.rule in ("feature-missing", "bad-example") for call in refused)
 
 
 def _cause(call: Call) -> str:
     if call.reply.status == NO_CONNECTION:
         return "The server died during an old client's request."
-    if call.diagnosis and call.diagnosis.rule == "feature-missing":
-        return f"{call.diagnosis.summary} The new version requires it, and the baseline does not."
+    if call.reply.diagnosis and call.reply.diagnosis.rule == "feature-missing":
+        return f"{call.reply.diagnosis.summary} The new version requires it, and the baseline does not."
     inputs = " and ".join(call.request.inputs)
     return f"It no longer takes what the baseline takes in {inputs}: {call.reply.root_error.splitlines()[0]}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from validator.calls.caller import EXIT_GRACE
 from validator.calls.trial import Transport, Trial
@@ -50,9 +51,8 @@ class _Watch:
         self.error: str | None = None
 
     def is_over(self) -> bool:
-        client = self._server.rest or self._server.grpc  # REST queues, and so costs no request its thread
-        assert client
-        versions = self._server.call(lambda timeout: client.versions(self._model, min(timeout, 5))) or {}
+        client = self._server.rest or self._server.client  # REST queues, and so costs no request its thread
+        versions = self._server.call(partial(client.status, self._model), 5).versions
         new = versions.get(self._new)
         if new is None or new.is_loading:
             return False

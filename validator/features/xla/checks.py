@@ -247,8 +247,8 @@ def routes(facts: Facts, simulation: Simulation | None) -> Iterator[Finding]:
     for canary in facts.canaries:
         if canary.platform is not facts.platform or not taken[canary.route]:
             continue
-        route, known = str(canary.route), canary.diagnosis
-        has_own_check = known and known.rule in ("xla-disabled", "xla-no-compiler", "op-not-registered")
+        route, known = str(canary.route), canary.reply.diagnosis
+        has_own_check = canary.reply.rule in ("xla-disabled", "xla-no-compiler", "op-not-registered")
         if canary.reply.ok:
             summary = "A test model compiled" if canary.compiled else "A test model answered"
             yield passed(route, summary, evidence=canary.evidence)

@@ -8,7 +8,6 @@ import hashlib
 
 from validator.calls.canary import Canary, Route
 from validator.core.findings import Platform
-from validator.diagnosis.match import diagnose
 from validator.features.facts import Facts, XlaCanaries
 from validator.features.step import Step, When
 from validator.image.view import ImageView
@@ -25,14 +24,7 @@ def recall(facts: Facts, view: ImageView) -> XlaCanaries | None:
     if not (stored := key and view.recall(key)):
         return None
     canaries = tuple(
-        Canary(
-            Route(route),
-            Platform.CPU,
-            Reply(status, error=error),
-            diagnose(error),
-            False,
-            (*evidence, _EARLIER),
-        )
+        Canary(Route(route), Platform.CPU, Reply(status, error=error), False, (*evidence, _EARLIER))
         for route, status, error, evidence in stored
     )
     return XlaCanaries(LaunchRecord(True, Ports(None, None), canaries=canaries))
@@ -42,7 +34,7 @@ def recall(facts: Facts, view: ImageView) -> XlaCanaries | None:
 def keep(facts: Facts, _: XlaCanaries, workspace: Workspace) -> None:
     """Only the usual result is kept, so that an odd one is always seen afresh."""
     canaries = facts.canaries
-    rules = {canary.diagnosis and canary.diagnosis.rule for canary in canaries}
+    rules = {canary.reply.rule for canary in canaries}
     if rules == {"xla-disabled"} and (key := _key(facts)):
         stored = [(each.route, each.reply.status, each.reply.error, each.evidence) for each in canaries]
         workspace.view.remember(key, lambda: stored)
