@@ -1,12 +1,17 @@
 """Running the canary models, and noting where each one ran."""
 
+import itertools
+from dataclasses import replace
+
 import numpy as np
 
 from validator.calls.canary import Canary, Route
 from validator.canaries.models import INPUT, expected, signature_name
 from validator.core.findings import Platform
 from validator.diagnosis.diagnosis import Diagnosis
+from validator.launch.record import LaunchRecord
 from validator.launch.server import Server
+from validator.launch.start import Started
 from validator.serving import rest
 from validator.serving.markers import Marker
 from validator.serving.metrics import Metrics
@@ -16,8 +21,8 @@ CLUSTER_CALLS = 3  # a cluster is compiled lazily, once it has run more than onc
 
 
 def run_canaries(
-    server: Server, model: str, *, clustering: bool, try_gpu: bool = True, simulated: bool = False
-) -> tuple[Canary, ...]:
+    started: Started, model: str, *, clustering: bool, try_gpu: bool = True, simulated: bool = False
+) -> LaunchRecord:
     """The GPU is tried before the CPU, since a compilation may abort the server.
 
     With a `simulated` GPU, the CPU is not tried, and answers are not checked.
@@ -25,15 +30,15 @@ def run_canaries(
     held_on_cpu = ([False] if try_gpu else []) + ([] if simulated else [True])
     routes = [route for route in Route if clustering or route is not Route.CLUSTER]
     canaries: list[Canary] = []
-    for on_cpu in held_on_cpu:
-        platform = Platform.CPU if on_cpu else None
-        for route in routes:
-            canaries.append(_run(server, model, route, on_cpu, platform, check_answer=not simulated))
-            platform = canaries[-1].platform  # the server puts every route on the same device
-            if canaries[-1].reply.status == NO_CONNECTION:
-                server.wait_for_exit(3)  # for the end of its log
-                return tuple(canaries)
-    return tuple(canaries)
+    placed = None  # the server puts every route on the same device
+    for on_cpu, route in itertools.product(held_on_cpu, routes) if started.ready else ():
+        platform = Platform.CPU if on_cpu else placed
+        canaries.append(_run(started.server, model, route, on_cpu, platform, check_answer=not simulated))
+        placed = canaries[-1].platform
+        if canaries[-1].reply.status == NO_CONNECTION:
+            started.server.wait_for_exit(3)  # for the end of its log
+            break
+    return replace(started.snapshot(), canaries=tuple(canaries))
 
 
 def _run(
@@ -86,9 +91,8 @@ def _placement(
     """Where a canary that was free to run anywhere did run, and how we know. An answer does not show it."""
     if diagnosis and diagnosis.rule == "xla-no-compiler":
         named = diagnosis.details.get("platform", "")
-        return (
-            Platform.CUDA if named.upper() == "CUDA" else Platform.CPU
-        ), f"the error names platform {named}"
+        platform = Platform.CUDA if named.upper() == "CUDA" else Platform.CPU
+        return platform, f"the error names platform {named}"
     for platform, device in ((Platform.CUDA, "GPU"), (Platform.CPU, "CPU")):
         if before and after and after.launches(device) > before.launches(device):
             return platform, f'xla_launch_counter{{device="{device}"}} rose'

@@ -14,14 +14,14 @@ from validator.serving.configs import ModelEntry
 _LOAD_TIMEOUT = 30
 
 
-def load_beside(workspace: Workspace, started: Started, names: Sequence[str]) -> bool:
-    """Load canaries into a running server, which finds them at its next poll of the file system."""
+def load_beside(workspace: Workspace, started: Started, name: str) -> bool:
+    """Load a canary into a running server, which finds it at its next poll of the file system."""
     server, line, grpc = started.server, started.command_line, started.server.grpc
     polls_soon = line.number("file_system_poll_wait_seconds") in (1, 2)
     rereads_config = line.number("model_config_file_poll_wait_seconds") > 0  # and would unload them
     if grpc is None or not started.ready or not polls_soon or rereads_config or server.exit():
         return False
-    entries = [*started.plan.entries, *(ModelEntry(name, workspace.support_path(name)) for name in names)]
+    entries = [*started.plan.entries, ModelEntry(name, workspace.support_path(name))]
     return server.call(lambda timeout: grpc.load(entries, timeout), _LOAD_TIMEOUT).ok
 
 
@@ -37,8 +37,3 @@ def start_alone(
     image = replace(image, command=command)
     deployment = replace(deployment, model=folder, cluster=replace(deployment.cluster, model_claim=None))
     return start_server(workspace, image, deployment, read_config(workspace, image, folder))
-
-
-def served_name(started: Started, name: str) -> str:
-    """The name under which a launch from `start_alone` serves the canary."""
-    return started.plan.entries[0].name if started.plan.entries else name

@@ -42,6 +42,10 @@ class Started:
         return self.image.command_line_with(self.plan.added)
 
     @property
+    def first_model(self) -> str:
+        return self.plan.entries[0].name if self.plan.entries else DEFAULT_NAME
+
+    @property
     def has_breaking_setting(self) -> bool:
         """With some, the server neither answers nor exits."""
         return self.image.command.is_known and Settings(self.command_line, self.config.texts).break_the_server
@@ -115,7 +119,7 @@ def _wait(workspace: Workspace, planned: Started, model: Path | None, is_last: b
 
     if planned.command_line.text("monitoring_config_file") and not plan.ports.metrics_path:
         server.rest_grace = _SHORT_REST_GRACE
-    ready = server.wait_until_ready(plan.entries[0].name if plan.entries else DEFAULT_NAME, is_worth_waiting)
+    ready = server.wait_until_ready(planned.first_model, is_worth_waiting)
     if ready and planned.config.by_reload and _same_plan(planned, observed):
         return replace(observed, ready=_reload(server, plan.entries))
     with_several_versions = [entry.name for entry in plan.entries if entry.latest != 1]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from validator.canaries.models import write_flags_canary
-from validator.canaries.serving import served_name, start_alone
+from validator.canaries.serving import start_alone
 from validator.core.errors import BrokenError, UnavailableError
 from validator.core.report import Source
 from validator.features.facts import Facts
@@ -146,7 +146,7 @@ def _launch(
     write_flags_canary(base, image.command_line.tags)
     try:
         with start_alone(workspace, image, deployment, _CANARY, flags) as started:
-            bench = Bench(started.server, served_name(started, _CANARY), base)
+            bench = Bench(started.server, started.first_model, base)
             return bench.measure(experiments, calls) if started.ready else Measured()
     except (BrokenError, UnavailableError):  # the settings stay accepted, and say why
         return Measured()

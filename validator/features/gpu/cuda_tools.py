@@ -41,9 +41,7 @@ def tools(facts: Facts, image: ImageFacts, simulation: Simulation | None) -> Ite
 def _on_simulated_gpu(facts: Facts, simulation: Simulation, cuda: CudaFiles) -> Finding | None:
     if faults := [fault for fault in simulated_faults(facts) if is_about_tools(fault.diagnosis)]:
         error = faults[0].diagnosis
-        logged = [
-            f"log: {entry.line}" for launch in simulation.launches for entry in launch.entries(error.rule)
-        ]
+        logged = [f"log: {entry.line}" for entry in simulation.entries(error.rule)]
         return _problem(Status.FAIL, error, facts, cuda, [faults[0].evidence, *logged[:1]])
     if (canary := simulation.maths_canary) and canary.reply.ok:
         summary = "XLA found ptxas and libdevice, and compiled for the simulated GPU"

@@ -3,14 +3,14 @@
 import signal
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from validator.calls.served import not_dense
 from validator.calls.trial import FatalCall, Trial
-from validator.canaries import models as canary_models
 from validator.canaries.calling import CLUSTER_CALLS, run_canaries
-from validator.canaries.serving import load_beside, served_name, start_alone
+from validator.canaries.models import write_xla_canary
+from validator.canaries.serving import load_beside, start_alone
 from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError, ValidatorError
 from validator.core.files import open_to_all
@@ -40,19 +40,18 @@ _MATHS_KERNEL = Kernel("Exp", "float32")  # for an image with no model
 
 def simulate(workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials) -> Simulation:
     """`workspace` is this simulation's own. An error is not raised, but becomes the result's `obstacle`."""
-    simulation = Simulation(facts.deployment.gpu_model or stand_ins.DEFAULT_GPU)
+    simulator = _Simulator(workspace, image, facts, cpu_trials)
     has_begun = False
     try:
         _require_stand_ins(image)
         has_begun = True
-        for latest in _progress_of(workspace, image, facts, cpu_trials, simulation):
-            simulation = latest
-        obstacle = _interruption(simulation)
+        simulator.run()
+        obstacle = _interruption(simulator.found)
     except ValidatorError as error:
         obstacle = " ".join(filter(None, (error.message, error.fix)))
     except OSError as error:
         obstacle = f"An operation failed on this machine: {error}."
-    return replace(simulation, obstacle=obstacle, cut_short=has_begun and obstacle is not None)
+    return replace(simulator.found, obstacle=obstacle, cut_short=has_begun and obstacle is not None)
 
 
 def _interruption(simulation: Simulation) -> str | None:
@@ -65,35 +64,6 @@ def _interruption(simulation: Simulation) -> str | None:
             if not (trial.finished or may_never_end):
                 return f"Its server did not answer {trial.subject} in time."
     return None
-
-
-def _progress_of(
-    workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials, empty: Simulation
-) -> Iterator[Simulation]:
-    """The simulation so far, after each stage, so that an error loses nothing that was found before it."""
-    sonames = offered_libraries(workspace, image)
-    work = {subject: gpu_work(served.model, signature) for subject, served, signature in facts.signatures()}
-    kernels = sorted({kernel for each in work.values() for kernel in each.everywhere.kernels})
-    kernels = kernels if facts.models else [_MATHS_KERNEL]
-    canary_models.write_xla_canary(workspace.support / _CANARY, image.command_line.tags, kernels)
-    launcher = _Launcher(workspace, image, facts, cpu_trials, replace(empty, work=work), kernels)
-
-    simulation = empty
-    for simulation in launcher.launch(sonames):
-        yield simulation
-    opened = {name for launch in simulation.launches for name in launch.gpu_log.opened}
-    opened &= set(stand_ins.SONAMES)
-    is_too_old = any(launch.entries("gpu-too-old") for launch in simulation.launches)
-    explained = simulation.has_gpu or simulation.missing_libraries or is_too_old
-    preload = bool(opened - sonames) or not explained  # it looks for libraries in other places than we did
-    if preload:
-        sonames |= opened
-        for simulation in launcher.launch(sonames, preload=True):
-            yield simulation
-    if facts.deployment.gpu_model and _ran_out_of_memory(simulation):
-        # We let GPU memory grow on demand, which fragments it. Try again as the deployment would take it.
-        yield replace(simulation, launch=None)
-        yield from launcher.launch(sonames, preload=preload, grow=False)
 
 
 def _require_stand_ins(image: ImageFacts) -> None:
@@ -112,80 +82,93 @@ def _ran_out_of_memory(simulation: Simulation) -> bool:
     return any(error and error.check == "platform.memory" for error in errors)
 
 
-@dataclass(frozen=True)
-class _Launcher:
-    workspace: Workspace
-    image: ImageFacts
-    facts: Facts
-    cpu_trials: CpuTrials
-    empty: Simulation
-    kernels: Sequence[Kernel]  # those that the canary was written with
+class _Simulator:
+    """`found` is the simulation so far, even after `run` has raised."""
 
-    def launch(
-        self, sonames: frozenset[str], *, preload: bool = False, grow: bool = True
-    ) -> Iterator[Simulation]:
+    def __init__(self, workspace: Workspace, image: ImageFacts, facts: Facts, cpu_trials: CpuTrials) -> None:
+        self.found = Simulation(facts.deployment.gpu_model or stand_ins.DEFAULT_GPU)
+        self._workspace, self._image, self._facts, self._cpu_trials = workspace, image, facts, cpu_trials
+
+    def run(self) -> None:
+        signatures = self._facts.signatures()
+        work = {subject: gpu_work(served.model, signature) for subject, served, signature in signatures}
+        self.found = replace(self.found, work=work)
+        tags = self._image.command_line.tags
+        write_xla_canary(self._workspace.support / _CANARY, tags, self._kernels_in_doubt())
+        sonames = offered_libraries(self._workspace, self._image)
+        self._launch(sonames)
+        first = self.found
+        opened = {name for launch in first.launches for name in launch.gpu_log.opened}
+        opened &= set(stand_ins.SONAMES)
+        explained = first.has_gpu or first.missing_libraries or first.entries("gpu-too-old")
+        preload = bool(opened - sonames) or not explained  # it looks for libraries where we did not
+        if preload:
+            self._launch(sonames | opened, preload=True)
+        if self._facts.deployment.gpu_model and _ran_out_of_memory(self.found):
+            # We let GPU memory grow on demand, which fragments it. Try again as the deployment would take it.
+            self._launch(sonames | opened, preload=preload, grow=False)
+
+    def _launch(self, sonames: frozenset[str], *, preload: bool = False, grow: bool = True) -> None:
         """One launch, and a second for the canaries if the user's model leaves no server for them."""
-        workspace, image = self.workspace, self.image
+        workspace, image, facts, gpu = self._workspace, self._image, self._facts, self.found.gpu
+        self.found = Simulation(gpu, stood_in=sonames | set(stand_ins.DRIVER_SONAMES), work=self.found.work)
         deployment = on_simulated_gpu(
-            workspace, image, self.facts.deployment, self.empty.gpu, sonames, preload=preload, grow=grow
+            workspace, image, facts.deployment, gpu, sonames, preload=preload, grow=grow
         )
-        simulation = replace(self.empty, stood_in=sonames | set(stand_ins.DRIVER_SONAMES))
-        is_shared = self.facts.job.several_models
-        if self.facts.models:
+        is_shared = facts.job.several_models
+        if facts.models:
             with self._start_with_models(deployment) as started:
-                simulation = replace(simulation, launch=_after_start(started))
-                yield simulation
-                if not simulation.has_gpu:
+                self.found = replace(self.found, launch=_after_start(started))
+                if not self.found.has_gpu:
                     return
                 # Loading waits for the server's poll, which can pass while the server on the CPU is called.
-                has_canary = not is_shared and load_beside(workspace, started, [_CANARY])
+                has_canary = not is_shared and load_beside(workspace, started, _CANARY)
                 if started.ready:
-                    simulation = self._with_requests(simulation, started)
-                    yield simulation
-                is_idle = all(trial.finished for trial in simulation.trials)
+                    self._send_requests(started)
+                is_idle = all(trial.finished for trial in self.found.trials)
                 if has_canary and is_idle and started.server.exit() is None:
-                    yield from self._with_canaries(simulation, started, _CANARY)
+                    self._call_canaries(started, _CANARY)
                     return
         if is_shared:
             what = f"simulated canaries {sorted(sonames)} {preload} {grow}"
-            launch = workspace.once(what, self.facts.deployment, lambda: self._canaries_for_all(deployment))
-            yield (shared := replace(simulation, canary_launch=launch))
-            if not self._kernels_in_doubt(shared):  # those are this model's own
+            launch = workspace.once(what, facts.deployment, lambda: self._canaries_for_all(deployment))
+            self.found = replace(self.found, canary_launch=launch)
+            if not self._kernels_in_doubt():  # those are this model's own
                 return
         with start_alone(workspace, image, deployment, _CANARY) as started:
-            yield from self._with_canaries(simulation, started, served_name(started, _CANARY))
+            self._call_canaries(started, started.first_model)
 
-    def _canaries_for_all(self, deployment: Deployment) -> LaunchRecord | None:
+    def _canaries_for_all(self, deployment: Deployment) -> LaunchRecord:
         """A launch with only the XLA canaries, whose result every validation of the job can use."""
-        with start_alone(self.workspace, self.image, deployment, _CANARY) as started:
-            return next(self._with_canaries(self.empty, started, served_name(started, _CANARY))).canary_launch
+        with start_alone(self._workspace, self._image, deployment, _CANARY) as started:
+            return self._with_xla_canaries(started, started.first_model)
 
     def _start_with_models(self, deployment: Deployment) -> AbstractContextManager[Started]:
         """With no warmup: an assertion in it could fail here, and then the model would not load."""
-        no_records = self.workspace.new_folder() / "no-records"
+        no_records = self._workspace.new_folder() / "no-records"
         no_records.touch()
         open_to_all(no_records.parent)
-        config = read_config(self.workspace, self.image, deployment.model)
+        config = read_config(self._workspace, self._image, deployment.model)
         folders = (folder for placement in config.placements for folder in placement.versions.values())
-        has_warmup = any(served.model.has_warmup for served in self.facts.models)
+        has_warmup = any(served.model.has_warmup for served in self._facts.models)
         warmups: Mapping[Path, Path] = dict.fromkeys(folders, no_records) if has_warmup else {}
-        return start_server(self.workspace, self.image, deployment, config, warmups)
+        return start_server(self._workspace, self._image, deployment, config, warmups)
 
-    def _with_requests(self, simulation: Simulation, started: Started) -> Simulation:
+    def _send_requests(self, started: Started) -> None:
         """The peak is read before any signature whose memory depends on values, so it is a lower bound."""
-        server = started.server
-        sized_by_values = {subject for subject, work in simulation.work.items() if work.sized_by_values}
-        trials = list(self._call(server, simulation.work.keys() - sized_by_values))
+        server, work = started.server, self.found.work
+        sized_by_values = {subject for subject in work if work[subject].sized_by_values}
+        trials = list(self._call(server, work.keys() - sized_by_values))
         server.wait_for_exit(_LOG_DELAY)
-        peak_memory = server.gpu_log.peak_memory
+        peak = server.gpu_log.peak_memory
         if sized_by_values and all(trial.finished for trial in trials):
             trials += self._call(server, sized_by_values)
-        return replace(simulation, launch=_with_trials(started.snapshot(), trials), peak_memory=peak_memory)
+        self.found = replace(self.found, launch=_with_trials(started.snapshot(), trials), peak_memory=peak)
 
     def _call(self, server: Server, subjects: Collection[Subject]) -> Iterator[Trial]:
         """A trial for each of `subjects`, until one leaves the server dead or busy."""
-        facts = self.facts
-        on_cpu = {trial.subject: trial for trial in self.cpu_trials()}
+        facts = self._facts
+        on_cpu = {trial.subject: trial for trial in self._cpu_trials()}
         for subject, served, signature in facts.signatures():
             if subject not in subjects or not_dense(signature):
                 continue
@@ -197,28 +180,28 @@ class _Launcher:
             if not trial.finished:
                 return
 
-    def _with_canaries(self, simulation: Simulation, started: Started, name: str) -> Iterator[Simulation]:
-        simulation = replace(simulation, canary_launch=_after_start(started))
-        if started.ready and simulation.has_gpu:
-            canaries = run_canaries(
-                started.server, name, clustering=self.facts.clustering.asked, simulated=True
-            )
-            simulation = replace(simulation, canary_launch=replace(started.snapshot(), canaries=canaries))
-            yield simulation
-            kernels = run_kernels(started.server, name, self._kernels_in_doubt(simulation))
-            launch = replace(started.snapshot(), canaries=canaries)
-            simulation = replace(simulation, canary_launch=launch, kernels=kernels)
-        yield simulation
+    def _call_canaries(self, started: Started, name: str) -> None:
+        launch = self._with_xla_canaries(started, name)
+        self.found = replace(self.found, canary_launch=launch)
+        if launch.canaries:
+            kernels = run_kernels(started.server, name, self._kernels_in_doubt())
+            launch = replace(started.snapshot(), canaries=launch.canaries)
+            self.found = replace(self.found, canary_launch=launch, kernels=kernels)
 
-    def _kernels_in_doubt(self, simulation: Simulation) -> list[Kernel]:
+    def _with_xla_canaries(self, started: Started, name: str) -> LaunchRecord:
+        launch = _after_start(started)
+        if Marker.GPU_CREATED not in launch.markers:
+            return launch
+        return run_canaries(started, name, clustering=self._facts.clustering.asked, simulated=True)
+
+    def _kernels_in_doubt(self) -> list[Kernel]:
         """The kernels to try. Empty once XLA has used ptxas and libdevice, since they need nothing else."""
-        if (canary := simulation.maths_canary) and canary.reply.ok:
+        found = self.found
+        if found.maths_canary and found.maths_canary.reply.ok:
             return []
-        if not self.facts.models:
-            return list(self.kernels)
-        return sorted(
-            {kernel for subject in simulation.work for kernel in simulation.untried(subject).kernels}
-        )
+        if not self._facts.models:
+            return [_MATHS_KERNEL]
+        return sorted({kernel for subject in found.work for kernel in found.untried(subject).kernels})
 
 
 def _after_start(started: Started) -> LaunchRecord:

@@ -36,7 +36,7 @@ def simulated_faults(facts: Facts) -> list[Fault]:
 
 def root_cause(diagnosis: Diagnosis | None, simulation: Simulation) -> Diagnosis | None:
     rules = diagnosis.caused_by if diagnosis else ()
-    entries = (entry for rule in rules for launch in simulation.launches for entry in launch.entries(rule))
+    entries = (entry for rule in rules for entry in simulation.entries(rule))
     return next((entry.diagnosis for entry in entries), diagnosis)
 
 

@@ -7,6 +7,7 @@ from validator.calls.canary import Canary, Route
 from validator.calls.trial import Trial
 from validator.core.findings import Platform, Subject
 from validator.core.gpus import GpuModel
+from validator.diagnosis.diagnosis import Entry
 from validator.features.facts import Facts
 from validator.launch.record import LaunchRecord
 from validator.savedmodel.gpu_work import GpuWork, Kernel, Work
@@ -29,6 +30,9 @@ class Simulation:
     @property
     def launches(self) -> list[LaunchRecord]:
         return [launch for launch in (self.launch, self.canary_launch) if launch]
+
+    def entries(self, *rules: str) -> list[Entry]:
+        return [entry for launch in self.launches for entry in launch.entries(*rules)]
 
     @property
     def has_gpu(self) -> bool:

@@ -43,7 +43,7 @@ def capability(facts: Facts, simulation: Simulation) -> Iterator[Finding]:
     if facts.deployment.gpu_model is None:
         return
     for rule, status in (("gpu-too-old", Status.FAIL), ("ptx-compiled-by-driver", Status.WARN)):
-        entry = next((entry for launch in simulation.launches for entry in launch.entries(rule)), None)
+        entry = next(iter(simulation.entries(rule)), None)
         if entry and (known := entry.diagnosis):
             yield diagnosed(status, "cuda", known, Basis.SIMULATED, [f"on the simulated GPU: {entry.line}"])
             return

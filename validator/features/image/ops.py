@@ -1,11 +1,11 @@
 """Whether the server has the model's ops, as a canary with a signature for each op shows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from validator.canaries import models as canary_models
 from validator.canaries.calling import ask_canary
-from validator.canaries.serving import load_beside, served_name, start_alone
+from validator.canaries.models import write_ops_canary
+from validator.canaries.serving import start_alone
 from validator.core.findings import Finding
 from validator.core.text import listing
 from validator.diagnosis.match import diagnose_missing_op
@@ -14,7 +14,6 @@ from validator.features.facts import Facts
 from validator.features.step import Step, When
 from validator.image.facts import ImageFacts
 from validator.launch.server import Server
-from validator.launch.start import Started
 from validator.launch.workspace import Workspace
 from validator.savedmodel.packages import is_core_op, package_of
 from validator.serving.releases import release_of
@@ -24,62 +23,36 @@ _CANARY = "validate-serving-ops"
 
 
 @dataclass(frozen=True)
-class OpsCanary:
-    ops: tuple[str, ...]  # in the order of its signatures
-
-
-@dataclass(frozen=True)
 class MissingOps:
     ops: tuple[str, ...]
 
 
-@Step(When.BEFORE_LAUNCH, in_retry=False)
-def write_canary(facts: Facts, image: ImageFacts, workspace: Workspace) -> OpsCanary:
-    """Before the launch, because a remote engine copies the support folder then."""
-    ops = _model_ops(facts)
-    canary_models.write_ops_canary(workspace.support / _CANARY, image.command_line.tags, ops)
-    return OpsCanary(ops)
-
-
-@Step(When.ON_LIVE_SERVER)
-def ask_beside(facts: Facts, canary: OpsCanary, started: Started, workspace: Workspace) -> MissingOps | None:
-    doubted = _in_doubt(facts, canary)
-    if not doubted or not load_beside(workspace, started, [_CANARY]):
-        return None
-    return _ask(started.server, _CANARY, doubted)
-
-
-@Step(When.AFTERWARDS)
-def ask_alone(
-    facts: Facts, image: ImageFacts, canary: OpsCanary, known: MissingOps | None, workspace: Workspace
-) -> MissingOps | None:
+@Step(When.AFTERWARDS, in_retry=False)
+def ask(facts: Facts, image: ImageFacts, workspace: Workspace) -> MissingOps | None:
     """A server that did not load is started again only if a missing op is why."""
     loaded = facts.launch is None or facts.launch.ready
     lacks_an_op = any(fault.diagnosis.check == "image.ops" for fault in facts.faults)
-    doubted = _in_doubt(facts, canary)
-    if known or not doubted or not (loaded or lacks_an_op):
+    if not (loaded or lacks_an_op) or not (doubted := _in_doubt(facts)):
         return None
+    write_ops_canary(workspace.support / _CANARY, image.command_line.tags, doubted)
     with start_alone(workspace, image, facts.deployment, _CANARY) as started:
-        return _ask(started.server, served_name(started, _CANARY), doubted) if started.ready else None
+        return _ask(started.server, started.first_model, doubted) if started.ready else None
 
 
-def _model_ops(facts: Facts) -> tuple[str, ...]:
+def _in_doubt(facts: Facts) -> list[str]:
+    """The model's ops that are not TensorFlow's own, or all of them if one was missing."""
     needs = [need for _, need in facts.needs()]
     ops = {op for need in needs for op in need.ops} - {site.op for need in needs for site in need.python_ops}
     # Python and XLA ops have checks of their own, and a Const with no value stops a model from loading.
-    return tuple(sorted(op for op in ops if not op.startswith("Xla") and op != "Const"))
-
-
-def _in_doubt(facts: Facts, canary: OpsCanary) -> dict[str, int]:
-    """The ops to ask about, with their numbers: all if one was missing, else those not in TensorFlow."""
+    ops = {op for op in ops if not op.startswith("Xla") and op != "Const"}
     missed = any(fault.diagnosis.rule == "op-not-registered" for fault in facts.faults)
-    return {op: number for number, op in enumerate(canary.ops) if missed or not is_core_op(op)}
+    return sorted(op for op in ops if missed or not is_core_op(op))
 
 
-def _ask(server: Server, model: str, ops: Mapping[str, int]) -> MissingOps | None:
+def _ask(server: Server, model: str, ops: Sequence[str]) -> MissingOps | None:
     """None if the server died before it had answered for every op."""
     missing = []
-    for op, number in ops.items():
+    for number, op in enumerate(ops):
         reply = ask_canary(server, model, f"op_{number}")
         if reply.status == NO_CONNECTION:
             return None

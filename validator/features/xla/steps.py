@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from validator.calls.canary import Canary
 from validator.canaries import models as canary_models
 from validator.canaries.calling import run_canaries
-from validator.canaries.serving import load_beside, served_name, start_alone
+from validator.canaries.serving import load_beside, start_alone
 from validator.core.errors import ValidatorError
 from validator.core.findings import Platform
 from validator.features.facts import Facts, XlaCanaries
@@ -53,7 +53,7 @@ def call_beside(facts: Facts, started: Started, workspace: Workspace) -> XlaCana
     if facts.job.several_models:  # they share the result of one launch that serves only the canary
         return None
     workspace.progress("Running test models")
-    if not load_beside(workspace, started, [_CANARY]):
+    if not load_beside(workspace, started, _CANARY):
         return None
     return XlaCanaries(_call(started, _CANARY, facts))
 
@@ -85,15 +85,12 @@ def _launch_alone(
 ) -> LaunchRecord:
     def launch() -> LaunchRecord:
         with start_alone(workspace, image, facts.deployment, _CANARY, flags) as started:
-            return _call(started, served_name(started, _CANARY), facts)
+            return _call(started, started.first_model, facts)
 
     return workspace.once(f"XLA canary {flags}", facts.deployment, launch)
 
 
 def _call(started: Started, name: str, facts: Facts) -> LaunchRecord:
-    if not started.ready:
-        return started.snapshot()
     has_gpu = Marker.GPU_CREATED in started.server.markers
     try_gpu = has_gpu or facts.platform is Platform.CUDA or facts.target.gpus_requested
-    canaries = run_canaries(started.server, name, try_gpu=try_gpu, clustering=facts.clustering.asked)
-    return replace(started.snapshot(), canaries=canaries)
+    return run_canaries(started, name, try_gpu=try_gpu, clustering=facts.clustering.asked)
