@@ -2,16 +2,18 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from validator.calls.trial import Trial
-from validator.core.tensors import Tensor
+from validator.calls.trial import Call, Trial
+from validator.core.tensors import Tensor, Tensors
 from validator.inputs.invent import invent, invent_many
 from validator.inputs.request import NoRequestError, Origin, Request
+
+_MOST_DOUBLED_BYTES = 64 << 20  # of a request and its answer
 
 
 def invented_requests(trial: Trial, **settings: Any) -> Iterator[Request]:
@@ -40,6 +42,16 @@ def other_values(trial: Trial, request: Request) -> Request | None:
         if is_alike and not other.same_inputs(request):
             return other
     return None
+
+
+def can_be_doubled(call: Call) -> bool:
+    request_bytes = sum(value.nbytes for value in call.request.inputs.values())
+    return request_bytes + call.reply.size <= _MOST_DOUBLED_BYTES
+
+
+def joined(other: Request, chosen: Request, names: Iterable[str]) -> Tensors:
+    """The chosen rows go last, since a running sum changes every row but the first."""
+    return {name: np.concatenate([other.inputs[name], chosen.inputs[name]]) for name in names}
 
 
 def fresh_values(trial: Trial) -> Iterator[Request]:

@@ -15,7 +15,7 @@ from validator.core.compare import Mismatch, Tolerance, compare, has_nan
 from validator.core.tensors import Tensors, is_inexact
 from validator.features.batching.probing import probe_batching
 from validator.features.edges.probing import probe_edges
-from validator.features.rows.probing import RowProber
+from validator.features.rows.probing import probe_rows
 from validator.inputs.invent import invent
 from validator.inputs.request import NoRequestError, Origin, Request
 from validator.savedmodel.influence import outputs_from_inputs
@@ -86,8 +86,11 @@ class Prober:
             self.trial = replace(self.trial, as_rows=caller.as_rows(request))
         if quick:
             self._send_another_shape()
-        if prober := RowProber.of(caller, self.trial, self._differences, served.batching):
-            self.trial = replace(self.trial, rows=prober.probe(quick=quick))
+        if not served.batching:  # a batcher joins every input, whatever its first axis means
+            rows = probe_rows(caller, self.trial, self._differences, quick=quick)
+            self.trial = replace(self.trial, rows=rows)
+        elif other := other_values(self.trial, request):
+            self.trial = replace(self.trial, others=(caller.predict(other),))
         if quick:
             self._send_other_values(request)
         if quick and caller.signature.needs.stateful_outputs:  # did the other requests change its answer?

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from validator.calls.caller import Caller
-from validator.calls.trial import BatchingTrial, Call, RowTrial, Transport, Trial
-from validator.calls.variations import other_shapes, shapes
+from validator.calls.trial import BatchingTrial, Call, Transport, Trial
+from validator.calls.variations import can_be_doubled, joined, other_shapes, shapes
 from validator.core.background import in_background, result_of
-from validator.inputs.request import Request
+from validator.inputs.request import Origin, Request
 from validator.serving.configs import Batching
 
 _AT_ONCE = 8  # below the default of ten queued batches, so the queue does not overflow
@@ -23,7 +23,7 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
     known = [exchange.first for exchange in trial.answered if exchange.good][: _AT_ONCE // 2]
     alone = [*known, *(caller.predict(request) for request in other_shapes(trial, sizes, longer=True))]
     answered = [call for call in alone if call.reply.ok]
-    joined = _shares(trial.rows) if trial.rows else []
+    shares = _shares(caller, trial, batching)
     concurrent = list(itertools.islice(itertools.cycle(answered), _AT_ONCE if quick else 3))
     before = caller.server.metrics()
     together: list[tuple[Call, Call]] = []
@@ -35,20 +35,28 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
     return BatchingTrial(
         batching,
         tuple(alone),
-        (*together, *joined),
+        (*together, *shares),
         lengths_differ=len(lengths) > 1,
         merged=batches < len(together) if batches else None,
     )
 
 
-def _shares(rows: RowTrial) -> list[tuple[Call, Call]]:
-    """Each request's part of the answer to two that we joined. Concurrent ones may never share a batch."""
-    whole, size = rows.together, rows.size(rows.last)
+def _shares(caller: Caller, trial: Trial, batching: Batching) -> list[tuple[Call, Call]]:
+    """Each request's part of the answer to two that we join. Concurrent ones may never share a batch."""
+    assert trial.chosen
+    last, chosen = trial.chosen.first, trial.chosen.request
+    sizes = {len(value) if value.ndim else 0 for value in chosen.inputs.values()}
+    size = sizes.pop() if len(sizes) == 1 else 0
+    if not (0 < 2 * size <= batching.max_batch_size and can_be_doubled(last)):
+        return []
+    alike = (call for call in trial.others if call.reply.ok and shapes(call.request) == shapes(chosen))
+    first = next(alike, last)
+    inputs = joined(first.request, chosen, chosen.inputs)
+    whole = caller.predict(Request(chosen.signature, inputs, Origin.INVENTED, "two requests as one batch"))
     pairs = []
-    for alone, part in ((rows.first, slice(size)), (rows.last, slice(size, None))):
-        if alone and alone.reply.ok:
-            share = {name: value[part] for name, value in whole.reply.outputs.items() if value.ndim}
-            pairs.append((replace(whole, reply=replace(whole.reply, outputs=share)), alone))
+    for alone, part in ((first, slice(size)), (last, slice(size, None))):
+        share = {name: value[part] for name, value in whole.reply.outputs.items() if value.ndim}
+        pairs.append((replace(whole, reply=replace(whole.reply, outputs=share)), alone))
     return pairs
 
 

@@ -37,9 +37,7 @@ _MIXED = "A row's answer depends on the other rows in the request"
     uses=Uses.MANY_REQUESTS,
 )
 def rows(facts: Facts, trial: Trial) -> Iterator[Finding]:
-    finding = None
-    if trial.rows and not trial.batching:  # server.batching judges those
-        finding = _from_answers(facts, trial, trial.rows)
+    finding = _from_answers(facts, trial, trial.rows) if trial.rows else None
     if finding is None or finding.status in (Status.PASS, Status.SKIP):
         finding = _from_graph(trial) or finding
     if finding:

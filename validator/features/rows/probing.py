@@ -9,56 +9,42 @@ import numpy as np
 
 from validator.calls.caller import Caller
 from validator.calls.changes import changed_outputs, random_outputs
-from validator.calls.trial import Axis, Call, Exchange, RowTrial, Trial
-from validator.calls.variations import other_values
+from validator.calls.trial import Axis, Call, RowTrial, Trial
+from validator.calls.variations import can_be_doubled, joined, other_values
 from validator.core.compare import Differ
 from validator.core.tensors import Tensors, dtype_of, is_inexact
 from validator.features.rows.effects import RowEffect, RowResult, judge_rows
 from validator.features.rows.first_axis import FirstAxis, first_axis
 from validator.inputs.request import Origin, Request
-from validator.serving.configs import Batching
 
-_MOST_BYTES = 64 << 20  # a request and answer larger than this are not doubled
 _MOST_SUBSETS = 64  # how many subsets of the inputs are tried as the ones that have rows
 _SEARCH_SECONDS = 30.0
 
 
-class RowProber:
+def probe_rows(caller: Caller, trial: Trial, differ: Differ, *, quick: bool) -> RowTrial | None:
+    """None if the chosen request can neither be joined to another, nor be taken apart."""
+    assert trial.chosen
+    chosen = trial.chosen.first
+    if (first := first_axis(trial.model, trial.signature, chosen.request)) is None:
+        return None
+    has_rows = len(chosen.request.inputs[first.inputs[0]]) > 1
+    if not (first.axis is Axis.BATCH if has_rows else can_be_doubled(chosen)):
+        return None
+    return _RowProber(caller, trial, differ, chosen.request, first).probe(quick=quick)
+
+
+class _RowProber:
     """Holds a request of several rows, and sends selections of them. No selection is sent twice."""
 
     def __init__(
-        self, caller: Caller, trial: Trial, differ: Differ, chosen: Exchange, first: FirstAxis, batched: bool
+        self, caller: Caller, trial: Trial, differ: Differ, chosen: Request, first: FirstAxis
     ) -> None:
         self._caller, self._trial, self._differ = caller, trial, differ
-        self._chosen, self._first_axis, self._batched = chosen.request, first, batched
+        self._chosen, self._first_axis = chosen, first
         self._sent = [exchange.first for exchange in trial.answered]
-        count = len(self._chosen.inputs[first.inputs[0]])
-        self._part = count if batched else 1  # rows in a request that is sent alone
-        self._rows: Tensors = self._chosen.inputs
-        if count == self._part:
-            self._join(other_values(trial, self._chosen) or self._chosen)
-
-    @classmethod
-    def of(
-        cls, caller: Caller, trial: Trial, differ: Differ, batching: Batching | None
-    ) -> "RowProber | None":
-        """None if the chosen request can neither be joined to another, nor be taken apart."""
-        chosen = trial.chosen
-        if chosen is None or not (inputs := chosen.request.inputs):
-            return None
-        if batching:  # the batcher joins every input, whatever its first axis means
-            sizes = {len(value) if value.ndim else 0 for value in inputs.values()}
-            fits = len(sizes) == 1 and 0 < 2 * max(sizes) <= batching.max_batch_size
-            first = FirstAxis(Axis.BATCH, tuple(inputs)) if fits else None
-        else:
-            first = first_axis(trial.model, trial.signature, chosen.request)
-        if first is None:
-            return None
-        if not batching and len(inputs[first.inputs[0]]) > 1:
-            return cls(caller, trial, differ, chosen, first, False) if first.axis is Axis.BATCH else None
-        if chosen.first.reply.size + sum(value.nbytes for value in inputs.values()) > _MOST_BYTES:
-            return None
-        return cls(caller, trial, differ, chosen, first, bool(batching))
+        self._rows: Tensors = chosen.inputs
+        if self._count == 1:
+            self._rows = joined(other_values(trial, chosen) or chosen, chosen, first.inputs)
 
     def probe(self, *, quick: bool) -> RowTrial:
         """A signature that is not `quick` gets no further call once the last row's answer is unchanged."""
@@ -68,10 +54,8 @@ class RowProber:
         rows = self._with_first(rows)
         is_joined = self._rows is not self._chosen.inputs
         if is_joined and rows.first and not rows.first.reply.ok:  # the model refuses the row that we added
-            self._join(self._chosen)
+            self._rows = joined(self._chosen, self._chosen, rows.inputs)
             rows = self._with_first(self._pair(rows.inputs))
-        if self._batched:
-            return rows
         rows = self._with_reordered(rows)
         if not self._judge(rows).suspect:
             return rows
@@ -85,19 +69,12 @@ class RowProber:
     def _count(self) -> int:
         return len(self._rows[self._first_axis.inputs[0]])
 
-    def _join(self, other: Request) -> None:
-        """The chosen rows go last, since a running sum changes every row but the first."""
-        self._rows = {
-            name: np.concatenate([other.inputs[name], self._chosen.inputs[name]])
-            for name in self._first_axis.inputs
-        }
-
     def _pair(self, inputs: tuple[str, ...]) -> RowTrial:
         together = self._send(inputs, range(self._count))
-        return RowTrial(self._first_axis.axis, inputs, together, self._send(inputs, range(-self._part, 0)))
+        return RowTrial(self._first_axis.axis, inputs, together, self._send(inputs, [-1]))
 
     def _with_first(self, rows: RowTrial) -> RowTrial:
-        return replace(rows, first=self._send(rows.inputs, range(self._part)))
+        return replace(rows, first=self._send(rows.inputs, [0]))
 
     def _with_reordered(self, rows: RowTrial) -> RowTrial:
         """Adds the calls that show whether the model only ranks or numbers the rows."""
@@ -146,10 +123,7 @@ class RowProber:
 
     def _request(self, inputs: Sequence[str], numbers: Sequence[int]) -> Request:
         selected = {name: self._rows[name][list(numbers)] for name in inputs}
-        if self._batched:
-            label = "two requests as one batch" if len(numbers) > self._part else "another request"
-        else:
-            label = f"{len(numbers)} rows together" if len(numbers) > 1 else "one row alone"
+        label = f"{len(numbers)} rows together" if len(numbers) > 1 else "one row alone"
         # Marked as invented, so that a refusal is not reported as a refusal of the user's request.
         return Request(self._chosen.signature, {**self._chosen.inputs, **selected}, Origin.INVENTED, label)
 
