@@ -59,15 +59,19 @@ def run_job(
 ) -> list[Report]:
     """A report for each model on each image. The images take turns, so that their timings can be compared."""
     job, reader = JobFacts(several_images=len(images) > 1), ModelReader(options, progress)
-    read = partial(_read_models, Facts(deployment, options, job), reader, given.baselines)
+    facts = Facts(deployment, options, job)
+    read = partial(_read_models, facts, reader, given.baselines)
     as_one = cache(lambda: read([given.together]))
     share_a_server = lists_models(deployment) and len(given.separate) > 1
-    models = as_one() if share_a_server else read(given.separate or [None])
-    if deployment.url:
-        return _reports([_on_running_server(model, progress) for model in models])
     on_first_image: dict[Path | None, FirstImage] = {}
     reports: list[Report] = []
     with closing(SharedReference()) as reference:
+        if len(given.separate) > 1 and not share_a_server and options.reference and not facts.is_timed:
+            with suppress(ValidatorError, OSError):  # each validation will meet the error, and report it
+                reference.start()  # it imports TensorFlow while the models are read and their servers start
+        models = as_one() if share_a_server else read(given.separate or [None])
+        if deployment.url:
+            return _reports([_on_running_server(model, progress) for model in models])
         shared = reference if len(models) > 1 or job.several_images else None
         for image in images:
             labelled = partial(_labelled, progress, image) if job.several_images else progress
@@ -132,9 +136,7 @@ class _OnImage:
             image = _quick_look(workspace, servable[0]) if workspace and len(models) > 1 else None
             if workspace is None or image is None:
                 return list(map(serve, models))
-            if image.command_line.text(
-                "model_config_file"
-            ):  # the image names it, and its models share a server
+            if image.command_line.text("model_config_file"):  # the image's own, whose models share a server
                 return list(map(serve, as_one()))
             deadline.extend(options.timeout * len(models))  # each validation has a deadline of its own
             target = choose_platform(deployment, image)

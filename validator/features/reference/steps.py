@@ -57,20 +57,10 @@ class ReferenceRunner(ExitStack):
         self._running: dict[Path, Reference] = {}  # at most one
         self._submitted: dict[Exchange, int] = {}
 
-    def preload(self, model: SavedModel, *, side_by_side: bool) -> None:
-        """Start loading the model, so that it loads while the server does.
-
-        `side_by_side` with other validations, only start the process, since they would wait for the load.
-        """
-        if self._why_not(model):
-            return
-        if not side_by_side:
+    def preload(self, model: SavedModel) -> None:
+        """Start loading the model, so that it loads while the server does."""
+        if not self._why_not(model):
             self._reference_for(model)
-        elif self._shared.turn.acquire(blocking=False):
-            try:
-                self._shared.start()
-            finally:
-                self._shared.turn.release()
 
     def submit(self, trials: Sequence[Trial]) -> None:
         """Set the reference to work on the model that it has loaded, without waiting."""
@@ -133,9 +123,9 @@ def start(
     facts: Facts, models: Models, failures: Failures, deadline: Deadline, shared: SharedReference | None
 ) -> Iterator[ReferenceRunner]:
     with ReferenceRunner(facts.options, deadline, shared) as runner:
-        # A model that is known to fail is unlikely to need the reference.
-        if models.versions and not facts.is_timed and not failures.counted:
-            runner.preload(models.versions[0].model, side_by_side=facts.job.side_by_side)
+        # Other validations would wait for the load. A model that is known to fail is unlikely to need it.
+        if models.versions and not (facts.is_timed or facts.job.side_by_side or failures.counted):
+            runner.preload(models.versions[0].model)
         yield runner
 
 
