@@ -16,6 +16,7 @@ from tests.support.runtimes import on_engine, tiny_image
 from validator.commands.backends import backends
 from validator.core.deployment import Deployment, Resources
 from validator.core.errors import UsageError
+from validator.core.options import Options
 from validator.core.report import BackendRow
 
 
@@ -57,7 +58,7 @@ def finding(report, check, subject):
 
 def test_one_frameworks_failure_leaves_the_others_alone(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cuda")
-    report = backends(Deployment())
+    report = backends(Deployment(), Options())
     rows = {row.framework: row for row in report.backends}
     assert (report.command, report.verdict, report.exit_code) == ("backends", "fail", 1)
     assert (rows["TensorFlow"].registered, rows["TensorFlow"].ran_on) == (("cpu",), "cpu:0")
@@ -69,7 +70,7 @@ def test_one_frameworks_failure_leaves_the_others_alone(monkeypatch):
 
 
 def test_backends_that_nobody_wants_are_harmless(jax_only):
-    report = backends(Deployment(), python=jax_only)
+    report = backends(Deployment(), Options(), python=jax_only)
     assert report.exit_code == 0
     assert report.backends == (BackendRow("JAX", importlib.metadata.version("jax"), ("cpu",), None, "cpu:0"),)
     absent = finding(report, "absent", "jax")
@@ -83,7 +84,7 @@ def test_backends_that_nobody_wants_are_harmless(jax_only):
 
 def test_the_same_line_is_a_fault_if_that_backend_is_wanted(jax_only, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    report = backends(Deployment(env={"JAX_PLATFORMS": "tpu"}), python=jax_only, verify_fix=False)
+    report = backends(Deployment(env={"JAX_PLATFORMS": "tpu"}), Options(verify_fix=False), python=jax_only)
     failed = finding(report, "device", "jax")
     assert (failed.status, failed.fix_verified) == ("fail", None)
     assert "Unable to initialize backend 'tpu'" in failed.cause
@@ -91,7 +92,7 @@ def test_the_same_line_is_a_fault_if_that_backend_is_wanted(jax_only, monkeypatc
 
 
 def test_a_silent_fallback_warns(jax_only):
-    report = backends(Deployment(env={"CUDA_VISIBLE_DEVICES": "0"}), python=jax_only)
+    report = backends(Deployment(env={"CUDA_VISIBLE_DEVICES": "0"}), Options(), python=jax_only)
     fallback = finding(report, "device", "jax")
     assert (fallback.status, report.exit_code) == ("warn", 0)
     assert "on cpu:0, in spite of CUDA_VISIBLE_DEVICES=0" in fallback.summary
@@ -101,7 +102,7 @@ def test_an_abort_on_the_hosts_own_xla_flags(jax_only, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XLA_FLAGS", "--no_such_flag=hunter2hunter2")
     monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
-    report = backends(Deployment(), python=jax_only / "bin/python")
+    report = backends(Deployment(), Options(), python=jax_only / "bin/python")
     [failed] = [f for f in report.checks if f.status == "fail"]
     assert "--no_such_flag=***" in failed.cause
     assert (failed.change.set_env, failed.fix_verified) == ({"XLA_FLAGS": ""}, True)
@@ -112,7 +113,7 @@ def test_no_framework(tmp_path, monkeypatch):
     (new_environment(tmp_path) / "torch").mkdir()  # as an uninstall leaves it
     (tmp_path / "jax.py").touch()
     monkeypatch.chdir(tmp_path)
-    report = backends(Deployment(), python=Path("bin/python"))
+    report = backends(Deployment(), Options(), python=Path("bin/python"))
     assert (report.verdict, report.exit_code, report.backends) == ("unverified", 3, ())
     assert "has none of TensorFlow, JAX" in report.checks[0].summary
 
@@ -122,7 +123,7 @@ def test_broken_installations(tmp_path):
     check = "import os; assert os.environ['NO_GCE_CHECK'] == 'true' and os.environ['TPU_SKIP_MDS_QUERY']\n"
     (packages / "tensorflow.py").write_text(check + "import absent_dependency")
     (packages / "jax.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGILL)")
-    report = backends(Deployment(env={"NO_GCE_CHECK": "false"}), python=tmp_path)
+    report = backends(Deployment(env={"NO_GCE_CHECK": "false"}), Options(), python=tmp_path)
     assert "No module named 'absent_dependency'" in finding(report, "import", "tensorflow").cause
     assert "killed by SIGILL" in finding(report, "import", "jax").cause
     assert finding(report, "device", "jax").blocked_by == "backends.import"
@@ -130,7 +131,7 @@ def test_broken_installations(tmp_path):
 
 def test_a_framework_that_hangs(tmp_path):
     (new_environment(tmp_path) / "torch.py").write_text("import time; time.sleep(1000)")
-    report = backends(Deployment(), python=tmp_path, timeout=1)
+    report = backends(Deployment(), Options(timeout=1), python=tmp_path)
     assert (report.exit_code, report.checks[-1].fix) == (3, "Raise --timeout.")
 
 
@@ -146,14 +147,14 @@ def test_a_framework_that_hangs(tmp_path):
 )
 def test_misuse(deployment, python, message):
     with pytest.raises(UsageError, match=message):
-        backends(deployment, python=python and Path(python))
+        backends(deployment, Options(), python=python and Path(python))
 
 
 @pytest.mark.engine
 @pytest.mark.parametrize("runtime", ["docker", "apptainer"])
 def test_an_image_without_python(docker_client, runtime):
     target = on_engine(runtime, tiny_image("no-python"))
-    report = backends(replace(target.deployment, pull="never"))
+    report = backends(replace(target.deployment, pull="never"), Options())
     [found] = report.checks
     assert (found.status, report.exit_code, report.target.runtime) == ("unverified", 3, runtime)
     assert found.summary.startswith("No Python"), found
@@ -164,14 +165,14 @@ def test_an_image_with_tensorflow(image):
     look = ["docker", "run", "--rm", "--entrypoint=/bin/sh", image, "-c", "command -v python3"]
     if subprocess.run(look, capture_output=True).returncode:
         pytest.skip(f"{image} has no Python")
-    report = backends(Deployment(image=image, pull="never", env={"CUDA_VISIBLE_DEVICES": "0"}))
+    report = backends(Deployment(image=image, pull="never", env={"CUDA_VISIBLE_DEVICES": "0"}), Options())
     assert report.backends[0].ran_on == "cpu:0"
     assert report.backends[0].requested == "CUDA_VISIBLE_DEVICES=0"
     assert report.target.digest.startswith("sha256:")
 
 
 def test_torch_xla_with_a_device_that_the_build_lacks(torch_python):
-    report = backends(Deployment(env={"PJRT_DEVICE": "CUDA"}), python=torch_python)
+    report = backends(Deployment(env={"PJRT_DEVICE": "CUDA"}), Options(), python=torch_python)
     failed = finding(report, "device", "torch_xla")
     assert (
         "Unknown PJRT_DEVICE 'CUDA'" in failed.cause or "No PjRtPlugin registered for: CUDA" in failed.cause
@@ -185,14 +186,16 @@ def test_torch_xla_with_a_device_that_the_build_lacks(torch_python):
 
 
 def test_the_tensor_is_believed(torch_python, tmp_path):
-    report = backends(Deployment(), python=torch_python)
+    report = backends(Deployment(), Options(), python=torch_python)
     assert [row.ran_on for row in report.backends[-2:]] == ["cpu", "cpu:0"]
     wrong_in_blocks = tuple(map(int, report.backends[-2].version.split(".")[:2])) < (2, 8)
     assert bool(finding(report, "default_device", "torch").evidence) == wrong_in_blocks
     (tmp_path / "sitecustomize.py").write_text(
         "import torch; block = torch.device('meta'); block.__enter__()"
     )
-    report = backends(Deployment(env={"PYTHONPATH": str(tmp_path)}), python=torch_python, verify_fix=False)
+    report = backends(
+        Deployment(env={"PYTHONPATH": str(tmp_path)}), Options(verify_fix=False), python=torch_python
+    )
     default = finding(report, "default_device", "torch")
     assert default.summary.startswith("Tensors are created on meta")
     assert default.status == ("warn" if wrong_in_blocks else "pass")

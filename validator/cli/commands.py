@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,8 @@ from validator.cli.progress import progress_on
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError
 from validator.core.options import Options
+from validator.core.progress import Progress
+from validator.core.report import Comparison, Report
 from validator.settings.config import with_config
 from validator.settings.paths import safe_outputs
 from validator.settings.setting import Values
@@ -25,17 +27,19 @@ if TYPE_CHECKING:
 _SERVERS = ("image", "definition", "server-binary", "deployment")
 
 
-def _validate(given: Values) -> int:
+def _report(command: Callable[[Deployment, Options, Progress], Report | Comparison], given: Values) -> int:
     deployment, options = filled(Deployment, given), filled(Options, given)
     console.keep_secret(deployment.env, deployment.flags)
+    with progress_on(sys.stderr) as progress:
+        result = command(deployment, options, progress)
+    return deliver(result, given)
+
+
+def _validate(given: Values) -> int:
     require_no_launch(given)
     from validator.commands.validate import run
 
-    with progress_on(sys.stderr) as progress:
-        result = run(
-            deployment, options, progress, models=given.get("model", ()), images=given.get("image", ())
-        )
-    return deliver(result, given)
+    return _report(partial(run, models=given.get("model", ()), images=given.get("image", ())), given)
 
 
 def _list_checks() -> int:
@@ -57,9 +61,7 @@ def _inspect(given: Values) -> int:
     _one_of_each(given)
     from validator.commands.inspect import inspect
 
-    with progress_on(sys.stderr) as progress:
-        report = inspect(filled(Deployment, given), filled(Options, given), progress)
-    return deliver(report, given)
+    return _report(inspect, given)
 
 
 def _explain(given: Values) -> int:
@@ -102,27 +104,14 @@ def _build(given: Values) -> int:
         raise UsageError(f"--format {wrong_format} does not go with {option}.")
     from validator.commands.build import Destination, build
 
-    spec, destination = _spec(given), filled(Destination, given)
-    with progress_on(sys.stderr) as progress:
-        report = build(spec, destination, filled(Deployment, given), filled(Options, given), progress)
-    return deliver(report, given)
+    return _report(partial(build, _spec(given), filled(Destination, given)), given)
 
 
 def _backends(given: Values) -> int:
     _one_of_each(given)
     from validator.commands.backends import backends
-    from validator.run.verdict import exit_code
 
-    options = filled(Options, given)
-    with progress_on(sys.stderr) as progress:
-        report = backends(
-            filled(Deployment, given),
-            python=given.get("python"),
-            timeout=options.timeout,
-            verify_fix=options.verify_fix,
-            progress=progress,
-        )
-    return deliver(replace(report, exit_code=exit_code(report.checks, options)), given)
+    return _report(partial(backends, python=given.get("python")), given)
 
 
 def _one_of_each(given: Values) -> None:

@@ -11,6 +11,7 @@ from validator.core.deadline import Deadline
 from validator.core.deployment import Deployment
 from validator.core.errors import UsageError, ValidatorError
 from validator.core.findings import Basis, Finding
+from validator.core.options import Options
 from validator.core.progress import Progress, silent
 from validator.core.redact import redact
 from validator.core.report import BackendRow, CommandName, Report, Target, Verdict
@@ -20,6 +21,7 @@ from validator.features.backends.facts import NAMES, Environment, Framework
 from validator.features.backends.probing import FrameworkProbe
 from validator.run.fixes import FixResult, fix_worked, try_fixes
 from validator.run.judge import finding_for
+from validator.run.verdict import exit_code
 from validator.runtimes.interface import Launch
 from validator.runtimes.select import select_runtime
 from validator.serving.hosting import leaked_variables
@@ -28,15 +30,10 @@ _IMAGE_PYTHONS = ("python3", "python")
 
 
 def backends(
-    deployment: Deployment,
-    *,
-    python: Path | None = None,
-    timeout: float = 900,
-    verify_fix: bool = True,
-    progress: Progress = silent,
+    deployment: Deployment, options: Options, progress: Progress = silent, python: Path | None = None
 ) -> Report:
     """Report on the image if there is one (`python` is then a path in it), else on this machine."""
-    deadline = Deadline(timeout)
+    deadline = Deadline(options.timeout)
     launch = Launch(env=deployment.env, mounts=deployment.mounts, resources=deployment.resources)
     pythons: tuple[str, ...] = (str(python),) if python else _IMAGE_PYTHONS
     on_host = deployment.image is None and deployment.runtime != "kubernetes"
@@ -56,7 +53,7 @@ def backends(
             probe = FrameworkProbe(runtime, launch, deadline)
             facts = _gather(probe, pythons, progress)
             findings = judge_backends(facts)
-            if verify_fix:
+            if options.verify_fix:
                 findings = [_with_fix_tried(finding, facts, probe, progress) for finding in findings]
     except UsageError:
         raise
@@ -64,9 +61,9 @@ def backends(
         findings = [
             replace(finding_for(StepError("backends.found", error, basis=Basis.LIVE)), subject="python")
         ]
-    verdict = Verdict.of(findings)
+    verdict, code = Verdict.of(findings), exit_code(findings, options)
     rows = tuple(_row(framework, facts) for framework in facts.frameworks)
-    report = Report(verdict, verdict.exit_code, tuple(findings), CommandName.BACKENDS, target, backends=rows)
+    report = Report(verdict, code, tuple(findings), CommandName.BACKENDS, target, backends=rows)
     return redact(report, {**os.environ, **deployment.env} if on_host else deployment.env)
 
 

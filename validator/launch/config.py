@@ -125,8 +125,11 @@ def _single_entry(workspace: Workspace, line: CommandLine, model: Path | None) -
             f"The server is told to load {base}, so it would never see {model}.",
             "Give --model_base_path a path inside the container for this run.",
         )
-    if model and base:
-        workspace.files.require_model_at(base, model)
+    can_mount = not workspace.runtime.shares_files
+    if model and base and not (can_mount or model.resolve().is_relative_to(Path(base).resolve())):
+        raise UsageError(
+            f"--model_base_path={base} and --model {model} name different models.", "Give only one of them."
+        )
     name = line.text("model_name") if base or line.last("model_name") else DEFAULT_NAME
     return ModelEntry(name, base or _DEFAULT_BASE)
 

@@ -88,7 +88,7 @@ def open_workspace(
         raise UsageError("--entrypoint applies only to an image.", "Give --image, or leave --entrypoint out.")
     with closing(runtime):
         info = started_as(runtime.prepare(deployment.pull, progress, deadline), deployment)
-        files = HostAccess() if runtime.shares_files else ContainerAccess(deployment.mounts)
+        files: FileAccess = HostAccess() if runtime.shares_files else ContainerAccess(deployment.mounts)
         with ImageView(runtime, info, deployment.mounts, deadline) as view, scratch_folder() as scratch:
             workspace = Workspace(
                 runtime, info, view, files, scratch, deadline, progress, deployment.declared
