@@ -109,6 +109,37 @@ def test_a_compose_files_mount_is_an_input(compose, capsys):
     assert "replace a file of the mount" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "named",
+    [
+        "${FROM_SHELL}.env",
+        "${FROM_DOT_ENV}.env",
+        "${UNSET:-server}.env",
+        "${PLACE}/server.env",
+        "~/server.env",
+        "[{path: $FROM_SHELL.env, required: false}]",
+    ],
+)
+def test_a_compose_file_may_name_its_input_by_a_variable(compose, named, tmp_path, monkeypatch, capsys):
+    for name, value in {"FROM_SHELL": "server", "PLACE": tmp_path, "HOME": tmp_path}.items():
+        monkeypatch.setenv(name, str(value))
+    Path(".env").write_text("FROM_DOT_ENV=server")
+    Path("compose.yaml").write_text(COMPOSE.replace("server.env", named))
+    for file in ("compose.yaml", "outer.yaml"):
+        assert main(["--deployment", file, "--json", "server.env"]) == 2
+        assert "would replace the Compose project's file" in capsys.readouterr().err
+    assert Path("server.env").read_text() == "A=1"
+    assert main(["--deployment", "compose.yaml", "--json", "other.env", "--runtime", "docker"]) == 3
+
+
+def test_a_further_compose_file_names_inputs_from_the_projects_folder(capsys):
+    Path("config/more.yaml").write_text("services: {server: {env_file: vocab.txt}}")
+    assert (
+        main(["--deployment", "compose.yaml", "--deployment", "config/more.yaml", "--json", "vocab.txt"]) == 2
+    )
+    assert "would replace the Compose project's file" in capsys.readouterr().err
+
+
 def test_the_python_api_refuses_it_too():
     with pytest.raises(UsageError, match="replace --deployment"):
         validate(deployment="compose.yaml", write_expected="compose.yaml")

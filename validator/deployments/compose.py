@@ -1,5 +1,6 @@
 """One service of a Compose project."""
 
+import itertools
 import json
 import os
 import posixpath
@@ -9,7 +10,7 @@ from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
 
-from validator.core.errors import UsageError
+from validator.core.errors import UnavailableError, UsageError
 from validator.core.outputs import protect
 from validator.deployments.compose_config import Compose, Config, shown
 from validator.deployments.compose_service import workload_of
@@ -24,7 +25,7 @@ _NAME_FILES = ("include", "extends", "env_file", "label_file", "file")
 
 def read_compose(files: Sequence[YamlFile], overrides: Overrides, where: str) -> Workload:
     for file in files:
-        for path in _inputs(file, set()):
+        for path in _inputs(file, files, set()):
             protect(path, "the Compose project's file")
     compose = Compose(files)
     config = compose.config()
@@ -76,15 +77,22 @@ def choose_service(services: Node, overrides: Overrides, where: str, active: Col
     return choose(candidates, overrides, where, "service")
 
 
-def _inputs(file: YamlFile, seen: set[str]) -> Iterator[Path]:
-    """The other files that Compose reads. It does not say which those are."""
-    named = [name for document in file.documents for name in _files_named(document)]
-    for path in (file.folder / name for name in (".env", *named)):
-        yield path
+def _inputs(file: YamlFile, project: Sequence[YamlFile], seen: set[str]) -> Iterator[Path]:
+    """The other files that Compose reads. It does not say which those are.
+
+    Paths in a further `--file` start from the project's folder, and in an included file from its own.
+    """
+    folders = {file.folder, project[0].folder}
+    names = {".env", *(name for document in file.documents for name in _files_named(document))}
+    for name, folder in itertools.product([name for name in names if "$" in name], folders):
+        with suppress(UsageError, UnavailableError):  # reading the project will report it
+            names.add(Compose(project).interpolated(name, folder))
+    for name, folder in itertools.product(sorted(names), folders):
+        yield (path := folder / os.path.expanduser(name))  # noqa: PTH111 (never raises)
         if path.suffix in (".yaml", ".yml") and os.path.realpath(path) not in seen:
             seen.add(os.path.realpath(path))
             with suppress(UsageError):  # Compose will say what is wrong with it
-                yield from _inputs(read_yaml(path), seen)
+                yield from _inputs(read_yaml(path), project, seen)
 
 
 def _files_named(node: Node, is_inside: bool = False) -> Iterator[str]:

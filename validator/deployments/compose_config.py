@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from validator.core.errors import UnavailableError, UsageError
@@ -39,10 +40,16 @@ class Compose:
 
     def variable(self, name: str) -> str | None:
         """From the environment, or else from the project's `.env`."""
-        project = json.dumps({"services": {"one": {"image": "none", "environment": [name]}}})
-        config = self._run([f"--project-directory={self._files[0].folder}", "--file=-"], project, {})
-        value: str | None = config.project["services"]["one"]["environment"].get(name)
-        return value
+        return self._environment([name], self._files[0].folder).get(name)
+
+    def interpolated(self, text: str, folder: Path) -> str:
+        """With the variables of the environment and of that folder's `.env`. Raises UsageError."""
+        return self._environment([f"text={text}"], folder)["text"]
+
+    def _environment(self, entries: Sequence[str], folder: Path) -> dict[str, str]:
+        project = json.dumps({"services": {"one": {"image": "none", "environment": entries}}})
+        config = self._run([f"--project-directory={folder}", "--file=-"], project, {})
+        return dict(config.project["services"]["one"]["environment"])
 
     def _run(self, options: Sequence[str], text: str, env: Mapping[str, str]) -> Config:
         names = listing(str(file.path) for file in self._files)
