@@ -1,8 +1,10 @@
 """Sending one signature's requests to the server."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 from google.protobuf.message import DecodeError
 
@@ -11,7 +13,7 @@ from validator.calls.trial import Call, Transport
 from validator.inputs.request import Request
 from validator.savedmodel.model import Signature
 from validator.serving import rest
-from validator.serving.reply import NO_CONNECTION, Address, Reply
+from validator.serving.reply import NO_CONNECTION, NOT_SENT, Address, Reply
 
 MAX_REST_ELEMENTS = 8_000_000
 """In a request and its reply together. As JSON and Python objects they take some 60 bytes each."""
@@ -32,48 +34,38 @@ class Caller:
     address: Address
     signature: Signature
 
-    def predict(self, request: Request, address: Address | None = None, seconds: float = math.inf) -> Call:
+    def predict(self, request: Request, seconds: float = math.inf) -> Call:
         """Over gRPC if the deployment has it. `seconds` is a time limit besides the deadline."""
         transport = Transport.GRPC if self.server.grpc else Transport.REST
-        return self.record(transport, request, self.server.call(self.prediction(request, address), seconds))
+        return self.record(transport, request, self.server.call(self.prediction(request), seconds))
 
-    def prediction(self, request: Request, address: Address | None = None) -> Callable[[float], Reply]:
+    def prediction(self, request: Request) -> Callable[[float], Reply]:
         """A function that sends the request as `predict` would, given a timeout. Any thread may call it."""
-        grpc, to = self.server.grpc, address or self.address
-        if grpc is None:
-            return self._json_prediction(rest_body(request), to)
-        return lambda timeout: grpc.predict(to, request.signature, request.inputs, timeout)
+        if grpc := self.server.grpc:
+            return partial(grpc.predict, self.address, request.signature, request.inputs)
+        return self._json_prediction(request)
 
     def over_rest(self, request: Request) -> Call:
-        reply = self.server.call(self._json_prediction(rest_body(request), self.address))
-        return self.record(Transport.REST, request, reply)
+        return self.record(Transport.REST, request, self.server.call(self._json_prediction(request)))
 
     def as_rows(self, request: Request) -> Call | None:
         if request.row_format or not rest.has_rows(request.inputs):
             return None
-        body = rest.encode_request(request.signature, request.inputs, rows=True)
-        return self.record(
-            Transport.REST_ROWS, request, self.server.call(self._json_prediction(body, self.address))
-        )
+        send = self._json_prediction(replace(request, row_format=True))
+        return self.record(Transport.REST_ROWS, request, self.server.call(send))
 
-    def by_own_api(self, request: Request) -> tuple[Call, ...]:
+    def by_own_api(self, request: Request) -> Iterator[Call]:
         """Call a classify or regress signature as such, over each protocol."""
         method, records = str(self.signature.method), request.inputs.get("inputs")
-        calls = []
         for protocol, client in ((Transport.GRPC, self.server.grpc), (Transport.REST, self.server.rest)):
             if client is None:
                 continue
-
-            def send(timeout: float, examples: Callable[..., Reply] = client.examples) -> Reply:
-                try:
-                    if records is not None and records.dtype == object:
-                        return examples(self.address, method, request.signature, records, timeout)
-                except DecodeError:
-                    pass
-                return Reply("NOT_SENT", error="the API sends tf.Example records to one input named `inputs`")
-
-            calls.append(self.record(Transport(f"{protocol} {method}"), request, self.server.call(send)))
-        return tuple(calls)
+            reply = Reply(NOT_SENT, error="the API sends tf.Example records to one input named `inputs`")
+            if records is not None and records.dtype == object:
+                with suppress(DecodeError):
+                    send = partial(client.examples, self.address, method, request.signature, records)
+                    reply = self.server.call(send)
+            yield self.record(Transport(f"{protocol} {method}"), request, reply)
 
     def record(self, transport: Transport, request: Request, reply: Reply) -> Call:
         call = Call(transport, request, reply)
@@ -81,12 +73,10 @@ class Caller:
             raise ServerGoneError(call)
         return call
 
-    def _json_prediction(self, body: bytes, address: Address) -> Callable[[float], Reply]:
-        client = self.server.rest
-        if client is None:
-            return lambda _: Reply(NO_CONNECTION, error="REST is off")
+    def _json_prediction(self, request: Request) -> Callable[[float], Reply]:
+        assert self.server.rest
         dtypes = {name: spec.dtype for name, spec in self.signature.outputs.items()}
-        return lambda timeout: client.predict(address, body, dtypes, timeout)
+        return partial(self.server.rest.predict, self.address, rest_body(request), dtypes)
 
 
 def rest_limit(signature: Signature, request: Request, reply: Reply | None = None) -> str | None:

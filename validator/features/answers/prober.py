@@ -71,11 +71,10 @@ class Prober:
     def _probe_further(self, chosen: Exchange, served: ServedModel) -> None:
         caller, request = self._caller, chosen.request
         if caller.signature.method is not Method.PREDICT:
-            self.trial = replace(self.trial, api=caller.by_own_api(request))
-        labels = {
-            label: caller.predict(request, replace(caller.address, label=label)) for label in served.labels
-        }
-        self.trial = replace(self.trial, labels=labels)
+            self.trial = replace(self.trial, api=tuple(caller.by_own_api(request)))
+        for label in served.labels:
+            by_label = replace(caller, address=replace(caller.address, label=label))
+            self.trial = replace(self.trial, labels={**self.trial.labels, label: by_label.predict(request)})
         self._repeat(chosen)
         if self._sampling.at_least and request.origin is Origin.GIVEN and len(self.trial.answered) > 1:
             self._time(self._slowest_request())
