@@ -20,10 +20,7 @@ def batching(facts: Facts, trial: Trial) -> Iterator[Finding]:
 def _batched(facts: Facts, trial: Trial, calls: BatchingTrial) -> Finding:
     subject = trial.subject
     faulty = [call for call in calls.alone if call.reply.fault]
-    overloaded = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")  # caused by our load
-    refused = [
-        call for call, _ in calls.together if not call.reply.ok and call.reply.status not in overloaded
-    ]
+    refused = [call for call, _ in calls.together if not call.reply.ok]
     if calls.lengths_differ and not calls.settings.pads and calls.settings.max_batch_size > 1:
         shown = [refused[0] if refused else "no batch in this run had requests of different lengths"]
         return failure(

@@ -14,6 +14,7 @@ from validator.serving.configs import Batching
 
 _AT_ONCE = 8  # below the default of ten queued batches, so the queue does not overflow
 _ROUNDS = 4
+_OVERLOADED = ("UNAVAILABLE", "HTTP 503", "RESOURCE_EXHAUSTED", "HTTP 429")
 _BATCHES_RUN = "serving:batching_session:wrapped_run_count"
 
 
@@ -35,10 +36,15 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
     return BatchingTrial(
         batching,
         tuple(alone),
-        (*together, *shares),
+        (*_not_overloaded(together), *_not_overloaded(shares)),
         lengths_differ=len(lengths) > 1,
-        merged=batches < len(together) if batches else None,
+        merged=batches < len(_not_overloaded(together)) if batches else None,
     )
+
+
+def _not_overloaded(pairs: Sequence[tuple[Call, Call]]) -> list[tuple[Call, Call]]:
+    """A request that was refused because of our own load says nothing of the model, or of its batches."""
+    return [(call, alone) for call, alone in pairs if call.reply.status not in _OVERLOADED]
 
 
 def _shares(caller: Caller, trial: Trial, batching: Batching) -> list[tuple[Call, Call]]:
