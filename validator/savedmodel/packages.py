@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from functools import cache
 from pathlib import Path
 
 from validator.core.once import computed_once
@@ -13,6 +14,7 @@ _XLA_OPS = "compiler/tf2xla/ops/gen_xla_ops.py"
 _PUBLIC_OPS = ("_api/v2/raw_ops/__init__.py", "_api/v2/compat/v1/raw_ops/__init__.py")
 
 
+@cache
 def package_of(op: str) -> str | None:
     """The name to install with pip; None for TensorFlow's own ops and for ops that we do not know."""
     return diagnose_missing_op(op).details.get("package")

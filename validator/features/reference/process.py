@@ -20,8 +20,12 @@ from validator.savedmodel.packages import modules_for
 from validator.serving.environment import XLA_VARIABLES
 from validator.serving.rpc import read_prediction
 
-# On the CPU, so that it never competes with the server for a GPU's memory.
-_ENV = {"CUDA_VISIBLE_DEVICES": "-1", "TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true"}
+_ENV = {
+    "CUDA_VISIBLE_DEVICES": "-1",  # so that it never competes with the server for a GPU's memory
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy only converts here, and its idle threads spin on every core
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "NO_GCE_CHECK": "true",
+}
 _RESERVE = 5  # seconds of the run's time that a slow reference may not use up
 
 
