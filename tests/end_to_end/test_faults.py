@@ -209,6 +209,7 @@ def test_secrets_in_a_pasted_log_are_masked():
 def test_an_engine_that_goes_away_is_never_a_pass(image, tmp_path_factory, monkeypatch):
     target, path = on_engine("podman", image), tmp_path_factory.mktemp("p") / "s"
     mark = f"label=validate-serving.owner={owner.mark()}"
+    monkeypatch.setenv("VALIDATE_SERVING_CACHE", str(path.parent / "cache"))  # so that the test models run
     local = dict(os.environ)
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{path}")
     with start_child(["podman", "system", "service", "-t0", f"unix://{path}"], local) as service:
