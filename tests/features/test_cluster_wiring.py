@@ -8,13 +8,14 @@ from validator.core.deployment import Deployment
 from validator.core.findings import Platform
 from validator.deployments.reader import read_workload
 from validator.deployments.workload import Overrides
-from validator.features.facts import ConfigFacts, Facts, Models
+from validator.features.facts import Facts
 from validator.features.gpu.target import choose_platform
 from validator.features.wiring import checks, cluster
 from validator.features.wiring.facts import Wiring
 from validator.image.command import ServerCommand
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ImageFacts, ServerFacts
+from validator.launch.config import ServerConfig
 from validator.launch.memory import Memory
 from validator.launch.record import LaunchRecord, Ports
 from validator.runtimes.interface import Charge, ImageInfo
@@ -89,8 +90,8 @@ def test_scrape_annotations_need_the_metrics_page(read, config, port, path, expe
         flags=("--monitoring_config_file=/f",) if config else (),
         certain=True,
     )
-    models = Models(config=ConfigFacts({"monitoring_config_file": config} if config else {}))
-    facts = (read(workload(annotations=annotations)), replace(IMAGE, command=command), models, WIRING)
+    files = ServerConfig({"monitoring_config_file": config} if config else {})
+    facts = (read(workload(annotations=annotations)), replace(IMAGE, command=command), files, WIRING)
     assert statuses(cluster.scraping, *facts) == expected
 
 

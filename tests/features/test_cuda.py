@@ -12,13 +12,14 @@ from validator.calls.served import ServedModel
 from validator.core.deployment import Deployment
 from validator.core.findings import Platform
 from validator.core.options import Options
-from validator.features.facts import ConfigFacts, Facts, Models, PlatformChoice
+from validator.features.facts import Facts, Models, PlatformChoice
 from validator.features.gpu.platform_table import platform_table
 from validator.features.model.reader import batching_of
 from validator.image.command import ServerCommand
 from validator.image.cuda import CudaFiles
 from validator.image.facts import ImageFacts, ServerFacts
 from validator.image.scan import Scan
+from validator.launch.config import ServerConfig
 from validator.launch.record import LaunchRecord, Ports
 from validator.run.judge import judge
 from validator.run.verdict import exit_code, with_waivers
@@ -106,9 +107,9 @@ def test_a_session_config_asks_for_clustering_too():
     config = {
         "tensorflow_session_config_file": "graph_options { optimizer_options { global_jit_level: ON_1 } }"
     }
-    models = Models(facts_for("affine").models, config=ConfigFacts(config))
-    assert found(judge(facts_for("affine", flags=()).including(models)), "fail") == ["xla.enabled"]
-    assert "xla.unused" not in found(judge(facts_for("affine").including(models)), "warn")
+    files = ServerConfig(config)
+    assert found(judge(facts_for("affine", flags=()).including(files)), "fail") == ["xla.enabled"]
+    assert "xla.unused" not in found(judge(facts_for("affine").including(files)), "warn")
 
 
 def test_a_flag_that_is_only_the_nearest_is_not_tried():

@@ -11,13 +11,14 @@ from validator.core.deployment import Deployment, Resources
 from validator.core.findings import Platform
 from validator.core.gpus import GpuModel
 from validator.diagnosis.triage import Triage
-from validator.features.facts import ConfigFacts, Models, PlatformChoice
+from validator.features.facts import Models, PlatformChoice
 from validator.features.flags.experiments import Experiments, under_test
 from validator.features.flags.judging import judged_settings
 from validator.features.flags.measuring import Measured
 from validator.features.flags.observing import Observed
 from validator.features.flags.proofs import EXPERIMENTS
 from validator.features.gpu.simulation import Simulation
+from validator.launch.config import ServerConfig
 from validator.run.judge import judge
 from validator.runtimes.host.procfs import threads_in
 from validator.savedmodel.warmup import stray_warmup
@@ -49,8 +50,9 @@ def deployed(recordings):
         env = dict(word.split("=", 1) for word in settings.split() if not word.startswith("--"))
         image = replace(sound.image, command=replace(sound.image.command, flags=flags, env=env))
         served = replace(sound.models[0], model=replace(sound.models[0].model, **model or {}))
-        models = Models((served,), config=ConfigFacts({f"{name}_file": text for name, text in texts.items()}))
-        return sound.including(Deployment(flags=flags, env=env), image, models, Observed(cores=2), *values)
+        config = ServerConfig({f"{name}_file": text for name, text in texts.items()})
+        deployment = Deployment(flags=flags, env=env)
+        return sound.including(deployment, image, Models((served,)), config, Observed(cores=2), *values)
 
     return facts
 

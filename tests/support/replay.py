@@ -6,7 +6,7 @@ from dataclasses import replace
 from google.protobuf import json_format
 
 from validator.calls.served import ServedModel
-from validator.calls.trial import Call, Exchange, FatalCall, Transport, Trial
+from validator.calls.trial import Call, Exchange, Transport, Trial
 from validator.core import protos
 from validator.core.deployment import Deployment
 from validator.core.findings import Platform, Subject
@@ -84,7 +84,7 @@ def facts_of(recordings, name, server=CPU):
     ended = None if recorded["exit_code"] is None else Exit(recorded["exit_code"])
     run = LaunchRecord(ready, Ports(8500, 8501), ended, tuple(triage.entries()), has_rest=ready)
     if ready and (trial := _trial(recorded, model)):
-        died = ended and FatalCall(trial.subject, trial.exchanges[0].first)
+        died = ended and trial.exchanges[0].first
         run = replace(run, trials=(trial,), fatal_call=died)
     return Facts(
         Deployment(flags=flags, env=env),

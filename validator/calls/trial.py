@@ -193,11 +193,3 @@ def _same_values(one: Request, other: Request) -> bool:
         return False
     pairs = (sorted((value, other.inputs[name]), key=np.size) for name, value in one.inputs.items())
     return all(np.array_equal(np.resize(small, large.shape), large) for small, large in pairs)
-
-
-@dataclass(frozen=True)
-class FatalCall:
-    """The request that the server did not survive."""
-
-    subject: Subject
-    call: Call

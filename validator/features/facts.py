@@ -1,7 +1,7 @@
 """All that the steps found, and what follows from it directly."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Final, TypeVar, cast
 
@@ -16,6 +16,7 @@ from validator.core.step_errors import StepError
 from validator.diagnosis.diagnosis import Diagnosis
 from validator.features.faults import Fault, faults_of
 from validator.image.facts import ImageFacts
+from validator.launch.config import ServerConfig
 from validator.launch.placement import MisplacedModel
 from validator.launch.record import LaunchRecord
 from validator.savedmodel.model import Needs, Signature
@@ -56,21 +57,13 @@ class JobFacts:
 
 
 @dataclass(frozen=True)
-class ConfigFacts:
-    """The config files that the server's flags name, and where its models were found."""
-
-    texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the content of its file
-    misplaced_model: MisplacedModel | None = None
-    notes: tuple[str, ...] = ()  # on how the models were mounted
-
-
-@dataclass(frozen=True)
 class Models:
     """The versions that the server is to load, and an error for each that cannot be read."""
 
     versions: tuple[ServedModel, ...] = ()
     errors: tuple[StepError, ...] = ()
-    config: ConfigFacts = field(default_factory=ConfigFacts)
+    misplaced: MisplacedModel | None = None
+    notes: tuple[str, ...] = ()  # on how they were mounted
 
 
 @dataclass(frozen=True)
@@ -97,7 +90,7 @@ class Facts:
         self.image: Final = self.get(ImageFacts)
         self.target: Final = self.get(PlatformChoice) or PlatformChoice()
         self.models: Final = models.versions
-        self.config: Final = models.config
+        self.config: Final = self.get(ServerConfig) or ServerConfig()
         self.launch: Final = self.get(LaunchRecord)
         self.errors: Final = (*models.errors, *errors)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from validator.calls.served import ServedModel
 from validator.calls.trial import Trial
-from validator.core.findings import SERVER, Basis, Subject
+from validator.core.findings import Basis, Subject
 from validator.diagnosis.diagnosis import Diagnosis, Kind
 from validator.diagnosis.match import diagnose_failed_load
 from validator.launch.record import LaunchRecord
@@ -72,9 +72,8 @@ def _logged_fault(launch: LaunchRecord, known: set[str]) -> Fault | None:
     """For a server that never started, or that died, only the log gives the cause."""
     if launch.ready and launch.fatal_call is None:
         return None
-    subject = launch.fatal_call.subject if launch.fatal_call else SERVER
     for entry in launch.log:
         diagnosis = entry.diagnosis
         if diagnosis and diagnosis.kind is Kind.FAULT and diagnosis.rule not in known:
-            return Fault(subject, diagnosis, entry.line, at_start=not launch.ready)
+            return Fault(launch.fatal_subject, diagnosis, entry.line, at_start=not launch.ready)
     return None

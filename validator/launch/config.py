@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from validator.core.declared import Declared
@@ -38,11 +38,11 @@ _SHELL_SYNTAX = re.compile(r"""\$[{(A-Z]|(["']).*\1$|\s--""")
 
 @dataclass(frozen=True)
 class ServerConfig:
-    texts: Mapping[str, str]  # flag -> the content of its file
-    mounts: tuple[Mount, ...]  # of those files that are on this machine
-    entries: tuple[ModelEntry, ...]
-    placements: tuple[Placement, ...]  # of the entries that were found
-    errors: tuple[StepError, ...]
+    texts: Mapping[str, str] = field(default_factory=dict)  # flag -> the content of its file
+    mounts: tuple[Mount, ...] = ()  # of those files that are on this machine
+    entries: tuple[ModelEntry, ...] = ()
+    placements: tuple[Placement, ...] = ()  # of the entries that were found
+    errors: tuple[StepError, ...] = ()
     by_reload: bool = False  # the config file lists no model, and the entries are to be sent by ReloadConfig
 
 

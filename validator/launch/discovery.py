@@ -87,8 +87,7 @@ def _expected(workspace: Workspace, image: ImageFacts, deployment: Deployment) -
     if deployment.model:
         with suppress(UsageError):  # it is raised again if the real command line bears it out
             return read_config(workspace, image, deployment.model)
-    texts, mounts = config_files(workspace, image, deployment.model)
-    return ServerConfig(texts, mounts, (), (), ())
+    return ServerConfig(*config_files(workspace, image, deployment.model))
 
 
 def _elsewhere(

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from validator.calls.canary import Canary
-from validator.calls.trial import FatalCall, Trial
-from validator.core.findings import Subject
+from validator.calls.trial import Call, Trial
+from validator.core.findings import SERVER, Subject
 from validator.diagnosis.diagnosis import Entry
 from validator.launch.memory import Memory
 from validator.runtimes.interface import Exit
@@ -38,10 +38,14 @@ class LaunchRecord:
     load_errors: Mapping[Subject, str] = field(default_factory=dict)  # of versions, on a ready server
     memory: Memory = field(default_factory=Memory)
     trials: tuple[Trial, ...] = ()
-    fatal_call: FatalCall | None = None
+    fatal_call: Call | None = None  # the request that the server did not survive
     canaries: tuple[Canary, ...] = ()
     gpu_log: GpuLog = field(default_factory=GpuLog)
     signs: Mapping[tuple[str, str], int] = field(default_factory=dict)  # a count of `signs_in` the log
+
+    @property
+    def fatal_subject(self) -> Subject:
+        return self.trials[-1].subject if self.fatal_call else SERVER
 
     def entries(self, *rules: str) -> list[Entry]:
         return [entry for entry in self.log if entry.diagnosis and entry.diagnosis.rule in rules]

@@ -10,7 +10,7 @@ from validator.core.text import listing
 from validator.deployments.edits import describe
 from validator.features.answers.samples import SampleRequests
 from validator.features.expected.writing import WrittenAnswers, notes_on_answers
-from validator.features.facts import Facts
+from validator.features.facts import Facts, Models
 from validator.features.flags.comparison import comparisons
 from validator.features.flags.judging import judged_settings
 from validator.features.gpu.platform_table import platform_table
@@ -116,7 +116,7 @@ def _target(facts: Facts, unanswered: bool) -> Target:
     deployment, image, simulation = facts.deployment, facts.image, facts.get(Simulation)
     arguments = facts.command_line.arguments if facts.command_line else ()
     info = image.info if image else ImageInfo(None)
-    notes = [*deployment.notes, *info.engine_notes, *info.notes, *facts.config.notes]
+    notes = [*deployment.notes, *info.engine_notes, *info.notes, *(facts.get(Models) or Models()).notes]
     given = facts.job.model
     notes += given.notes if given else ()
     notes += simulation_notes(facts)

@@ -39,8 +39,7 @@ def models_in_the_way(facts: Facts) -> frozenset[str]:
         return frozenset()
     subjects = [error.subject for error in facts.errors]
     subjects += (fault.subject for fault in facts.faults if fault.at_start)
-    if facts.launch and facts.launch.fatal_call:
-        subjects.append(facts.launch.fatal_call.subject)
+    subjects += [facts.launch.fatal_subject] if facts.launch else []
     return frozenset(subject.model for subject in subjects if subject.model is not None)
 
 
@@ -87,5 +86,5 @@ def _merged_facts(whole: Facts, left_out: frozenset[str], rest: Facts) -> Facts:
         launch = replace(launch, log=whole.launch.log, tail=whole.launch.tail)
     later = rest.get(LeftOut) or LeftOut()
     errors = (*whole.errors, *(rest.get(Models) or Models()).errors)
-    models = Models(whole.models, errors, whole.config)
-    return rest.including(whole.options, models, launch, LeftOut(later.models | left_out))
+    models = replace(whole.get(Models) or Models(), errors=errors)
+    return rest.including(whole.options, whole.config, models, launch, LeftOut(later.models | left_out))

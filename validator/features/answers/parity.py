@@ -22,7 +22,8 @@ from validator.features.comparing import (
 )
 from validator.features.facts import Facts
 from validator.features.reference.facts import NOT_ASKED, reference_for
-from validator.serving.flags import Argument
+from validator.launch.record import LaunchRecord
+from validator.serving.flags import Argument, CommandLine
 from validator.serving.reply import MALFORMED
 
 _SESSION = "a graph Session, since tf.saved_model.load could not"
@@ -52,11 +53,9 @@ def _pairs(trial: Trial) -> list[tuple[Call, Call]]:
 
 
 @Check("parity.protocols", "gRPC and REST give the same answer.", ("probe.answer",))
-def protocols(facts: Facts) -> Iterator[Finding]:
-    line, launch = facts.command_line, facts.launch
-    content = line.last(_CONTENT) if line and line.on(_CONTENT) else None
-    if launch and launch.entries("flag-not-implemented"):
-        content = None
+def protocols(facts: Facts, launch: LaunchRecord, line: CommandLine) -> Iterator[Finding]:
+    is_on = line.on(_CONTENT) and not launch.entries("flag-not-implemented")
+    content = line.last(_CONTENT) if is_on else None
     for trial in facts.trials:
         pairs, skip = _pairs(trial), uncomparable(facts, trial)
         wrong = [
@@ -65,8 +64,7 @@ def protocols(facts: Facts) -> Iterator[Finding]:
             for m in differences(facts, trial, rest.reply.outputs, grpc.reply.outputs, skip)
         ]
         evidence = [f"REST against gRPC: {mismatch.text}" for mismatch in wrong[:2]]
-        fatal = launch.fatal_call if launch else None
-        killed = fatal and fatal.subject == trial.subject and fatal.call.transport.is_rest
+        killed = launch.fatal_call and launch.fatal_call.transport.is_rest and trial is launch.trials[-1]
         garbled = [e.rest for e in trial.answered if e.rest and e.rest.reply.status == MALFORMED]
         if content and (wrong or garbled or killed):
             other = str(garbled[0]) if garbled else "the REST request killed the server"

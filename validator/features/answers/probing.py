@@ -6,7 +6,7 @@ from dataclasses import replace
 from validator.calls.caller import ServerGoneError
 from validator.calls.running import RunningServer, may_write, why_not_called
 from validator.calls.served import ServedModel, not_dense
-from validator.calls.trial import FatalCall, Trial
+from validator.calls.trial import Trial
 from validator.core.errors import UnavailableError
 from validator.core.progress import Progress
 from validator.core.step_errors import step_error
@@ -30,7 +30,6 @@ _NO_REPEATS = Sampling(count=0, sparing=True)
 @Step(When.ON_LIVE_SERVER, after_failure=True)
 def call_signatures(facts: Facts, serving: Started | RunningServer, progress: Progress) -> LaunchRecord:
     probers: list[Prober] = []
-    fatal_call = None
     try:
         for served, prober in _probers(facts, serving):
             progress(f"Calling {prober.trial.subject}")
@@ -40,14 +39,14 @@ def call_signatures(facts: Facts, serving: Started | RunningServer, progress: Pr
             if may_stop and _has_fault(facts.including(_record(serving, probers))):
                 break
     except ServerGoneError as gone:
-        fatal_call = FatalCall(probers[-1].trial.subject, gone.call)
+        return replace(_record(serving, probers), fatal_call=gone.call)
     except Exception as error:
         if isinstance(serving, Started):
             raise Halt(_record(serving, probers), [step_error(error, "server.finished")]) from error
         finished = probers[:-1]  # if none has finished, nothing shows that the server has the model
         record = _record(serving, finished) if finished else None
         raise Halt(record, [step_error(error, "server.reachable")]) from error
-    return replace(_record(serving, probers), fatal_call=fatal_call)
+    return _record(serving, probers)
 
 
 def _probers(facts: Facts, serving: Started | RunningServer) -> Iterator[tuple[ServedModel, Prober]]:

@@ -11,7 +11,7 @@ from validator.core.findings import SERVER, Basis, Finding, Platform, Status
 from validator.core.text import listing
 from validator.diagnosis.diagnosis import Entry
 from validator.features.check import Check, failed_load, failure, once_answered, passed, problem, warning
-from validator.features.facts import Facts
+from validator.features.facts import Facts, Models
 from validator.image.cuda import DATA_FOLDER_FLAG
 from validator.image.facts import ImageFacts
 from validator.serving import environment
@@ -146,8 +146,8 @@ def devices(facts: Facts) -> Iterator[Finding]:
     explains=failed_load,
     silence_passes=once_answered,
 )
-def model(facts: Facts) -> Iterator[Finding]:
-    if (found := facts.config.misplaced_model) is None or facts.command_line is None:
+def model(facts: Facts, models: Models) -> Iterator[Finding]:
+    if (found := models.misplaced) is None:
         return
     base, name = posixpath.split(found.model_is_in)
     variables = {"MODEL_BASE_PATH": base, "MODEL_NAME": name}

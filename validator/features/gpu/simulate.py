@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.calls.served import not_dense
-from validator.calls.trial import FatalCall, Trial
+from validator.calls.trial import Trial
 from validator.canaries.calling import CLUSTER_CALLS, run_canaries
 from validator.canaries.models import write_xla_canary
 from validator.canaries.serving import load_beside, start_alone
@@ -163,7 +163,8 @@ class _Simulator:
         peak = server.gpu_log.peak_memory
         if sized_by_values and all(trial.finished for trial in trials):
             trials += self._call(server, sized_by_values)
-        self.found = replace(self.found, launch=_with_trials(started.snapshot(), trials), peak_memory=peak)
+        launch = replace(started.snapshot(), trials=tuple(trials))
+        self.found = replace(self.found, launch=launch, peak_memory=peak)
 
     def _call(self, server: Server, subjects: Collection[Subject]) -> Iterator[Trial]:
         """A trial for each of `subjects`, until one leaves the server dead or busy."""
@@ -209,10 +210,3 @@ def _after_start(started: Started) -> LaunchRecord:
     if Marker.GPU_CREATED not in started.server.markers:
         started.server.wait_for_exit(5 * _LOG_DELAY)
     return started.snapshot()
-
-
-def _with_trials(launch: LaunchRecord, trials: Sequence[Trial]) -> LaunchRecord:
-    last = trials[-1] if trials else None
-    died = last and last.exchanges and launch.exit
-    fatal_call = FatalCall(last.subject, last.exchanges[-1].first) if last and died else None
-    return replace(launch, trials=tuple(trials), fatal_call=fatal_call)

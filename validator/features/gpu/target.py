@@ -10,11 +10,6 @@ from validator.features.step import Step, When
 from validator.image.facts import ImageFacts
 
 
-@Step(When.BEFORE_LAUNCH, after_failure=True)
-def choose(deployment: Deployment, image: ImageFacts) -> PlatformChoice:
-    return choose_platform(deployment, image)
-
-
 def choose_platform(deployment: Deployment, image: ImageFacts) -> PlatformChoice:
     gpus = bool(deployment.resources.gpus or image.info.resources.gpus)
     if deployment.platform != "auto":
@@ -33,6 +28,9 @@ def choose_platform(deployment: Deployment, image: ImageFacts) -> PlatformChoice
         library = posixpath.basename(image.cuda.runtime)
         return PlatformChoice(Platform.CUDA, f"the image ships the CUDA runtime, {library}")
     return PlatformChoice(Platform.CPU, "no GPU was asked for, and no CUDA runtime comes with the server")
+
+
+choose = Step(When.BEFORE_LAUNCH, after_failure=True, gather=choose_platform)
 
 
 def may_simulate(facts: Facts) -> bool:

@@ -9,7 +9,7 @@ from validator.core.deployment import Deployment
 from validator.core.errors import UnavailableError
 from validator.core.findings import Subject
 from validator.core.step_errors import StepError, model_error
-from validator.features.facts import ConfigFacts, Facts, Models
+from validator.features.facts import Facts, Models
 from validator.features.model.reader import ModelReader
 from validator.features.step import Halt, Step, When
 from validator.image.command import ServerCommand
@@ -58,7 +58,7 @@ def read_configured(
     facts: Facts, image: ImageFacts, config: ServerConfig, workspace: Workspace, reader: ModelReader
 ) -> Models:
     models = _models_in(config, facts, image, workspace, reader)
-    if models.errors or (models.config.misplaced_model and not config.placements):
+    if models.errors or (models.misplaced and not config.placements):
         raise Halt(models)
     return models
 
@@ -113,7 +113,7 @@ def _models_in(
     elif config.placements or not misplaced:  # otherwise the misplaced model is why none was found
         errors = (*config.errors, *errors)
     errors = (*errors, *_mounted_too_high(workspace.view, config.entries, deployment.model))
-    return Models(models, errors, ConfigFacts(config.texts, misplaced, tuple(notes)))
+    return Models(models, errors, misplaced, tuple(notes))
 
 
 def _mounted_too_high(view: ImageView, entries: Sequence[ModelEntry], model: Path | None) -> list[StepError]:

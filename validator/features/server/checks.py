@@ -37,7 +37,7 @@ def memory(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
             cause=f"It needs more than {size(limit) if limit else 'the available memory'} to "
             f"{'answer' if launch.ready else 'load the model'}.",
             fix="Raise the memory limit. To see how much it needs, run again without --memory.",
-            evidence=[launch.exit, launch.fatal_call and describe(launch.fatal_call.call)],
+            evidence=[launch.exit, launch.fatal_call and describe(launch.fatal_call)],
         )
     elif launch.ready and limit and (used := describe_memory(performance_of(launch))):
         yield passed(SERVER, f"Within its limit of {size(limit)}: {used}")
@@ -122,8 +122,7 @@ def alive(facts: Facts, launch: LaunchRecord) -> Iterator[Finding]:
     if launch.exit is None:
         yield passed(SERVER, "The server survived every request")
         return
-    subject = launch.fatal_call.subject if launch.fatal_call else SERVER
-    call = launch.fatal_call.call if launch.fatal_call else None
+    subject, call = launch.fatal_subject, launch.fatal_call
     owner = next(
         (fault.diagnosis.check for fault in facts.faults if fault.subject == subject), "server.alive"
     )
