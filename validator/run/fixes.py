@@ -37,17 +37,18 @@ def try_fixes(
     `cmd` is the image's CMD, which a flag would otherwise replace.
     """
     deployment = _changed(deployment, findings, cmd)
-    result = None
+    applied, result = [finding.change for finding in findings], None
     further_fixes: tuple[str, ...] = ()
     for round_ in range(1, rounds + 1):
         result = retry(deployment)
         if result is None or round_ == rounds:
             break
-        remaining = list(filter(is_fixable, result.findings))
+        remaining = [each for each in result.findings if is_fixable(each) and each.change not in applied]
         further = _changed(deployment, remaining, cmd)
         if further == deployment:
             break
         deployment = further
+        applied += (finding.change for finding in remaining)
         further_fixes += tuple(dict.fromkeys(finding.fix for finding in remaining if finding.fix))
     return deployment, result and replace(result, further_fixes=further_fixes)
 
