@@ -36,7 +36,7 @@ def sample(caller: Caller, trial: Trial, batching: Batching | None) -> Iterator[
         if call := next(stream, None):
             streams.append(stream)
             rows += rows_in(call.request)
-            held += call.reply.size + sum(tensor.nbytes for tensor in call.request.inputs.values())
+            held += call.size
             yield call
 
 

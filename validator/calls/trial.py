@@ -47,6 +47,11 @@ class Call:
     reply: Reply
 
     @property
+    def size(self) -> int:
+        """Of the request and its reply together, in bytes."""
+        return sum(tensor.nbytes for tensor in self.request.inputs.values()) + self.reply.size
+
+    @property
     def is_invented_path(self) -> bool:
         """Whether the model took a string that we invented for a file's name, and found no such file."""
         if self.reply.fault is None or self.reply.fault.check != "model.files":

@@ -45,8 +45,7 @@ def other_values(trial: Trial, request: Request) -> Request | None:
 
 
 def can_be_doubled(call: Call) -> bool:
-    request_bytes = sum(value.nbytes for value in call.request.inputs.values())
-    return request_bytes + call.reply.size <= _MOST_DOUBLED_BYTES
+    return call.size <= _MOST_DOUBLED_BYTES
 
 
 def joined(other: Request, chosen: Request, names: Iterable[str]) -> Tensors:

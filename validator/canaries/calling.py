@@ -27,11 +27,13 @@ def run_canaries(
 
     With a `simulated` GPU, the CPU is not tried, and answers are not checked.
     """
+    if not started.ready:
+        return started.snapshot()
     held_on_cpu = ([False] if try_gpu else []) + ([] if simulated else [True])
     routes = [route for route in Route if clustering or route is not Route.CLUSTER]
     canaries: list[Canary] = []
     placed = None  # the server puts every route on the same device
-    for on_cpu, route in itertools.product(held_on_cpu, routes) if started.ready else ():
+    for on_cpu, route in itertools.product(held_on_cpu, routes):
         platform = Platform.CPU if on_cpu else placed
         canaries.append(_run(started.server, model, route, on_cpu, platform, check_answer=not simulated))
         placed = canaries[-1].platform

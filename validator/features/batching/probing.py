@@ -24,21 +24,22 @@ def probe_batching(caller: Caller, trial: Trial, batching: Batching, *, quick: b
     known = [exchange.first for exchange in trial.answered if exchange.good][: _AT_ONCE // 2]
     alone = [*known, *(caller.predict(request) for request in other_shapes(trial, sizes, longer=True))]
     answered = [call for call in alone if call.reply.ok]
-    shares = _shares(caller, trial, batching)
+    shares = _not_overloaded(_shares(caller, trial, batching))
     concurrent = list(itertools.islice(itertools.cycle(answered), _AT_ONCE if quick else 3))
     before = caller.server.metrics()
     together: list[tuple[Call, Call]] = []
     for _ in range(_ROUNDS if quick else 1):
         together += zip(_at_once(caller, [call.request for call in concurrent]), concurrent, strict=True)
     after = caller.server.metrics()
+    together = _not_overloaded(together)
     batches = after.total(_BATCHES_RUN) - before.total(_BATCHES_RUN) if before and after else 0
     lengths = {tuple(shape[1:] for shape in shapes(call.request)) for call in answered}
     return BatchingTrial(
         batching,
         tuple(alone),
-        (*_not_overloaded(together), *_not_overloaded(shares)),
+        (*together, *shares),
         lengths_differ=len(lengths) > 1,
-        merged=batches < len(_not_overloaded(together)) if batches else None,
+        merged=batches < len(together) if batches else None,
     )
 
 
