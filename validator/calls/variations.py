@@ -49,7 +49,7 @@ def can_be_doubled(call: Call) -> bool:
 
 
 def joined(other: Request, chosen: Request, names: Iterable[str]) -> Tensors:
-    """The chosen rows go last, since a running sum changes every row but the first."""
+    """The rows of both requests. The chosen ones go last: a running sum leaves the first row unchanged."""
     return {name: np.concatenate([other.inputs[name], chosen.inputs[name]]) for name in names}
 
 

@@ -29,7 +29,7 @@ class Once:
 
 
 def computed_once(find: Callable[[], T]) -> Callable[[], T]:
-    """A decorator like `functools.cache`, under which threads that ask together would each do the work."""
+    """Like `functools.cache`, but threads that ask at the same time wait for one computation."""
     lock, cached = threading.Lock(), cache(find)
 
     @wraps(find)

@@ -134,7 +134,7 @@ class Server(Reachable):
         return None if is_loading or reply.status == NO_CONNECTION else reply.versions
 
     def _connect(self, model: str) -> bool:
-        """Over gRPC, if the server has it and is not yet connected so. Otherwise over REST."""
+        """Connect over gRPC if the server has that port and no gRPC client yet, and otherwise over REST."""
         from validator.serving.rest_client import RestClient
         from validator.serving.rpc_client import GrpcClient
 

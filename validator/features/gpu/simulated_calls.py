@@ -60,6 +60,6 @@ def send_requests(server: Server, trial: Trial, requests: Sequence[Request], sec
 
 
 def run_kernels(server: Server, model: str, kernels: Sequence[Kernel]) -> dict[Kernel, Reply]:
-    """Until one ends the server."""
+    """Call each kernel's canary, and stop at the first that kills the server."""
     replies = ((kernel, ask_canary(server, model, kernel_signature(kernel))) for kernel in kernels)
     return dict(takewhile(lambda pair: pair[1].status != NO_CONNECTION, replies))

@@ -109,7 +109,7 @@ def _of_canaries(facts: Facts, simulation: Simulation, subject: Subject) -> Iter
 
 
 def _error_of_tools(reply: Reply, facts: Facts, simulation: Simulation) -> Diagnosis | None:
-    """Only those count in a canary: the table of platforms judges the compiler, and whether XLA is on."""
+    """A canary's error, if it is about the CUDA tools. The table of platforms judges its other errors."""
     known = root_cause(reply.diagnosis, simulation)
     return known if known and is_about_tools(known) and _counts(known, facts, sized_by_values=True) else None
 

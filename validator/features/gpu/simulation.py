@@ -24,7 +24,7 @@ class Simulation:
     work: Mapping[Subject, GpuWork] = field(default_factory=dict)
     peak_memory: int | None = None  # of the GPU, up to where it might depend on values
     canary_launch: LaunchRecord | None = None
-    kernels: Mapping[Kernel, Reply] = field(default_factory=dict)  # a canary for each ordinary kernel
+    kernels: Mapping[Kernel, Reply] = field(default_factory=dict)  # the reply of each kernel's canary
     cut_short: bool = False  # it began, and `obstacle` kept it from ending
 
     @property

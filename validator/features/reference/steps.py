@@ -123,7 +123,8 @@ def start(
     facts: Facts, models: Models, failures: Failures, deadline: Deadline, shared: SharedReference | None
 ) -> Iterator[ReferenceRunner]:
     with ReferenceRunner(facts.options, deadline, shared) as runner:
-        # Other validations would wait for the load. A model that is known to fail is unlikely to need it.
+        # Validations side by side share the reference, and would wait while it loads this model.
+        # A model that is known to fail is unlikely to need the reference.
         if models.versions and not (facts.is_timed or facts.job.side_by_side or failures.counted):
             runner.preload(models.versions[0].model)
         yield runner
